@@ -1,0 +1,180 @@
+"""The operators, attributes and methods that make a tensor behave like an ndarray."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.engine.dispatch import RULES
+
+if TYPE_CHECKING:
+    from minigrad.engine.graph import Node
+
+Method = Callable[..., Any]
+
+
+def _unary(ufunc: np.ufunc) -> Method:
+    return lambda self: RULES[ufunc](self)
+
+
+def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
+    """Make the methods behind `t + x`, `x + t` and `t += x`."""
+    return (
+        lambda self, other: RULES[ufunc](self, other),
+        lambda self, other: RULES[ufunc](other, self),
+        lambda self, other: self._update(RULES[ufunc](self, other)),
+    )
+
+
+def _equality(ufunc: np.ufunc) -> Method:
+    def compare(self: Any, other: Any) -> Any:
+        unlike = other is None or isinstance(other, str)
+        return NotImplemented if unlike else RULES[ufunc](self, other)
+
+    return compare
+
+
+def _method(function: Method) -> Method:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return RULES["function"](function, (self, *args), kwargs)
+
+    method.__doc__ = f"Call `np.{function.__name__}` on this tensor."
+    return method
+
+
+def _packed(sizes: tuple[Any, ...]) -> Any:
+    """Read `f(2, 3)` and `f((2, 3))` alike."""
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+class ArrayLike:
+    """The part of `Tensor` that only forwards to the dispatch table."""
+
+    __slots__ = ()
+    _node: Node
+    _update: Method
+
+    __add__, __radd__, __iadd__ = _binary(np.add)
+    __sub__, __rsub__, __isub__ = _binary(np.subtract)
+    __mul__, __rmul__, __imul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _binary(np.remainder)
+    __pow__, __rpow__, __ipow__ = _binary(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
+    __and__, __rand__, __iand__ = _binary(np.bitwise_and)
+    __or__, __ror__, __ior__ = _binary(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _binary(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _binary(np.right_shift)
+    __divmod__, __rdivmod__ = _binary(np.divmod)[:2]
+    __lt__, __gt__ = _binary(np.less)[0], _binary(np.greater)[0]
+    __le__, __ge__ = _binary(np.less_equal)[0], _binary(np.greater_equal)[0]
+    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    __hash__ = object.__hash__
+
+    all, any = _method(np.all), _method(np.any)
+    argmax, argmin = _method(np.argmax), _method(np.argmin)
+    argsort, argpartition = _method(np.argsort), _method(np.argpartition)
+    nonzero, searchsorted = _method(np.nonzero), _method(np.searchsorted)
+    sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
+    max, min, std, var = _method(np.max), _method(np.min), _method(np.std), _method(np.var)
+    cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
+    astype, round = _method(np.astype), _method(np.round)
+    __round__ = round
+    dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
+    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
+    take, repeat, choose = _method(np.take), _method(np.repeat), _method(np.choose)
+    conj = conjugate = _unary(np.conjugate)
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._node.value.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The element type."""
+        return self._node.value.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._node.value.ndim
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self._node.value.size
+
+    itemsize = property(lambda self: self._node.value.itemsize)
+    nbytes = property(lambda self: self._node.value.nbytes)
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        """Call `np.reshape` on this tensor."""
+        return RULES["function"](np.reshape, (self, _packed(shape)), options)
+
+    def transpose(self, *axes: Any) -> Any:
+        """Call `np.transpose` on this tensor."""
+        return RULES["function"](np.transpose, (self, _packed(axes) if axes else None), {})
+
+    def copy(self, order: str = "C") -> Any:
+        """Call `np.copy` on this tensor."""
+        return RULES[np.copy](self, order)
+
+    def flatten(self, order: str = "C") -> Any:
+        """Return a copy with one axis."""
+        return self.ravel(order).copy()
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        """Call `np.clip` on this tensor."""
+        return RULES["function"](np.clip, (self, min, max), {})
+
+    def compress(self, condition: Any, axis: int | None = None) -> Any:
+        """Call `np.compress` on this tensor."""
+        return RULES["function"](np.compress, (condition, self, axis), {})
+
+    def sort(self, *args: Any, **options: Any) -> None:
+        """Sort in place."""
+        self._update(RULES["function"](np.sort, (self, *args), options))
+
+    def partition(self, *args: Any, **options: Any) -> None:
+        """Partition in place."""
+        self._update(RULES["function"](np.partition, (self, *args), options))
+
+    def fill(self, value: Any) -> None:
+        """Set every element to `value`."""
+        self[...] = value  # type: ignore[index]
+
+    def tolist(self) -> Any:
+        """Return the value as nested lists, unless that would drop a gradient."""
+        return np.asarray(self).tolist()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A 0-d tensor has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __getitem__(self, index: Any) -> Any:
+        return RULES["getitem"](self, index)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not kwargs and ufunc in RULES:
+            return RULES[ufunc](*args)
+        return RULES["ufunc"](ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Method, types: Any, args: Any, kwargs: Any) -> Any:
+        return RULES["function"](function, args, kwargs)

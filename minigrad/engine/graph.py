@@ -1,0 +1,80 @@
+"""The recorded graph: each node holds a value and points at the nodes it was computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import count
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from minigrad.engine.op import Op
+
+next_number = count().__next__
+_by_number = attrgetter("number")
+
+
+class Node:
+    """One value in a graph. Nodes point only at their inputs, so a graph has no cycles.
+
+    Attributes:
+        value: An ndarray or a NumPy scalar. Nothing ever writes into it.
+        op: What computed it, or `None` for a leaf.
+        inputs: For each argument of `op`, its node, or `None` for a constant.
+        args: The arguments as `op` saw them. They outlive an update of a leaf's `value`.
+        requires_grad: Whether gradients flow back through this node.
+        number: Its place in the order of creation, which is a topological order.
+        grad: What `backward` left here.
+        notes: Facts that few nodes have, such as a name.
+    """
+
+    __slots__ = ("args", "grad", "inputs", "notes", "number", "op", "requires_grad", "value")
+
+    def __init__(
+        self,
+        value: Any,
+        requires_grad: bool = False,
+        op: Op | None = None,
+        inputs: Any = (),
+        args: Any = (),
+    ) -> None:
+        self.value = value
+        self.requires_grad = requires_grad
+        self.op = op
+        self.inputs = inputs
+        self.args = args
+        self.number = next_number()
+        self.grad: Any = None
+        self.notes: dict[str, Any] | None = None
+
+    def note(self, key: str, default: Any = None) -> Any:
+        """Look up one of the notes."""
+        return default if self.notes is None else self.notes.get(key, default)
+
+    def annotate(self, **notes: Any) -> None:
+        """Add to the notes."""
+        self.notes = notes if self.notes is None else self.notes | notes
+
+
+def history(roots: Iterable[Node], since: int = 0) -> list[Node]:
+    """List the nodes that pass a gradient to `roots`, oldest first, from number `since` on."""
+    nodes = [root for root in dict.fromkeys(roots) if root.requires_grad]
+    seen = {None, *nodes}
+    for node in nodes:  # The list grows under the loop: a breadth-first walk with no recursion.
+        for parent in node.inputs:
+            if parent not in seen and parent.requires_grad and parent.number >= since:
+                seen.add(parent)
+                nodes.append(parent)
+    nodes.sort(key=_by_number)
+    return nodes
+
+
+def between(sources: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
+    """List the nodes on a differentiable path from `sources` to `roots`, oldest first."""
+    reached = set(sources)
+    path = []
+    for node in history(roots, since=min(map(_by_number, reached), default=0)):
+        if node in reached or not reached.isdisjoint(node.inputs):
+            reached.add(node)
+            path.append(node)
+    return path

@@ -1,0 +1,136 @@
+"""What is switched on around the running code, per thread and per async task."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import traceback
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from minigrad.engine.graph import Node
+    from minigrad.engine.tensor import Tensor
+
+
+class Trace:
+    """Collects, in order, every node that depends on a traced input, so that it can be replayed.
+
+    Being traced and needing a gradient are separate facts: a comparison is traced too.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: dict[Node, None] = {}
+
+    def touch(self, tensor: Tensor) -> None:
+        """Hear that a tensor is about to be read or written."""
+
+    def touch_grad(self, node: Node, reading: bool) -> None:
+        """Hear that a node's `grad` is about to be read or written."""
+
+    def concretize(self, node: Node, use: str) -> None:
+        """Allow or refuse that plain Python sees the value of a traced node."""
+        raise NotImplementedError
+
+
+class Mode(NamedTuple):
+    """The switches."""
+
+    grad: bool = True
+    anomaly: bool = False
+    transforming: bool = False  # Inside the function given to grad, jvp, vmap and the like.
+    traces: tuple[Trace, ...] = ()
+
+
+_mode = ContextVar("minigrad_mode", default=Mode())  # noqa: B039  (a Mode is immutable)
+_outer: ContextVar[Any] = ContextVar("minigrad_outer_modes", default=None)
+current_mode = _mode.get
+
+
+class switch:
+    """Change some of the switches, for a `with` block or for each call of a decorated function."""
+
+    def __init__(self, **changes: Any) -> None:
+        self.changes = changes
+
+    def __enter__(self) -> None:
+        mode = _mode.get()
+        _outer.set((mode, _outer.get()))  # Kept per context, so threads can share this object.
+        _mode.set(Mode._make(map(self.changes.get, Mode._fields, mode)))
+
+    def __exit__(self, *error: object) -> None:
+        mode, rest = _outer.get()
+        _outer.set(rest)
+        _mode.set(mode)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        async def wait(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return await function(*args, **kwargs)
+
+        def iterate(*args: Any, **kwargs: Any) -> Any:
+            resume, sent = self(function(*args, **kwargs).send), None
+            try:
+                while True:
+                    sent = yield resume(sent)
+            except StopIteration as stop:
+                return stop.value
+
+        if inspect.isgeneratorfunction(function):
+            return functools.wraps(function)(iterate)
+        return functools.wraps(function)(wait if inspect.iscoroutinefunction(function) else call)
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Record no gradients, in a `with` block or a decorated function.
+
+    >>> x = mg.Tensor(2.0, requires_grad=True)
+    >>> with mg.no_grad():
+    ...     (x * x).requires_grad
+    False
+    """
+    return switch(grad=False) if function is None else switch(grad=False)(function)
+
+
+def detect_anomaly() -> switch:
+    """Raise `FloatingPointError` at the first NaN or infinity, forward or backward.
+
+    >>> with mg.detect_anomaly():
+    ...     np.sqrt(mg.Tensor(0.0, requires_grad=True)).backward()
+    Traceback (most recent call last):
+    FloatingPointError: the gradient of sqrt is infinite, at ...
+    """
+    return switch(anomaly=True)
+
+
+def is_traced(node: Node | None) -> bool:
+    """Tell whether `jit` or `vmap` will replay this node with other values."""
+    for trace in _mode.get().traces:  # noqa: SIM110  (a generator costs more than the loop)
+        if node in trace.nodes:
+            return True
+    return False
+
+
+def users_line() -> str:
+    """Describe the innermost line on the call stack that is neither minigrad's nor NumPy's."""
+    ours = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__)
+    folders = tuple(folder + os.sep for folder in ours)
+    stack = traceback.walk_stack(inspect.currentframe())
+    frames = (entry for entry in stack if not entry[0].f_code.co_filename.startswith(folders))
+    line = traceback.StackSummary.extract(frames, limit=1)[0]
+    return f"{line.filename}, line {line.lineno}: {line.line}"
+
+
+def require_finite(value: Any, what: str, line: str) -> None:
+    """Raise the error of `detect_anomaly` if `value` holds a NaN or an infinity."""
+    if not np.isfinite(value).all():
+        problem = "NaN" if np.isnan(value).any() else "infinite"
+        raise FloatingPointError(f"{what} is {problem}, at {line}")

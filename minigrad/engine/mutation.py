@@ -1,0 +1,188 @@
+"""Changing a tensor without changing any graph that has used it.
+
+No recorded value is ever written into. A change points the handle at a new value instead. Two
+kinds of alias can change a tensor from elsewhere, and are looked at whenever it is used: the
+array that `.data` lent out, and the tensor that it is a view of.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.dispatch import RULES
+from minigrad.engine.graph import Node
+from minigrad.engine.mode import current_mode, is_traced, switch
+from minigrad.engine.op import Op, as_array, overwrite
+from minigrad.engine.tensor import Tensor, value_of
+
+
+class Loan:
+    """A copy of a tensor's value that the user holds and may write into."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+
+    def refresh(self, tensor: Tensor) -> None:
+        """Take over what was written, and end the loan once nobody holds the array."""
+        tensor._alias = None
+        held = sys.getrefcount(self.array) > 2  # More than this object's and the call's.
+        if self.array.tobytes() != tensor._node.value.tobytes():
+            assign(tensor, self.array.copy() if held else self.array)
+        if held:
+            tensor._alias = self
+
+
+class View:
+    """Says that a tensor is a view of `base`, made by a linked list of `steps`."""
+
+    __slots__ = ("base", "node", "steps", "value")
+
+    def __init__(self, base: Tensor, steps: Any) -> None:
+        self.base, self.steps = base, steps
+        self.node, self.value = base._node, base._node.value
+
+    def of(self, x: Any) -> Any:
+        """Take the same view of `x`."""
+        steps, link = [], self.steps
+        while link:
+            link, *step = link
+            steps.append(step)
+        for op, setting in reversed(steps):
+            x = op(x, setting)
+        return x
+
+    def refresh(self, tensor: Tensor) -> None:
+        """Take the view again if the base has changed."""
+        node = self.base.node
+        if node is not self.node or node.value is not self.value:
+            with switch(grad=tensor._node.requires_grad or not self.node.requires_grad):
+                tensor._node = self.of(self.base)._node
+            self.node, self.value = node, node.value
+
+
+def view(op: Op, x: Any, setting: Any) -> Any:
+    """Return `op(x, setting)`, tied to `x` wherever NumPy's result is a view."""
+    result = op(x, setting)
+    if isinstance(x, Tensor):
+        value = result._node.value
+        if value.base is not None and np.may_share_memory(value, x._node.value):
+            alias = x._alias
+            base, steps = (alias.base, alias.steps) if type(alias) is View else (x, None)
+            result._alias = View(base, (steps, op, setting))
+    return result
+
+
+def lend(tensor: Tensor) -> np.ndarray:
+    """Return the array behind `.data`."""
+    if type(tensor._alias) is View:
+        return tensor._alias.of(lend(tensor._alias.base))
+    if tensor._alias is None:
+        tensor._alias = Loan(np.array(tensor._node.value))
+    return tensor._alias.array
+
+
+def fitted(value: Any, tensor: Tensor, attribute: str) -> Any:
+    """Copy what is assigned to `.data` or `.grad`, in the tensor's shape and dtype."""
+    value = value_of(as_array(value))
+    if value.shape != tensor.shape:
+        raise ValueError(
+            f"Cannot set .{attribute} of a tensor of shape {tensor.shape} to an array of shape "
+            f"{value.shape}. Reshape the array, or make a new tensor."
+        )
+    if value.dtype.kind == "f" and tensor.dtype.kind != "f":
+        return value.copy()
+    return value.astype(tensor.dtype)
+
+
+def assign(tensor: Tensor, value: Any) -> None:
+    """Give a tensor a new value that nobody else will write into. No gradient is recorded."""
+    if type(tensor._alias) is View:
+        with switch(grad=False):
+            return write(tensor, value)
+    tensor._alias = None
+    node = tensor.node
+    if node.op is None and not isinstance(value, Tensor) and not is_traced(node):
+        node.value = value
+        return None
+    with switch(grad=True):
+        tensor._node = overwrite(tensor, value)._node
+    tensor._node.annotate(name=node.note("name"), original=node.note("original", node))
+    return None
+
+
+def write(tensor: Tensor, result: Any) -> None:
+    """Finish `tensor += x` and the like: make `result` the tensor's value."""
+    if result.shape != tensor.shape:
+        raise ValueError(
+            f"A result of shape {result.shape} does not fit in place into a tensor of shape "
+            f"{tensor.shape}. Write t = t + x in place of t += x."
+        )
+    if result.dtype != tensor.dtype:
+        if not np.can_cast(result.dtype, tensor.dtype, "same_kind"):
+            raise TypeError(
+                f"A {result.dtype} result does not fit in place into a tensor of {tensor.dtype}. "
+                "Make the tensor from floats, or write t = t + x in place of t += x."
+            )
+        result = result.astype(tensor.dtype)
+    node, alias = tensor.node, tensor._alias
+    if type(alias) is View:
+        set_items(tensor, ..., result)
+    elif node.requires_grad and not current_mode().grad:
+        assign(tensor, value_of(result))
+    else:
+        name = tensor.name
+        tensor._node, tensor._alias = (
+            (result if isinstance(result, Tensor) else Tensor(result)).node,
+            None,
+        )
+        if name is not None:
+            tensor.name = name
+
+
+def set_items(tensor: Tensor, index: Any, value: Any) -> None:
+    """Do `tensor[index] = value`. A write to a view goes to its base."""
+    alias = tensor._alias
+    if type(alias) is not View:
+        return write(tensor, RULES["setitem"](tensor, index, value))
+    base = alias.base
+    places = alias.of(np.arange(base.size).reshape(base.shape))
+    updated = RULES["setitem"](tensor, index, value)
+    if 0 in np.asarray(tensor._node.value).strides and np.unique(places).size < places.size:
+        raise ValueError("A broadcast tensor is read-only. Write into its .copy().")
+    return write(
+        base, RULES["setitem"](base.reshape(-1), places, updated).reshape(base.shape).copy()
+    )
+
+
+def _grad_holder(tensor: Tensor, reading: bool) -> Node:
+    traces = current_mode().traces
+    node = tensor.node if traces else tensor._node
+    if node.op is overwrite:
+        node = node.note("original", node)
+    for trace in traces:
+        trace.touch_grad(node, reading)
+    return node
+
+
+def grad_of(tensor: Tensor) -> Any:
+    """Return a tensor's gradient, to read only, or `None`. Under a trace it is a tensor."""
+    return _grad_holder(tensor, reading=True).grad
+
+
+def lend_grad(tensor: Tensor) -> Any:
+    """Return the array behind `.grad`. A sweep shares arrays between nodes, so it is copied once."""
+    node = _grad_holder(tensor, reading=True)
+    if not (node.grad is None or node.grad is node.note("lent") or isinstance(node.grad, Tensor)):
+        node.grad = np.array(node.grad)
+        node.annotate(lent=node.grad)
+    return node.grad
+
+
+def assign_grad(tensor: Tensor, value: Any) -> None:
+    """Set a tensor's gradient."""
+    _grad_holder(tensor, reading=False).grad = value

@@ -1,0 +1,180 @@
+"""`Op`: a primitive operation. Calling one computes its value and records a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.graph import Node
+from minigrad.engine.mode import Mode, current_mode, require_finite, users_line
+from minigrad.engine.tensor import Tensor, wrap
+
+Function = Callable[..., Any]
+KINDS = ("elementwise", "linear", "bilinear", "reduction", None)
+_IMMUTABLE = frozenset({float, int, bool, str, type(None), np.float64, np.float32})
+
+
+class Op:
+    """A function of arrays together with its derivatives.
+
+    Args:
+        name: A label.
+        forward: Computes the value from plain arrays, which it must not change.
+        vjps: For each array argument, `vjp(g, out, *args)`: the gradient with respect to it,
+            given the gradient `g` with respect to `out`. `None` if it has none. Later arguments
+            are settings, such as an axis. If no argument has a gradient, the result is plain.
+        kind: What the other sweeps may assume. "elementwise" broadcasts its arguments. "linear"
+            is linear in all of them together, and "bilinear" in each. The result of a
+            "reduction" broadcasts against its argument, and each entry feeds one result.
+        batch: `batch(op, batched, *args)` does the op for a whole batch; see `batching`.
+        selects: The op leaves entries out, and its VJPs pass them nothing of `g`, not even a NaN.
+        variadic: Any number of arrays, then one setting. One VJP lists all the gradients.
+    """
+
+    __slots__ = (
+        "__dict__",
+        "batch",
+        "forward",
+        "kind",
+        "name",
+        "plain",
+        "selects",
+        "variadic",
+        "vjps",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        forward: Function,
+        vjps: Sequence[Function | None],
+        kind: str | None = None,
+        batch: Function | None = None,
+        selects: bool = False,
+        variadic: bool = False,
+    ) -> None:
+        self.name = name
+        self.forward = forward
+        self.vjps: Any = tuple(vjps)
+        self.kind = kind
+        self.batch = batch
+        self.selects = selects
+        self.variadic = variadic
+        self.plain = not any(vjps)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __call__(self, *operands: Any) -> Any:
+        mode = current_mode()
+        inputs: list[Node | None] = []
+        args: list[Any] = []
+        any_tensor = requires_grad = borrowed = False
+        for x in operands:
+            if type(x) is not Tensor and type(x) not in _IMMUTABLE:
+                if type(x) is not np.ndarray and len(args) < self._arrays(operands):
+                    x = as_array(x)
+                borrowed = borrowed or type(x) is np.ndarray
+            if isinstance(x, Tensor):
+                node = x._node if x._alias is None and not mode.traces else x.node
+                any_tensor = True
+                requires_grad = requires_grad or node.requires_grad
+                inputs.append(node)
+                args.append(node.value)
+            else:
+                inputs.append(None)
+                args.append(x)
+        if not any_tensor:
+            return self.forward(*args)
+
+        requires_grad = requires_grad and mode.grad and not self.plain
+        if borrowed and (requires_grad or mode.traces):  # Their owner may change them later.
+            args = [a if node else _snapshot(a) for node, a in zip(inputs, args)]
+        if mode.traces or mode.anomaly:
+            return self._watched(mode, requires_grad, inputs, args)
+        value = self.forward(*args)
+        if self.plain:
+            return value
+        if (value.dtype.kind == "f" or _refuse_unreal(value)) and requires_grad:
+            return wrap(Node(value, True, self, inputs, args))
+        return wrap(Node(value))
+
+    def _arrays(self, operands: Sequence[Any]) -> int:
+        return len(operands) - 1 if self.variadic else len(self.vjps)
+
+    def _watched(self, mode: Mode, requires_grad: bool, inputs: Any, args: Any) -> Any:
+        """Finish a call under `jit`, `vmap` or `detect_anomaly`."""
+        traces = [trace for trace in mode.traces if not trace.nodes.keys().isdisjoint(inputs)]
+        if mode.anomaly:
+            with np.errstate(all="ignore"):
+                value = self.forward(*args)
+        else:
+            value = self.forward(*args)
+        if self.plain and not traces:
+            return value
+        requires_grad = (value.dtype.kind == "f" or _refuse_unreal(value)) and requires_grad
+        node = (
+            Node(value, requires_grad, self, inputs, args)
+            if requires_grad or traces
+            else Node(value)
+        )
+        for trace in traces:
+            trace.nodes[node] = None
+        if mode.anomaly and not self.plain:
+            node.annotate(line=users_line())
+            require_finite(value, f"the value of {self.name}", node.note("line"))
+        return wrap(node)
+
+
+def as_array(x: Any) -> Any:
+    """Turn anything array-like into real numbers: an ndarray, or a tensor if it holds any."""
+    if isinstance(x, Tensor):
+        return x
+    if isinstance(x, (list, tuple)) and _holds_tensor(x):
+        return np.stack([as_array(item) for item in x])
+    if type(x) is not np.ndarray and hasattr(x, "mask") and isinstance(x, np.ndarray):
+        raise TypeError("A masked array would lose its mask. Use np.where(a.mask, 0, a.data).")
+    array = np.asarray(x)
+    if array.dtype.kind == "O":  # Fractions, huge integers, mixed columns of a DataFrame.
+        array = np.array([float(item) for item in array.flat]).reshape(array.shape)
+    _refuse_unreal(array)
+    return array
+
+
+def _holds_tensor(items: Sequence[Any]) -> bool:
+    types = set(map(type, items))
+    if any(issubclass(each, Tensor) for each in types):
+        return True
+    nested = list in types or tuple in types
+    return nested and any(isinstance(x, (list, tuple)) and _holds_tensor(x) for x in items)
+
+
+def _refuse_unreal(value: Any) -> bool:
+    if value.dtype.kind == "c":
+        raise TypeError(
+            "minigrad does not support complex numbers. "
+            "Keep the real and the imaginary part in two real tensors."
+        )
+    if value.dtype.kind not in "fiub":
+        raise TypeError(f"A tensor holds real numbers, not {value.dtype}. Convert the data first.")
+    return False
+
+
+def _snapshot(x: Any) -> Any:
+    return x.copy("K") if type(x) is np.ndarray else x
+
+
+def operand(node: Node | None, value: Any) -> Any:
+    """Return a recorded argument as a tensor, with the value that it had when it was used."""
+    if node is None:
+        return value
+    return wrap(node) if node.value is value else overwrite(wrap(node), value)
+
+
+# The ops that the engine itself needs. All others are in `minigrad.ops`.
+identity = Op("identity", lambda x: x, [lambda g, out, x: g], "elementwise")
+detach = Op("detach", lambda x: x, [None], "elementwise")
+# What a change of `.data` leaves in a graph: the new value, with gradients passing to the old one.
+overwrite = Op("overwrite", lambda old, new: new, [lambda g, out, old, new: g, None], "elementwise")

@@ -1,0 +1,82 @@
+"""Keeping NaN out of a gradient when it arises only in entries that were not selected.
+
+`where(x > 0, sqrt(x), 0)` sends a zero into `sqrt` at x = -1, and 0 × NaN is NaN. So beside each
+gradient travel marks: NaN on the entries that reach the result, and 0 on the others. An op that
+only moves or picks entries moves the marks with its own VJP, and no sum can cancel them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.backward import Sums, pull_back, unbroadcast
+from minigrad.engine.graph import Node
+from minigrad.engine.op import Op
+from minigrad.engine.tensor import Tensor, value_of
+
+
+class Selection:
+    """Which entries of each node reach the roots of a sweep."""
+
+    def __init__(self, wanted: set[Node], roots: Iterable[Node], live: dict[Node, Any]) -> None:
+        self.wanted = wanted
+        self.whole = {root for root in roots if root not in live}  # All their entries do.
+        self.marks = Sums()
+        for root, mask in live.items():
+            self.marks.add(root, np.where(mask, np.nan, 0.0))
+
+    def pull_back(self, node: Node, g: Any, out: Any, args: Sequence[Any]) -> Any:
+        """Do `backward.pull_back`, with nothing passed on from entries that were not selected."""
+        op: Op = node.op  # type: ignore[assignment]
+        marks = None if node in self.whole else self.marks.total(node)
+        self.marks.pop(node, None)
+        if marks is not None and not isinstance(marks, Tensor) and np.isnan(marks).all():
+            marks = None
+        if (marks is None and not op.selects) or not _follows_entries(node):
+            self.whole.update(node.inputs)
+            return pull_back(node, g, out, args, self.wanted)
+
+        if op.selects or op.kind == "linear":
+            if marks is None:
+                marks = np.full(node.value.shape, np.nan, node.value.dtype)
+            # A leaf has no inputs to pass its marks to.
+            inner = {parent for parent in node.inputs if parent in self.wanted and parent.op}
+            if inner:
+                values = [value_of(arg) for arg in args]
+                self._mark(node, pull_back(node, marks, value_of(out), values, inner))
+            return pull_back(node, g, out, args, self.wanted)
+
+        if op.kind == "bilinear":
+            ones = [np.ones(np.shape(arg), node.value.dtype) for arg in node.args[: len(op.vjps)]]
+            settings = args[len(ones) :]
+            used = [vjp(marks, out, *ones, *settings) for vjp in op.vjps]
+            self._mark(node, enumerate(used))
+            cleared = [_cleared(arg, used_arg) for arg, used_arg in zip(args, used)]
+            return pull_back(node, g, out, [*cleared, *settings], self.wanted)
+
+        parts = pull_back(node, g, out, args, self.wanted)
+        self._mark(node, [(i, np.broadcast_to(marks, part.shape)) for i, part in parts])
+        return [(i, np.where(np.isnan(marks), part, 0)) for i, part in parts]
+
+    def _mark(self, node: Node, marks: Iterable[tuple[int, Any]]) -> None:
+        for position, part in marks:
+            parent = node.inputs[position]
+            if parent in self.wanted and parent.op and parent not in self.whole:
+                self.marks.add(parent, part)
+
+
+def _follows_entries(node: Node) -> bool:
+    """Tell whether the op's kind says which entries of the inputs feed which of the result."""
+    kind = node.op.kind  # type: ignore[union-attr]
+    if kind == "reduction":
+        return node.value.ndim in (0, np.ndim(node.args[0]))
+    return kind is not None
+
+
+def _cleared(factor: Any, marks: Any) -> Any:
+    if marks.shape != np.shape(factor):
+        marks = unbroadcast(marks, np.shape(factor))
+    return np.where(np.isnan(marks), factor, 0)

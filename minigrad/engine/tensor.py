@@ -1,0 +1,241 @@
+"""`Tensor`: the handle on a node that users compute with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.arraylike import ArrayLike
+from minigrad.engine.graph import Node
+from minigrad.engine.mode import current_mode, is_traced
+
+
+class UntrackableError(TypeError):
+    """A tensor was handed to code that would lose its gradient or its trace."""
+
+
+class Tensor(ArrayLike):
+    """An array that records what is computed from it, so that gradients can flow back.
+
+    Args:
+        data: Anything array-like. It is copied.
+        requires_grad: Whether to find gradients with respect to it. Integers become float64.
+        name: A label for drawings and reports.
+        dtype: The element type, if not that of `data`.
+
+    >>> x = mg.Tensor([1.0, 2.0], requires_grad=True)
+    >>> (x * np.log(x)).sum().backward()
+    >>> x.grad
+    array([1.        , 1.69314718])
+    """
+
+    __slots__ = ("_alias", "_node")
+    _node: Node
+    _alias: Any  # Set while the value can change from elsewhere; see `mutation`.
+
+    def __init__(
+        self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: Any = None
+    ) -> None:
+        self._alias = None
+        if type(data) is float and dtype is None:
+            self._node = Node(np.float64(data), requires_grad)
+        elif isinstance(data := op.as_array(data), Tensor) and is_tracked(data):
+            self._node = np.astype(data, dtype or data.dtype)._node  # type: ignore[call-overload]
+        else:
+            value = op.as_array(np.array(data, dtype=dtype))
+            if requires_grad and value.dtype.kind != "f":
+                value = value.astype(np.float64)
+            self._node = Node(value if value.ndim else value[()], requires_grad)
+        if requires_grad:
+            self._node.requires_grad = True
+        if name is not None:
+            self.name = name
+
+    @property
+    def node(self) -> Node:
+        """The node that holds this tensor's value now."""
+        if self._alias is not None:
+            self._alias.refresh(self)
+        for trace in current_mode().traces:
+            trace.touch(self)
+        return self._node
+
+    @property
+    def data(self) -> Any:
+        """The value, as an ndarray. Changing it leaves graphs that used the old value intact."""
+        return self.detach() if is_traced(self.node) else mutation.lend(self)
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        mutation.assign(self, mutation.fitted(value, self, "data"))
+
+    @property
+    def grad(self) -> Any:
+        """The gradient that `backward` found, as an ndarray, or `None`."""
+        return mutation.lend_grad(self)
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        mutation.assign_grad(self, None if value is None else mutation.fitted(value, self, "grad"))
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow back to this tensor."""
+        return self.node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted != self.requires_grad:
+            fresh = Tensor(self.detach(), wanted, self.name)
+            self._node, self._alias = fresh._node, None
+
+    @property
+    def name(self) -> str | None:
+        """The label in drawings and reports."""
+        return self._node.note("name")
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._node.annotate(name=name)
+
+    def named(self, name: str) -> Tensor:
+        """Set the name, and return this tensor.
+
+        >>> (mg.Tensor(1.0) + 1).named("two").name
+        'two'
+        """
+        self.name = name
+        return self
+
+    def backward(self, grad: Any = None) -> None:
+        """Fill `.grad` throughout the graph. Leaves accumulate; the others hold this pass.
+
+        Args:
+            grad: The gradient with respect to this tensor. Needed unless it has one element.
+
+        >>> x = mg.Tensor([1.0, 2.0], requires_grad=True)
+        >>> (x * x).backward([1.0, 10.0])
+        >>> x.grad
+        array([ 2., 40.])
+        """
+        backward.backward(self, grad)
+
+    def detach(self) -> Tensor:
+        """Return the same value with no gradient flowing back.
+
+        >>> mg.Tensor(1.0, requires_grad=True).detach()
+        Tensor(1.)
+        """
+        return op.detach(self) if is_traced(self.node) else wrap(Node(self._node.value))
+
+    def item(self, *index: Any) -> Any:
+        """Return one element as a Python number.
+
+        >>> mg.Tensor([3.0], requires_grad=True).item()
+        3.0
+        """
+        if is_traced(self.node) and self.size == 1:
+            number = self.reshape(()).detach()
+            number._node.annotate(python=True)  # jit hands it back as a Python number.
+            return number
+        return concrete(self, ".item()").item(*index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        mutation.set_items(self, index, value)
+
+    def _update(self, result: Any) -> Tensor:
+        mutation.write(self, result)
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        array = np.array(untracked(self, "Turning it into an ndarray"), dtype=dtype)
+        array.flags.writeable = bool(copy)  # A write to np.asarray(t) would never reach t.
+        return array
+
+    def __float__(self) -> float:
+        return float(untracked(self, "float()").item())
+
+    def __int__(self) -> int:
+        return int(concrete(self, "int()").item())
+
+    def __index__(self) -> int:
+        return concrete(self, "Using it as a size or position").__index__()
+
+    def __bool__(self) -> bool:
+        return bool(concrete(self, "A Python branch"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.node.value, spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        value = np.asarray(self.node.value)
+        parts = [np.array2string(value, separator=", ", prefix="Tensor(")]
+        parts += [f"dtype={value.dtype}"] * (value.dtype != np.float64)
+        parts += ["requires_grad=True"] * self._node.requires_grad
+        parts += [f"name={self.name!r}"] * (self.name is not None)
+        return f"Tensor({', '.join(parts)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the value, the name and the gradient, but not the graph."""
+        state = None, {"grad": self.grad}
+        return Tensor, (concrete(self, "Pickling"), self.requires_grad, self.name), state
+
+    def __deepcopy__(self, memo: Any = None) -> Tensor:
+        if self.node.op is not None and is_tracked(self):
+            return self.copy()  # In the middle of a computation, a copy passes gradients on.
+        twin = Tensor(self.detach(), self.requires_grad, self.name)
+        twin.grad = self.grad
+        return twin
+
+    __copy__ = __deepcopy__
+
+
+def wrap(node: Node) -> Tensor:
+    """Make a handle on a node."""
+    tensor = object.__new__(Tensor)
+    tensor._node = node
+    tensor._alias = None
+    return tensor
+
+
+def is_tracked(x: Any) -> bool:
+    """Tell whether `x` is a tensor whose uses are being recorded."""
+    if not isinstance(x, Tensor):
+        return False
+    return (x.node.requires_grad and current_mode().grad) or is_traced(x._node)
+
+
+def value_of(x: Any) -> Any:
+    """Return the value of `x`, to read only. Under a trace it stays a tensor, with no gradient."""
+    if not isinstance(x, Tensor):
+        return x
+    return op.detach(x) if is_traced(x.node) else x._node.value
+
+
+def concrete(x: Any, use: str) -> Any:
+    """Return the plain value of `x` for a `use` that has no gradient, if the traces allow it."""
+    if not isinstance(x, Tensor):
+        return x
+    node = x.node
+    for trace in reversed(current_mode().traces):
+        if node in trace.nodes:
+            trace.concretize(node, use)
+    return node.value
+
+
+def untracked(tensor: Tensor, use: str) -> Any:
+    """Return the plain value of a tensor, unless that would drop its gradient."""
+    if tensor.node.requires_grad and current_mode().grad:
+        raise UntrackableError(
+            f"This tensor needs a gradient. {use} would drop it. For the plain value use .data, "
+            ".item() or .detach(). To keep the gradient, write np.exp(t) for math.exp(t), "
+            "np.stack([t, u]) for np.array([t, u]) or np.sum([t, u]), A @ t for A.dot(t), and "
+            "make a buffer with np.zeros(n, like=t) or np.full(n, t, like=t); or define the "
+            "operation with mg.primitive."
+        )
+    return concrete(tensor, use)
+
+
+# These make tensors themselves, so they can be loaded only now.
+from minigrad.engine import op, mutation, backward  # noqa: E402, I001

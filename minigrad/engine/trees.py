@@ -1,0 +1,72 @@
+"""Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+
+def flatten(tree: Any) -> tuple[list[Any], Any]:
+    """Return the leaves of `tree` and a hashable description of its shape. `None` has no leaves."""
+    leaves: list[Any] = []
+    return leaves, _describe(tree, leaves)
+
+
+def _describe(tree: Any, leaves: list[Any]) -> Any:
+    if isinstance(tree, dict):
+        return type(tree), tuple(tree), tuple([_describe(x, leaves) for x in tree.values()])
+    if isinstance(tree, (list, tuple)):
+        return type(tree), None, tuple([_describe(x, leaves) for x in tree])
+    if tree is None:
+        return None
+    leaves.append(tree)
+    return ...
+
+
+def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
+    """Undo `flatten`."""
+    return _build(structure, iter(leaves))
+
+
+def _build(structure: Any, leaves: Iterator[Any]) -> Any:
+    if structure is ...:
+        return next(leaves)
+    if structure is None:
+        return None
+    kind, keys, children = structure
+    items = [_build(child, leaves) for child in children]
+    if keys is not None:
+        return (
+            dict(zip(keys, items)) if hasattr(kind, "default_factory") else kind(zip(keys, items))
+        )
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply `function` to each leaf."""
+    leaves, structure = flatten(tree)
+    return unflatten(structure, map(function, leaves))
+
+
+def leaves_up_to(structure: Any, tree: Any, what: str, spread: bool = False) -> list[Any]:
+    """Return the part of `tree` that stands at each leaf of `structure`.
+
+    With `spread`, one item of `tree` may stand for a whole branch.
+    """
+    if structure is ...:
+        return [tree]
+    if structure is None:
+        return []
+    _, keys, children = structure
+    if spread and not isinstance(tree, (list, tuple, dict)):
+        tree = [tree] * len(children)
+    elif keys is not None:
+        tree = (
+            [tree[k] for k in keys] if isinstance(tree, dict) and set(tree) == set(keys) else None
+        )
+    if not isinstance(tree, (list, tuple)) or len(tree) != len(children):
+        expected = f"a dict with the keys {list(keys)}" if keys else f"{len(children)} entries"
+        raise ValueError(
+            f"{what} must be nested like the values that it is for: expected {expected}."
+        )
+    return [x for pair in zip(children, tree) for x in leaves_up_to(*pair, what, spread)]

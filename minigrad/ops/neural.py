@@ -1,0 +1,195 @@
+"""What networks need and NumPy lacks, in numerically stable forms.
+
+Each forward function is plain NumPy with no branch on a value, so the compiler can trace it.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor
+from minigrad.ops.elementwise import flat
+from minigrad.ops.reductions import as_axes, reduce
+from minigrad.ops.registry import axes_batch, define, reduction
+
+
+def _floats(x: Any) -> Any:
+    x = as_array(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def _remember(probabilities: Any, **logits: Any) -> Any:
+    """Note the logits on the result, so that a cross-entropy never squashes them twice."""
+    if isinstance(probabilities, Tensor):
+        probabilities._node.annotate(**logits)
+    return probabilities
+
+
+def _sigmoid(x: Any) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x >= 0, 1, small) / (1 + small)
+
+
+def _shifted(x: Any, axes: Any) -> tuple[Any, Any]:
+    top = x.max(axis=axes, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    return x - top, top
+
+
+def _softmax(x: Any, axes: Any) -> Any:
+    powers = np.exp(_shifted(x, axes)[0])
+    return powers / powers.sum(axis=axes, keepdims=True)
+
+
+def _log_softmax(x: Any, axes: Any) -> Any:
+    shifted = _shifted(x, axes)[0]
+    return shifted - np.log(np.exp(shifted).sum(axis=axes, keepdims=True))
+
+
+def _logsumexp(x: Any, axis: Any, keepdims: bool) -> Any:
+    shifted, top = _shifted(x, axis)
+    with np.errstate(divide="ignore"):
+        result = np.log(np.exp(shifted).sum(axis=axis, keepdims=True)) + top
+    return result if keepdims else result.reshape(())
+
+
+def _smooth(name: str, forward: Any, *vjps: Any) -> Any:
+    return define(name, forward, *vjps, kind="elementwise")
+
+
+sigmoid_op = _smooth("sigmoid", _sigmoid, lambda g, out, x: g * (out * (1 - out)))
+relu_op = _smooth("relu", lambda x: np.maximum(x, 0), lambda g, out, x: g * (out > 0))
+leaky_relu_op = _smooth(
+    "leaky_relu",
+    lambda x, slope: np.where(x > 0, x, slope * x),
+    lambda g, out, x, slope: np.where(x > 0, g, slope * g),
+)
+softplus_op = _smooth(
+    "softplus",
+    lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    lambda g, out, x: g * sigmoid_op(x),
+)
+radbas_op = _smooth("radbas", lambda x: np.exp(-x * x), lambda g, out, x: g * (-2 * x * out))
+signum_op = _smooth("signum", lambda x: np.where(x == 0, 1, np.sign(x)), flat)
+heaviside_op = _smooth("heaviside", lambda x: np.where(x == 0, 1, np.maximum(np.sign(x), 0)), flat)
+softmax_op = define(
+    "softmax",
+    _softmax,
+    lambda g, out, x, axes: out * (g - (g * out).sum(axis=axes, keepdims=True)),
+    batch=axes_batch,
+)
+log_softmax_op = define(
+    "log_softmax",
+    _log_softmax,
+    lambda g, out, x, axes: g - np.exp(out) * g.sum(axis=axes, keepdims=True),
+    batch=axes_batch,
+)
+logsumexp_op = reduction("logsumexp", _logsumexp, lambda g, out, x, axes: g * softmax_op(x, axes))
+
+
+def sigmoid(x: Any, beta: float = 1) -> Any:
+    """Return the log sigmoid, 1 / (1 + exp(−βx)).
+
+    >>> mg.sigmoid([-1000, 0, 1000])
+    array([0. , 0.5, 1. ])
+    """
+    logits = _floats(x) if isinstance(beta, (int, float)) and beta == 1 else beta * _floats(x)
+    return _remember(sigmoid_op(logits), sigmoid_of=getattr(logits, "_node", None))
+
+
+def relu(x: Any) -> Any:
+    """Return max(x, 0). Its gradient at 0 is 0.
+
+    >>> mg.relu([-1, 2])
+    array([0., 2.])
+    """
+    return relu_op(_floats(x))
+
+
+def leaky_relu(x: Any, slope: float = 0.01) -> Any:
+    """Return x where it is positive, and `slope` × x elsewhere.
+
+    >>> mg.leaky_relu([-1, 2])
+    array([-0.01,  2.  ])
+    """
+    return leaky_relu_op(_floats(x), float(slope))
+
+
+def gelu(x: Any) -> Any:
+    """Return the Gaussian error linear unit, in its tanh form.
+
+    >>> mg.gelu([0, 1]).round(4)
+    array([0.    , 0.8412])
+    """
+    x = _floats(x)
+    return x * sigmoid_op(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+
+
+def softplus(x: Any) -> Any:
+    """Return log(1 + exp(x)).
+
+    >>> mg.softplus([-1000, 1000])
+    array([   0., 1000.])
+    """
+    return softplus_op(_floats(x))
+
+
+def radbas(x: Any) -> Any:
+    """Return the radial basis transfer function, exp(−x²).
+
+    >>> mg.radbas([0, 1]).round(4)
+    array([1.    , 0.3679])
+    """
+    return radbas_op(_floats(x))
+
+
+def signum(x: Any) -> Any:
+    """Return −1 below zero, and +1 from zero on.
+
+    >>> mg.signum([-2, 0, 2])
+    array([-1.,  1.,  1.])
+    """
+    return signum_op(_floats(x))
+
+
+def heaviside(x: Any) -> Any:
+    """Return 0 below zero, and 1 from zero on.
+
+    >>> mg.heaviside([-2, 0, 2])
+    array([0., 1., 1.])
+    """
+    return heaviside_op(_floats(x))
+
+
+def softmax(x: Any, axis: Any = -1) -> Any:
+    """Return exp(x), scaled to sum to 1 along `axis`.
+
+    >>> mg.softmax([1000, 1000])
+    array([0.5, 0.5])
+    """
+    x = _floats(x)
+    axes = as_axes(axis, x.ndim)
+    return _remember(softmax_op(x, axes), softmax_of=(getattr(x, "_node", None), axes))
+
+
+def log_softmax(x: Any, axis: Any = -1) -> Any:
+    """Return the logarithm of `softmax`.
+
+    >>> mg.log_softmax([1000, 0])
+    array([    0., -1000.])
+    """
+    x = _floats(x)
+    return log_softmax_op(x, as_axes(axis, x.ndim))
+
+
+def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+    """Return log(sum(exp(x))) along `axis`.
+
+    >>> mg.logsumexp([1000, 1000]).round(3)
+    np.float64(1000.693)
+    """
+    return reduce(logsumexp_op, _floats(x), axis, keepdims)
