@@ -1,0 +1,67 @@
+"""Every function agrees with NumPy, with finite differences, with forward mode and with a loop."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+
+import minigrad as mg
+from minigrad.engine.dispatch import RULES
+from minigrad.engine.op import Op
+from minigrad.engine.trees import flatten
+from minigrad.ops.registry import OPS
+from minigrad.testing import check_op
+from tests.ops.sampling import examples, samples
+
+each_sample = pytest.mark.parametrize("sample", samples(), ids=lambda sample: sample.name)
+
+
+@each_sample
+def test_a_function_is_right_on_ordinary_arguments(sample):
+    check_op(sample.function, *sample.example(), **sample.options["checks"])
+
+
+@each_sample
+def test_a_function_is_right_on_drawn_shapes_and_dtypes(sample):
+    @settings(max_examples=settings.default.max_examples // 6)
+    @given(sample.drawn())
+    def check(args):
+        check_op(sample.function, *args, **sample.options["checks"])
+
+    check()
+
+
+def _run_forward_and_back(function, args):
+    args = [mg.Tensor(x, x.dtype.kind == "f") if isinstance(x, np.ndarray) else x for x in args]
+    for result in flatten(function(*args))[0]:
+        if isinstance(result, mg.Tensor) and result.requires_grad:
+            result.backward(np.ones(result.shape))
+
+
+def test_every_op_and_every_function_has_a_sample(monkeypatch):
+    rules = {key: rule for key, rule in RULES.items() if not isinstance(key, str)}
+    used, running = set(), []
+
+    def spy(rule):
+        def call(*args, **kwargs):
+            if not running:  # One rule that calls another is no sample of the other.
+                used.add(rule)
+            running.append(rule)
+            try:
+                return rule(*args, **kwargs)
+            finally:
+                running.pop()
+
+        return call
+
+    call_op = Op.__call__
+    monkeypatch.setattr(Op, "__call__", lambda op, *args: used.add(op) or call_op(op, *args))
+    for key, rule in rules.items():
+        monkeypatch.setitem(RULES, key, spy(rule))
+    for (_, function, args), sample in zip(examples(), samples()):
+        _run_forward_and_back(function, args)
+        if sample.options["checks"].get("vmap", True):  # Some ops appear only under a trace.
+            axes = tuple(0 if isinstance(x, np.ndarray) else None for x in args)
+            mg.vmap(function, axes)(*[x if a is None else x[None] for x, a in zip(args, axes)])
+
+    assert [name for name, op in OPS.items() if op not in used] == []
+    assert [key for key, rule in rules.items() if rule not in used] == []
