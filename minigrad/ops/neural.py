@@ -10,23 +10,34 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine.op import as_array
+from minigrad.engine.op import as_array, operand
 from minigrad.engine.tensor import Tensor
 from minigrad.ops.elementwise import flat
 from minigrad.ops.reductions import as_axes, reduce
 from minigrad.ops.registry import axes_batch, define, reduction
 
 
-def _floats(x: Any) -> Any:
+def as_floats(x: Any) -> Any:
+    """Return anything array-like as an array or tensor of floats."""
     x = as_array(x)
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
-def _remember(probabilities: Any, **logits: Any) -> Any:
+def _remember(probabilities: Any, logits: Any, axes: Any) -> Any:
     """Note the logits on the result, so that a cross-entropy never squashes them twice."""
     if isinstance(probabilities, Tensor):
-        probabilities._node.annotate(**logits)
+        node, source = probabilities._node, logits._node
+        node.annotate(logits=(node.value, axes, source, source.value))
     return probabilities
+
+
+def logits_of(x: Any, axes: tuple[int, ...] | None) -> Any:
+    """Return what `softmax` along `axes`, or for `None` `sigmoid`, turned into `x`; else `None`."""
+    note = x.node.note("logits") if isinstance(x, Tensor) else None
+    if note is None or note[0] is not x._node.value or note[1] != axes:
+        return None
+    logits = operand(*note[2:])
+    return logits if x._node.requires_grad else logits.detach()
 
 
 def _sigmoid(x: Any) -> Any:
@@ -97,8 +108,8 @@ def sigmoid(x: Any, beta: float = 1) -> Any:
     >>> mg.sigmoid([-1000, 0, 1000])
     array([0. , 0.5, 1. ])
     """
-    logits = _floats(x) if isinstance(beta, (int, float)) and beta == 1 else beta * _floats(x)
-    return _remember(sigmoid_op(logits), sigmoid_of=getattr(logits, "_node", None))
+    logits = as_floats(x) if isinstance(beta, (int, float)) and beta == 1 else beta * as_floats(x)
+    return _remember(sigmoid_op(logits), logits, None)
 
 
 def relu(x: Any) -> Any:
@@ -107,7 +118,7 @@ def relu(x: Any) -> Any:
     >>> mg.relu([-1, 2])
     array([0., 2.])
     """
-    return relu_op(_floats(x))
+    return relu_op(as_floats(x))
 
 
 def leaky_relu(x: Any, slope: float = 0.01) -> Any:
@@ -116,7 +127,7 @@ def leaky_relu(x: Any, slope: float = 0.01) -> Any:
     >>> mg.leaky_relu([-1, 2])
     array([-0.01,  2.  ])
     """
-    return leaky_relu_op(_floats(x), float(slope))
+    return leaky_relu_op(as_floats(x), float(slope))
 
 
 def gelu(x: Any) -> Any:
@@ -125,7 +136,7 @@ def gelu(x: Any) -> Any:
     >>> mg.gelu([0, 1]).round(4)
     array([0.    , 0.8412])
     """
-    x = _floats(x)
+    x = as_floats(x)
     return x * sigmoid_op(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
 
 
@@ -135,7 +146,7 @@ def softplus(x: Any) -> Any:
     >>> mg.softplus([-1000, 1000])
     array([   0., 1000.])
     """
-    return softplus_op(_floats(x))
+    return softplus_op(as_floats(x))
 
 
 def radbas(x: Any) -> Any:
@@ -144,7 +155,7 @@ def radbas(x: Any) -> Any:
     >>> mg.radbas([0, 1]).round(4)
     array([1.    , 0.3679])
     """
-    return radbas_op(_floats(x))
+    return radbas_op(as_floats(x))
 
 
 def signum(x: Any) -> Any:
@@ -153,7 +164,7 @@ def signum(x: Any) -> Any:
     >>> mg.signum([-2, 0, 2])
     array([-1.,  1.,  1.])
     """
-    return signum_op(_floats(x))
+    return signum_op(as_floats(x))
 
 
 def heaviside(x: Any) -> Any:
@@ -162,7 +173,7 @@ def heaviside(x: Any) -> Any:
     >>> mg.heaviside([-2, 0, 2])
     array([0., 1., 1.])
     """
-    return heaviside_op(_floats(x))
+    return heaviside_op(as_floats(x))
 
 
 def softmax(x: Any, axis: Any = -1) -> Any:
@@ -171,9 +182,9 @@ def softmax(x: Any, axis: Any = -1) -> Any:
     >>> mg.softmax([1000, 1000])
     array([0.5, 0.5])
     """
-    x = _floats(x)
+    x = as_floats(x)
     axes = as_axes(axis, x.ndim)
-    return _remember(softmax_op(x, axes), softmax_of=(getattr(x, "_node", None), axes))
+    return _remember(softmax_op(x, axes), x, axes)
 
 
 def log_softmax(x: Any, axis: Any = -1) -> Any:
@@ -182,7 +193,7 @@ def log_softmax(x: Any, axis: Any = -1) -> Any:
     >>> mg.log_softmax([1000, 0])
     array([    0., -1000.])
     """
-    x = _floats(x)
+    x = as_floats(x)
     return log_softmax_op(x, as_axes(axis, x.ndim))
 
 
@@ -192,4 +203,4 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     >>> mg.logsumexp([1000, 1000]).round(3)
     np.float64(1000.693)
     """
-    return reduce(logsumexp_op, _floats(x), axis, keepdims)
+    return reduce(logsumexp_op, as_floats(x), axis, keepdims)

@@ -1,0 +1,180 @@
+"""The building blocks of networks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.mutation import assign
+from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor, value_of
+from minigrad.nn.activations import Activation, activation
+from minigrad.nn.data import as_rows
+from minigrad.nn.module import Module
+from minigrad.nn.parameters import as_mask, freeze, frozen
+from minigrad.ops.fused import affine_op
+
+
+class Linear(Module):
+    """A layer that computes `x @ weight.T + bias`.
+
+    The weights start uniform within ±√(6 / (n_in + n_out)), and the biases within ±1/√n_in.
+
+    Attributes:
+        weight: A tensor of shape (n_out, n_in).
+        bias: A tensor of shape (n_out,), or `None`.
+        links: Booleans in the shape of `weight` for the links that exist; `None` if all do.
+
+    >>> mg.Linear(3, 2, seed=0)(np.ones((5, 3))).shape
+    (5, 2)
+    """
+
+    def __init__(
+        self, n_in: int, n_out: int, bias: bool = True, seed: Any = None, dtype: Any = np.float64
+    ) -> None:
+        if not all(isinstance(n, (int, np.integer)) and n > 0 for n in (n_in, n_out)):
+            raise ValueError(f"A layer's sizes are whole numbers from 1 up, not {n_in}, {n_out}.")
+        if np.dtype(dtype).kind != "f":
+            raise ValueError(f"Weights need a float type, not {np.dtype(dtype)}.")
+        uniform = np.random.default_rng(seed).uniform
+        weight = uniform(-1, 1, (n_out, n_in)) * math.sqrt(6 / (n_in + n_out))
+        self._n_in = int(n_in)
+        self.weight = Tensor(weight, True, dtype=dtype)
+        self.bias = Tensor(uniform(-1, 1, n_out) / n_in**0.5, True, dtype=dtype) if bias else None
+        self.links: np.ndarray | None = None
+
+    def forward(self, x: Any) -> Any:
+        """Return the net input of each unit, for one pattern or rows of them."""
+        weight = self.weight if self.links is None else self.weight * self.links
+        x = as_array(x)
+        given, matrix = x._node.value if type(x) is Tensor else x, weight._node.value
+        if given.dtype != matrix.dtype:
+            x = x.astype(matrix.dtype)
+        if given.ndim == 2 and given.shape[1] == matrix.shape[1]:
+            return x @ weight.T if self.bias is None else affine_op(x, weight, self.bias)
+        x = as_rows(x, matrix.shape[1])
+        return Linear.forward(self, x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], len(matrix))
+
+    def connect(self, links: Any) -> Linear:
+        """Keep only the links marked in a 0/1 array. The others are 0 and stay so."""
+        self.links = as_mask(links, self.weight.shape, "links")
+        assign(self.weight, np.where(self.links, value_of(self.weight), 0))
+        return self.freeze(weight=self.frozen_weight)
+
+    def freeze(self, weight: Any = None, bias: Any = None) -> Linear:
+        """Say which entries training never changes; with no arguments, all.
+
+        Args:
+            weight: `True`, `False` or a 0/1 array. It replaces an earlier mask.
+            bias: The same, for the biases.
+
+        >>> mg.Linear(2, 1).freeze(weight=[[1, 0]]).frozen_weight
+        array([[ True, False]])
+        """
+        if weight is None and bias is None:
+            weight = bias = True
+        if weight is not None:
+            weight = as_mask(weight, self.weight.shape, "weight")
+        if bias is not None and self.bias is not None:
+            freeze(self.bias, bias)
+        if weight is not None:
+            freeze(self.weight, weight if self.links is None else weight | ~self.links)
+        return self
+
+    @property
+    def frozen_weight(self) -> np.ndarray:
+        """Booleans for the weights that never change, absent links among them."""
+        return _frozen_entries(self.weight)
+
+    @property
+    def frozen_bias(self) -> np.ndarray | None:
+        """Booleans for the biases that never change; `None` if there are no biases."""
+        return None if self.bias is None else _frozen_entries(self.bias)
+
+    def __repr__(self) -> str:
+        n_out, n_in = self.weight.shape
+        return f"Linear({n_in}, {n_out}{', bias=False' * (self.bias is None)})"
+
+
+def _frozen_entries(parameter: Tensor) -> np.ndarray:
+    mask = frozen(parameter)
+    return np.zeros(parameter.shape, bool) if mask is None else mask.copy()
+
+
+class Dropout(Module):
+    """In training, zero each entry with probability `p`, and scale up the others to make up.
+
+    >>> mg.Dropout(0.5).eval()(np.ones(3))
+    array([1., 1., 1.])
+    """
+
+    def __init__(self, p: float = 0.5, seed: Any = None) -> None:
+        if not 0 <= p < 1:
+            raise ValueError(f"Dropout's probability must be at least 0 and below 1, not {p}.")
+        self.p = float(p)
+        self._dropout_key = Tensor(np.zeros(1, np.uint32))
+        self.reseed(seed)
+
+    def reseed(self, seed: Any) -> None:
+        """Start a new sequence of masks."""
+        assign(self._dropout_key, np.random.default_rng(seed).integers(2**32, size=1, dtype="u4"))
+
+    def forward(self, x: Any) -> Any:
+        """Apply a new mask, which is a hash of the step and the position: compiled code agrees."""
+        if not (self.p and self.training):
+            return x
+        x = as_array(x)
+        key = value_of(self._dropout_key)
+        assign(self._dropout_key, key + np.uint32(1))
+        places = np.arange(x.size, dtype=np.uint32) * np.uint32(0x9E3779B9)
+        kept = _scrambled(places ^ _scrambled(key)) >= np.uint32(self.p * 2**32)
+        scale = np.result_type(x.dtype, 1.0).type(1 / (1 - self.p))
+        return x * (kept.reshape(x.shape) * scale)
+
+    def __repr__(self) -> str:
+        return f"Dropout({self.p})"
+
+
+def _scrambled(bits: Any) -> Any:
+    """Mix 32 bits, as MurmurHash3's last step does."""
+    bits = (bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> np.uint32(16))
+
+
+class Sequential(Module):
+    """Modules, functions and activations by name, applied one after the other.
+
+    >>> mg.Sequential(mg.Linear(2, 8), "relu", mg.Dropout(0.1), mg.Linear(8, 1), np.tanh)
+    Sequential(Linear(2, 8), relu, Dropout(0.1), Linear(8, 1), tanh)
+    """
+
+    def __init__(self, *layers: Any) -> None:
+        if len(layers) == 1 and isinstance(layers[0], (list, tuple)):
+            layers = tuple(layers[0])
+        self.layers = [x if isinstance(x, Module) else activation(x) for x in layers]
+        if layers:
+            first, last = self.layers[0], self.layers[-1]
+            self._n_in = first._n_in if isinstance(first, Module) else None
+            self.output_range = last.bounds if isinstance(last, Activation) else last.output_range
+
+    def forward(self, x: Any) -> Any:
+        """Pass `x` through each layer."""
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def __getitem__(self, index: int) -> Any:
+        return self.layers[index]
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __repr__(self) -> str:
+        return f"Sequential({', '.join(map(repr, self.layers))})"

@@ -1,0 +1,239 @@
+"""`Module`: a function that owns its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from numbers import Number
+from typing import Any, TypeVar
+
+import numpy as np
+
+from minigrad.engine.graph import Node, next_number
+from minigrad.engine.mode import no_grad
+from minigrad.engine.mutation import assign_grad
+from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor, is_tracked, value_of, wrap
+from minigrad.nn.data import as_numbers, as_rows
+from minigrad.nn.parameters import copies, fill, freeze, frozen
+from minigrad.ops.neural import logits_of
+
+M = TypeVar("M", bound="Module")
+_evaluating = ContextVar("minigrad_evaluating", default=False)
+
+
+class Module:
+    """The base class of models. Write `forward`, and keep tensors and modules in attributes.
+
+    They are found inside lists, tuples and dicts too. There is no need to call `__init__`.
+
+    Attributes:
+        output_range: The lowest and highest output, where the class knows them.
+        target_midpoint: Halfway between the lowest and highest target that it was trained on.
+
+    >>> class Line(mg.Module):
+    ...     def __init__(self):
+    ...         self.slope = mg.Tensor(2.0, requires_grad=True)
+    ...     def forward(self, x):
+    ...         return self.slope * x
+    >>> Line().predict([1, 2]), Line().state_dict()
+    (array([2., 4.]), {'slope': array(2.)})
+    """
+
+    output_range: tuple[float, float] | None = None
+    target_midpoint: float | None = None
+    _n_in: int | None = None
+    _training = True
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the output."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args and type(args[0]) is not Tensor and _is_table(args[0]):
+            args = (as_array(args[0]), *args[1:])
+        first = next_number()
+        return mark_scope(self.forward(*args, **kwargs), type(self).__name__, first)
+
+    def __setattr__(self, attribute: str, value: Any) -> None:
+        """Name each parameter by its path, unless it has a name of the user's."""
+        super().__setattr__(attribute, value)
+        for path, part in _walk(attribute, value):
+            leaf = isinstance(part, Tensor) and part._node.op is None and part._node.requires_grad
+            if leaf and (part.name is None or path.endswith(f".{part.name}")):
+                part.name = path
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[tuple[Tensor, Any]]]:
+        return vars(self), [(p, frozen(p)) for p in self.parameters() if frozen(p) is not None]
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[tuple[Tensor, Any]]]) -> None:
+        vars(self).update(state[0])
+        for parameter, mask in state[1]:
+            freeze(parameter, mask)
+
+    def modules(self) -> list[Module]:
+        """List this module and all those inside it."""
+        return [part for _, part in _walk("", self) if isinstance(part, Module)]
+
+    def named_tensors(self) -> dict[str, Tensor]:
+        """Return every tensor by its path, such as "layers.0.weight". A shared one comes once."""
+        return {path: part for path, part in _walk("", self) if isinstance(part, Tensor)}
+
+    def named_parameters(self) -> list[tuple[str, Tensor]]:
+        """List, with their paths, the tensors that were made with `requires_grad=True`."""
+        return [
+            (path, tensor)
+            for path, tensor in self.named_tensors().items()
+            if tensor.requires_grad and _is_leaf(tensor)
+        ]
+
+    def parameters(self) -> list[Tensor]:
+        """List the tensors that training changes."""
+        return [tensor for _, tensor in self.named_parameters()]
+
+    def zero_grad(self) -> None:
+        """Forget the gradients of all parameters."""
+        for parameter in self.parameters():
+            assign_grad(parameter, None)
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Return a copy of the values of the parameters and constant tensors, by path."""
+        return copies(self._state())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take over what `state_dict` returned. If it does not fit, nothing changes."""
+        fill(self._state(), state)
+
+    def _state(self) -> dict[str, Tensor]:
+        return {
+            path: tensor
+            for path, tensor in self.named_tensors().items()
+            if _is_leaf(tensor) and not path.endswith("_dropout_key")
+        }
+
+    @property
+    def training(self) -> bool:
+        """Whether dropout and the like are on. They never are within `predict`."""
+        return self._training and not _evaluating.get()
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._training = bool(mode)
+
+    def train(self: M, mode: bool = True) -> M:
+        """Switch dropout and the like on, here and in all modules inside."""
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self: M) -> M:
+        """Switch dropout and the like off."""
+        return self.train(False)
+
+    def predict(self, X: Any) -> Any:
+        """Return the output for one pattern or rows of them: an ndarray, with no dropout."""
+        output = value_of(self._evaluate(X))
+        return output if isinstance(output, Tensor) else np.array(output)
+
+    def _evaluate(self, X: Any) -> Any:
+        if not is_tracked(X):
+            X = wrap(Node(as_numbers(X, "X", float_type(self))))
+        return evaluate(self, as_rows(X, self._n_in))
+
+    def classify(self, X: Any, threshold: float | None = None) -> Any:
+        """Return the index of each pattern's largest output, or for one output 0 or 1.
+
+        Args:
+            X: One pattern, or rows of them.
+            threshold: From where one output counts as class 1. By default the midpoint of a
+                bounded output's range, else that of the targets it was trained on, else 0.5.
+
+        >>> mg.MLP.from_weights([[[1, -1]]], output="tanh").classify([[2, 1], [1, 2]])
+        array([1, 0])
+        """
+        bounds = self.output_range
+        if self._n_in is None:
+            result = self._evaluate(X)
+            bounds = bounds or (None if logits_of(result, None) is None else (0.0, 1.0))
+            output = np.asarray(value_of(result))
+            if output.ndim == 0 or output.shape == np.shape(X)[:1] and self._one_each(X):
+                output = output[..., None]
+        else:
+            output = self.predict(X)
+        if np.isnan(output).any():
+            row = np.isnan(output).any(axis=-1).argmax()
+            raise ValueError(f"The output for row {row} is NaN, so it has no class. Is X finite?")
+        if output.shape[-1] > 1:
+            return output.argmax(axis=-1)
+        if threshold is None:
+            threshold = sum(bounds) / 2 if bounds else self.target_midpoint
+        return (output[..., 0] >= (0.5 if threshold is None else threshold)).astype(np.intp)
+
+    def _one_each(self, X: Any) -> bool:
+        """Tell whether a flat output holds one number per pattern, or one pattern's outputs."""
+        if np.ndim(X) > 1:
+            return True
+        try:
+            return self.predict(np.asarray(X)[:1]).size == 1
+        except (ValueError, IndexError):
+            return False
+
+
+def evaluate(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function with no gradients and no dropout, leaving other threads as they are."""
+    token = _evaluating.set(True)
+    try:
+        with no_grad():
+            return function(*args)
+    finally:
+        _evaluating.reset(token)
+
+
+def float_type(model: Module) -> Any:
+    """Return the type that a model computes in."""
+    types = {t.dtype for t in model.parameters() or model.named_tensors().values()}
+    return np.result_type(*[dtype for dtype in types if dtype.kind == "f"] or [np.float64])
+
+
+def mark_scope(output: Any, label: str, first: int) -> Any:
+    """Note on `output` that the nodes from number `first` up to it belong together."""
+    if type(output) is Tensor and (node := output._node).requires_grad and node.number > first:
+        if node.notes is None:
+            node.notes = {"scopes": ((label, first),)}
+        else:
+            node.annotate(scopes=(*node.notes.get("scopes", ()), (label, first)))
+    return output
+
+
+def _is_leaf(tensor: Tensor) -> bool:
+    """Tell a tensor that a module owns from a result that `forward` left in an attribute."""
+    return tensor._node.op is None or tensor._node.note("original") is not None
+
+
+def _is_table(x: Any) -> bool:
+    """Tell whether `x` is numbers in lists or in a DataFrame, which do no arithmetic as arrays."""
+    while type(x) is list and x:
+        x = x[0]
+        if isinstance(x, Number):
+            return True
+    return hasattr(x, "to_numpy")
+
+
+def _walk(path: str, root: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each module and tensor under `root` once, with its path, in order of definition."""
+    stack, seen = [(path, root)], set()
+    while stack:
+        path, part = stack.pop()
+        if not isinstance(part, _SEARCHED) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, (Tensor, Module)):
+            yield path, part
+        if not isinstance(part, Tensor):
+            inside = vars(part) if isinstance(part, Module) else part
+            items = inside.items() if isinstance(inside, dict) else enumerate(inside)
+            prefix = f"{path}." if path else ""
+            stack += [(f"{prefix}{key}", x) for key, x in items if isinstance(x, _SEARCHED)][::-1]
+
+
+_SEARCHED = (Tensor, Module, list, tuple, dict)

@@ -1,0 +1,62 @@
+"""What a trainable tensor knows beyond its value: which of its entries never change."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.mutation import assign
+from minigrad.engine.tensor import Tensor, concrete
+
+
+def as_mask(mask: Any, shape: tuple[int, ...], name: str) -> np.ndarray:
+    """Read `True`, `False` or a 0/1 array as booleans of the given shape."""
+    mask = np.asarray(mask)
+    if mask.ndim and mask.shape != shape:
+        raise ValueError(f"The mask for {name} has shape {mask.shape}, but needs {shape}.")
+    if not np.isin(mask, (0, 1)).all():
+        raise ValueError(f"The mask for {name} may hold only 0 and 1, or False and True.")
+    return np.broadcast_to(mask, shape).astype(bool)
+
+
+def freeze(parameter: Tensor, mask: Any) -> None:
+    """Say which entries no optimizer may change, in place of any that were named before."""
+    mask = as_mask(mask, parameter.shape, parameter.name or "this tensor")
+    node = parameter.node
+    node.note("original", node).annotate(frozen=mask if mask.any() else None)
+
+
+def frozen(parameter: Tensor) -> np.ndarray | None:
+    """Return the mask of the entries that never change, or `None` if all may."""
+    notes = parameter._node.notes
+    if notes is None:
+        return None
+    return notes["original"].note("frozen") if "original" in notes else notes.get("frozen")
+
+
+def copies(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    """Return a copy of each tensor's value."""
+    return {name: np.array(concrete(tensor, "state_dict")) for name, tensor in tensors.items()}
+
+
+def fill(tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
+    """Undo `copies`: give all the tensors their value in `state`, or on an error none of them."""
+    missing, extra = tensors.keys() - state.keys(), state.keys() - tensors.keys()
+    if missing or extra:
+        raise ValueError(
+            f"This state is from something built differently. It lacks {sorted(missing)}, "
+            f"and has no place for {sorted(extra)}."
+        )
+    values = {
+        name: np.array(concrete(state[name], "load_state_dict"), tensor.dtype, order="C")
+        for name, tensor in tensors.items()
+    }
+    for name, value in values.items():
+        if value.shape != tensors[name].shape:
+            raise ValueError(
+                f"{name} has shape {value.shape} in the state, but {tensors[name].shape} here."
+            )
+    for name, value in values.items():
+        assign(tensors[name], value[()] if value.ndim == 0 else value)
