@@ -1,0 +1,204 @@
+"""The radial basis function network."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.graph import next_number
+from minigrad.engine.mode import current_mode
+from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor
+from minigrad.nn.data import as_numbers, as_rows
+from minigrad.nn.layers import Linear
+from minigrad.nn.module import Module, mark_scope
+from minigrad.nn.parameters import as_mask, freeze
+from minigrad.nn.rbf import options, widths
+from minigrad.nn.rbf.bases import BASES, Units
+from minigrad.nn.rbf.hybrid import METHODS, Learner
+
+_BLOCK = 2**18  # `predict` holds about this many hidden outputs at once.
+
+
+class RBF(Module):
+    """A layer of radial units, each answering to its distance from a center, and a linear layer.
+
+    Args:
+        centers: A row for each unit.
+        width: σ: one number, one for each unit, or the rule "max", "average" or "nearest".
+        n_out: The number of outputs.
+        basis: "gaussian", "multiquadric", "inverse_multiquadric" or "thin_plate".
+        normalized: Divide the hidden outputs by their sum.
+        seed: Fixes the initial output weights.
+        dtype: The float type of the parameters.
+
+    Attributes:
+        centers: A tensor of shape (units, inputs).
+        width: A tensor of shape () or (units,).
+        output: The output layer, a `Linear`.
+
+    >>> net = mg.RBF([[0, 0], [1, 1]], width="max", seed=0)
+    >>> net.hidden([0, 1]).data.round(4)
+    array([0.3679, 0.3679])
+    """
+
+    def __init__(
+        self,
+        centers: Any,
+        width: Any,
+        n_out: int = 1,
+        basis: str = "gaussian",
+        normalized: bool = False,
+        seed: Any = None,
+        dtype: Any = np.float64,
+    ) -> None:
+        centers = options.read_centers(centers)
+        if isinstance(width, str):
+            width = widths.by_rule(options.read_name(width, widths.RULES, "width"), centers)
+        self.basis, self.normalized = options.read_name(basis, BASES, "basis"), bool(normalized)
+        self.centers = Tensor(centers, True, dtype=dtype)
+        self.width = Tensor(options.read_width(width, len(centers)), True, dtype=dtype)
+        self.output = Linear(len(centers), n_out, seed=seed, dtype=dtype)
+        self.scale = Tensor(np.ones(centers.shape[1]), name="input_scale", dtype=dtype)
+        self._n_in = centers.shape[1]
+
+    @classmethod
+    def from_data(
+        cls,
+        X: Any,
+        T: Any,
+        centers: Any = "auto",
+        method: str = "kmeans",
+        width: Any = "auto",
+        basis: str = "gaussian",
+        ridge: Any = "auto",
+        classes: bool = False,
+        seed: Any = None,
+        *,
+        goal: float | None = None,
+        normalized: bool = False,
+        sample_weight: Any = None,
+    ) -> RBF:
+        """Place the centers, set the width and solve for the output weights.
+
+        Whatever is "auto" is chosen by leave-one-out error. A float32 `X` gives a float32 network.
+
+        Args:
+            X: The patterns, as rows.
+            T: A number or a row of targets for each.
+            centers: A count, an array, "all" for every distinct pattern, or "auto".
+            method: "kmeans", "random", or "ols" to grow by orthogonal least squares.
+            width: A number, "max", "average", "nearest", or "auto", which sets `input_scale` too.
+            basis: As for `RBF`.
+            ridge: λ in Σ (t − z)² + λ Σ w². With `goal`, or with both `centers` and `width`
+                given, "auto" is 0.
+            classes: Read `T` as class numbers, and give each class an output.
+            seed: Fixes the samples and the start of k-means.
+            goal: Grow by "ols" until the mean squared error is this low; `centers` is the most.
+            normalized: As for `RBF`.
+            sample_weight: How many times each pattern counts.
+
+        >>> x = np.linspace(-3, 3, 40)
+        >>> mg.RBF.from_data(x, np.sin(x), seed=0).predict([np.pi / 6]).round(4)
+        array([0.5])
+        """
+        dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
+        given = options.read_patterns(X, T, classes, sample_weight)
+        patterns = given.merged()
+        centers = options.read_placement(centers, patterns)
+        method = options.read_name(method, METHODS, "method")
+        basis = options.read_name(basis, BASES, "basis")
+        if isinstance(width, str):
+            width = options.read_name(width, ("auto", *widths.RULES), "width")
+            width = None if width == "auto" else width
+        else:
+            width = options.read_width(width, len(centers) if np.ndim(centers) else None)
+        if isinstance(ridge, str):
+            options.read_name(ridge, ["auto"], "ridge")
+            ridge = None if goal is None and (centers is None or width is None) else 0.0
+        else:
+            ridge = options.read_amount(ridge, "ridge")
+        if goal is not None:
+            goal, method = options.read_amount(goal, "goal"), "ols"
+            centers = len(centers) if centers is patterns.X else centers
+            if np.ndim(centers) or isinstance(width, str) or normalized:
+                raise ValueError(
+                    "Growing to a goal picks the centers one by one, so it takes no array of "
+                    'centers, no width rule and no normalized=True. Give the width, or "auto".'
+                )
+
+        # The outputs share one width and ridge, so each must count alike in choosing them.
+        spread = 1.0 if classes or goal is not None else patterns.T.std(axis=0)
+        spread = np.where(spread > 1e-15 * abs(patterns.T).max(axis=0), spread, 1)
+        rng, eps = np.random.default_rng(seed), float(np.finfo(dtype).eps)
+        even = patterns._replace(T=patterns.T / spread)
+        learner = Learner(even, basis, normalized, width, ridge, eps, rng)
+        # Different targets for one input leave an error that no network removes.
+        aim = None if goal is None else max(goal - given.variance() + patterns.variance(), 0)
+        units, weights, bias, _ = learner.learn(centers, method, aim)
+
+        net = cls(units.centers, units.width, len(bias), basis, normalized, 0, dtype)
+        net.input_scale = units.scale
+        net.output.load_state_dict({"weight": (weights * spread).T, "bias": bias * spread})
+        net.target_midpoint = float(given.T.min() + given.T.max()) / 2
+        if goal is not None:
+            error = np.average((net.predict(given.X) - given.T) ** 2, 0, given.weight).mean()
+            if error > goal + eps * given.variance():
+                warnings.warn(
+                    f"With {len(units.centers)} units the mean squared error is {error:.3g}, above "
+                    f"the goal of {goal:.3g}. Allow more centers, or try a smaller width.",
+                    stacklevel=2,
+                )
+        return net
+
+    @property
+    def input_scale(self) -> np.ndarray:
+        """What divides each feature's part of a distance. Training leaves it as it is."""
+        return self.scale.data
+
+    @input_scale.setter
+    def input_scale(self, scale: Any) -> None:
+        scale = as_numbers(scale, "input_scale")
+        if scale.shape not in ((), self.scale.shape) or not np.all(scale > 0):
+            raise ValueError(f"input_scale is one positive number, or {self._n_in}; not {scale}.")
+        self.scale.data = np.broadcast_to(scale, self.scale.shape)
+
+    def hidden(self, X: Any) -> Tensor:
+        """Return the output of each radial unit, for one pattern or rows of them."""
+        x, first = as_rows(as_array(X), self._n_in), next_number()
+        if x.dtype != (dtype := self.centers.dtype):
+            x = x.astype(dtype)
+        units = Units(self.centers, self.width, self.scale, self.basis, self.normalized)
+        return mark_scope(units.respond(x), "radial units", first)
+
+    def forward(self, x: Any) -> Any:
+        """Return the output for one pattern or rows of them."""
+        return self.output(self.hidden(x))
+
+    def predict(self, X: Any) -> Any:
+        """Return the output for one pattern or rows of them, as an ndarray."""
+        predict = super().predict
+        if current_mode().traces:
+            return predict(X)
+        X = as_rows(as_numbers(X, "X", self.centers.dtype), self._n_in)
+        step = _BLOCK // len(self.centers) + 1
+        if X.ndim == 1 or len(X) <= step:
+            return predict(X)
+        return np.concatenate([predict(X[i : i + step]) for i in range(0, len(X), step)])
+
+    def freeze(self, centers: Any = True, width: Any = True) -> RBF:
+        """Say which of the centers and widths training never changes: a bool, or a 0/1 array.
+
+        >>> net = mg.RBF([0.0, 1.0], 0.5, seed=0).freeze(centers=True, width=False)
+        """
+        width = as_mask(width, self.width.shape, "width")
+        freeze(self.centers, centers)
+        freeze(self.width, width)
+        return self
+
+    def __repr__(self) -> str:
+        n_out, n_units = self.output.weight.shape
+        kind = "normalized " * self.normalized + self.basis
+        return f"<RBF {self._n_in}-{n_units}-{n_out}, {kind}>"
