@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_allclose
 
-from minigrad.check import gradcheck
-from minigrad.engine import Tensor, jvp, vjp, vmap
+from minigrad.check.checker import judge_orders
+from minigrad.check.program import Program
+from minigrad.check.report import delivered
+from minigrad.engine import Tensor, batching, jvp, vjp
 from minigrad.engine.tensor import value_of
 from minigrad.engine.trees import flatten, unflatten
 
 Function = Callable[..., Any]
 
 
-def check_op(f: Function, *args: Any, order: int = 2, batch: bool = True) -> None:
+def check_op(f: Function, *args: Any, order: int = 2, vmap: bool = True) -> None:
     """Assert that `f` is right at `args`: its value, its derivatives, forward mode and `vmap`.
 
     Args:
@@ -24,7 +26,7 @@ def check_op(f: Function, *args: Any, order: int = 2, batch: bool = True) -> Non
         *args: NumPy floats and arrays of them, also within lists, tuples and dicts, are varied.
             Anything else is passed on as it is.
         order: The highest derivative to check.
-        batch: Whether to compare `vmap` with a loop.
+        vmap: Whether to compare `vmap` with a loop.
 
     >>> from minigrad.testing import check_op
     >>> check_op(np.matmul, np.eye(2), np.array([3.0, 4.0]))
@@ -41,7 +43,7 @@ def check_op(f: Function, *args: Any, order: int = 2, batch: bool = True) -> Non
     _assert_same(found, results(*xs), "f on tensors differs from f on plain arrays")
     if not xs:
         return
-    if batch:
+    if vmap:
         _check_vmap(results, xs)
     finite = {i: np.isfinite(y) for i, y in enumerate(map(value_of, found)) if _is_float(y)}
 
@@ -51,10 +53,8 @@ def check_op(f: Function, *args: Any, order: int = 2, batch: bool = True) -> Non
 
     if finite and order:
         xs = [x.astype(np.float64) for x in xs]
-        gradcheck(vector, *xs)
-        if order > 1:
-            g = np.random.default_rng(1).normal(size=vector(*xs).shape)
-            gradcheck(lambda *xs: np.concatenate([np.ravel(d) for d in vjp(vector, *xs)[1](g)]), *xs)
+        with np.errstate(all="ignore"):
+            delivered(judge_orders(Program(vector, xs), order, thorough=False), raises=True)
         _check_forward_mode(vector, xs)
 
 
@@ -81,7 +81,7 @@ def _check_vmap(f: Function, xs: list[Any]) -> None:
     for chosen in [everything, *([i] for i in everything if len(xs) > 1)]:
         other = [np.asarray(x * 0.96875) if i in chosen else x for i, x in enumerate(xs)]
         batch = [np.stack([xs[i], other[i]]) if i in chosen else xs[i] for i in everything]
-        found = vmap(f, tuple(0 if i in chosen else None for i in everything))(*batch)
+        found = batching.vmap(f, tuple(0 if i in chosen else None for i in everything))(*batch)
         loop = [np.stack([*map(value_of, pair)]) for pair in zip(f(*xs), f(*other))]
         _assert_same(found, loop, f"vmap over the arrays {list(chosen)} differs from a loop")
 

@@ -1,0 +1,189 @@
+"""Comparing one array's claimed gradient with finite differences, by entries or by directions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.check.differences import EPS, RATIO, RTOL, Lines, Slopes, Status, extrapolate, measure
+
+SAMPLE = 12  # The entries of a large array that are measured to show the pattern of an error.
+
+
+class Subject(NamedTuple):
+    """A function of one flat float64 array, with a few outputs.
+
+    Attributes:
+        x: The point.
+        change: `change(y)` is f(y) − f(x).
+        gradient: `gradient(y)` is the claimed Jacobian at y, of shape (outputs, entries).
+        claim: `gradient(x)`.
+        size: The size of each output.
+        noise: The rounding error to expect in each.
+        precision: The epsilon of the coarsest type that the claim was computed in.
+    """
+
+    x: Any
+    change: Callable[[Any], Any]
+    gradient: Callable[[Any], Any]
+    claim: Any
+    size: Any
+    noise: Any
+    precision: float = EPS
+
+
+class Comparison(NamedTuple):
+    """Claims and measurements, along `entries` or, if that is `None`, along random directions."""
+
+    entries: Any
+    claim: Any
+    slopes: Slopes
+
+    @classmethod
+    def refuted(cls, entries: Any, claim: Any, truth: Any) -> Comparison:
+        """Make the comparison of entries whose true slopes are known by other means."""
+        zeros = np.zeros((entries.size, 1))
+        return cls(
+            entries, claim[:, None], Slopes(truth[:, None], zeros, zeros, zeros + Status.WRONG)
+        )
+
+    @property
+    def status(self) -> Status:
+        """The worst that was found."""
+        return Status(self.slopes.status.max(initial=0))
+
+    def errors(self) -> Any:
+        """Return each gap: relative to the entry if it is at fault, else to the largest entry."""
+        sizes = np.fmax(np.abs(self.claim), np.abs(self.slopes.value))
+        largest = np.abs(self.claim).max(initial=0)
+        failed = self.slopes.status >= Status.KINK
+        resolved = self.slopes.error <= 1e-6 * largest
+        gaps = np.abs(self.claim - self.slopes.value) / np.where(failed, sizes, largest)
+        return np.where((failed | resolved) & np.isfinite(gaps), gaps, 0)
+
+    def worst(self) -> tuple[int, int]:
+        """Return the line and the output that fared worst or, if all passed, have the largest slope."""
+        rank = np.abs(self.claim)
+        if self.status >= Status.KINK:
+            rank = np.where(self.slopes.status == self.status, self.errors(), -1)
+        line, output = np.unravel_index(rank.argmax(), rank.shape)
+        return int(line), int(output)
+
+
+def guarded(f: Callable[..., Any], shape: tuple[int, ...]) -> Callable[..., Any]:
+    """Make `f` give NaN where a step leaves its domain, however it shows that."""
+
+    def call(*args: Any) -> Any:
+        try:
+            return np.reshape(f(*args), shape)
+        except Exception:
+            return np.full(shape, np.nan)
+
+    return call
+
+
+def lengths(x: Any) -> tuple[Any, Any, Any]:
+    """Guess, for each entry, the fine, usual and coarse lengths on which a function varies."""
+    sizes = np.where(np.isfinite(x), np.abs(x), 0)
+    known = sizes[sizes > 0]
+    typical = (
+        np.sort(known[:: known.size // 999 + 1])[min(known.size, 999) // 4] if known.size else 1
+    )
+    usual = np.maximum(sizes, typical)
+    return np.where(sizes > 0, sizes, min(typical, 1)), usual, np.maximum(usual, 1)
+
+
+def slack(claim: Any, largest: Any, precision: float) -> Any:
+    """Return how far claims may be off. In float32, cancellation blurs even the small ones."""
+    return RTOL * np.abs(claim) + (100 * precision * largest if precision > EPS else 0)
+
+
+def compare(subject: Subject, limit: int, rng: Any) -> Comparison:
+    """Check every entry if there are at most `limit`. Else check directions, and track a fault."""
+    x, claim = subject.x, subject.claim
+    if x.size <= limit:
+        return along_entries(subject, np.arange(x.size))
+    direction = lengths(x)[1] * rng.uniform(0.5, 1, x.size) * rng.choice([-1, 1], x.size)
+    directions = [direction]
+    effects = np.abs(claim * direction).max(axis=0)
+    if limit and effects.any():  # Once more, with the weak entries as loud as the strong.
+        weak = np.quantile(effects[effects > 0], 0.05)
+        directions.append(direction * rng.uniform(-1, 1, x.size) * weak / effects.clip(weak))
+    found = along_directions(subject, np.array(directions))
+    if found.status == Status.AGREES or (found.status == Status.UNRESOLVED and not limit):
+        return found
+    line, output = found.worst()
+    suspect = _bisect(subject, directions[line], output, found.slopes.step[line, output])
+    entries = np.union1d(rng.choice(x.size, min(SAMPLE, x.size), replace=False), [suspect])
+    closer = along_entries(subject, entries)
+    return closer if closer.status >= max(found.status, Status.KINK) else found
+
+
+def along_entries(subject: Subject, entries: Any) -> Comparison:
+    """Move one entry at a time."""
+
+    def moved(t: float, line: int) -> Any:
+        y = subject.x.copy()
+        y[entries[line]] += t
+        return y
+
+    claim = subject.claim[:, entries].T
+    sizes = [length[entries, None] for length in lengths(subject.x)]
+    lines = Lines(
+        lambda ts, which: np.array([subject.change(moved(*at)) for at in zip(ts, which)]),
+        lambda t, line: subject.gradient(moved(t, line))[:, entries[line]],
+        claim,
+        slack(claim, np.abs(subject.claim).max(axis=1), subject.precision),
+        subject.size,
+        subject.noise + EPS * np.abs(claim) * sizes[0],
+        *sizes,
+    )
+    return Comparison(entries, claim, measure(lines))
+
+
+def along_directions(subject: Subject, directions: Any) -> Comparison:
+    """Move all entries at once, along each row of `directions`."""
+    x, (fine, _, coarse) = subject.x, lengths(subject.x)
+    effects = np.array([np.abs(subject.claim * v) for v in directions])
+    claim = directions @ subject.claim.T
+    lines = Lines(
+        lambda ts, which: np.array(
+            [subject.change(x + t * v) for t, v in zip(ts, directions[which])]
+        ),
+        lambda t, line: subject.gradient(x + t * directions[line]) @ directions[line],
+        claim,
+        slack(effects.max(axis=2), np.linalg.norm(effects, axis=2), subject.precision),
+        subject.size,
+        subject.noise + EPS * np.linalg.norm(subject.claim * fine, axis=1),
+        (fine / np.abs(directions)).min(axis=1, keepdims=True),
+        1 / (np.abs(directions) / lengths(x)[1]).max(axis=1, keepdims=True),
+        (coarse / np.abs(directions)).min(axis=1, keepdims=True),
+    )
+    return Comparison(None, claim, measure(lines))
+
+
+def _bisect(subject: Subject, direction: Any, output: int, step: float) -> int:
+    """Find an entry that is to blame for the gap along `direction`, by halving."""
+    steps = np.array([step * RATIO, step])
+
+    def gap(start: int, stop: int) -> Any:
+        v = np.zeros_like(direction)
+        v[start:stop] = direction[start:stop]
+        up, down = np.array(
+            [[subject.change(subject.x + t * v)[output] for t in ts] for ts in (steps, -steps)]
+        )
+        (slope,), (bend,) = extrapolate(steps, up, down)
+        return np.array([slope - subject.claim[output] @ v, bend])
+
+    start, stop = 0, direction.size
+    whole = gap(start, stop)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        left = gap(start, middle)
+        if np.abs(left).sum() >= np.abs(whole - left).sum():
+            stop, whole = middle, left
+        else:
+            start, whole = middle, whole - left
+    return start

@@ -1,0 +1,166 @@
+"""Checking each derivative rule of a graph on its own, at the values that it met there.
+
+This names the op at fault, and finds errors that are too small to show in the final result.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.check import comparison
+from minigrad.check.comparison import Comparison, Subject, guarded
+from minigrad.check.differences import EPS, Lines, Status, measure
+from minigrad.engine.backward import Piece, Sums, pull_back
+from minigrad.engine.forward import tangents_of
+from minigrad.engine.graph import Node
+from minigrad.engine.op import overwrite
+from minigrad.ops.registry import OPS
+
+USES = 3  # Of each built-in op, checked even when the final gradient looks right.
+
+
+class Fault(NamedTuple):
+    """A rule that failed: the one of `node` for its argument `position`."""
+
+    node: Any
+    position: int
+    found: Comparison
+
+
+def faults(cotangents: dict[Node, Any], suspicious: bool, rng: Any) -> Iterator[Fault]:
+    """Yield the rules that are wrong or stand at a kink, from the result backward.
+
+    Args:
+        cotangents: The gradient of each node, oldest first.
+        suspicious: Whether the final gradient is known to be off.
+        rng: Draws the directions.
+    """
+    uses: Counter[Any] = Counter()
+    first: list[tuple[Node, int]] = []
+    rest: list[tuple[Node, int]] = []
+    for node, g in reversed(cotangents.items()):
+        for position, parent in enumerate(node.inputs):
+            if parent in cotangents and parent.value.size and node.op is not overwrite and g.any():
+                uses[node.op, position] += _is_built_in(node)
+                (first if uses[node.op, position] <= USES else rest).append((node, position))
+    for node, position in first + rest * suspicious:
+        rule = _Rule(node, position, cotangents[node])
+        found = rule.check(1 if _is_built_in(node) else 32, rng)
+        if found.status == Status.KINK or (
+            found.status == Status.WRONG and rule.matters(found, cotangents, rng)
+        ):
+            yield Fault(node, position, found)
+
+
+def _is_built_in(node: Any) -> bool:
+    return OPS.get(node.op.name) is node.op
+
+
+def passed_back(node: Node, position: int, g: Any, out: Any, args: Sequence[Any]) -> Any:
+    """Return what `node` passes to one argument, in the shape that argument has in `args`."""
+    parts = dict(pull_back(node, g, out, args, {node.inputs[position]}))
+    part, sums = parts[position], Sums()
+    target = Node(np.empty(np.shape(args[position])))
+    sums.add(target, part if type(part) is Piece else part.astype(np.float64))
+    return sums.total(target)
+
+
+def _widened(x: Any) -> Any:
+    return x.astype(np.float64) if getattr(x, "dtype", None) in (np.float32, np.float16) else x
+
+
+class _Rule:
+    """One node as a function of one of its arguments, in float64."""
+
+    def __init__(self, node: Any, position: int, g: Any) -> None:
+        self.node, self.position, self.g = node, position, _widened(g)
+        if (top := np.abs(self.g).max()) < 1e-100:  # A vanishing gradient would underflow.
+            self.g = self.g / top
+        self.args = list(map(_widened, node.args))
+        self.x = self.args[position]
+        self.out = node.op.forward(*self.args)
+        self.precision = np.finfo(self.out.dtype).eps
+
+    def _with(self, x: Any) -> list[Any]:
+        x = x.reshape(self.x.shape)[()]
+        return [*self.args[: self.position], x, *self.args[self.position + 1 :]]
+
+    def value(self, x: Any) -> Any:
+        return self.node.op.forward(*self._with(x))
+
+    def gradient(self, x: Any) -> Any:
+        return passed_back(self.node, self.position, self.g, self.value(x), self._with(x))
+
+    def check(self, limit: int, rng: Any) -> Comparison:
+        if self.node.op.kind == "elementwise" and self.x.shape == self.out.shape:
+            return self._check_all_entries_at_once()
+        return comparison.compare(self._subject(), limit, rng)
+
+    def matters(self, found: Comparison, cotangents: dict[Node, Any], rng: Any) -> bool:
+        """Tell whether the rule also fails in a direction in which the inputs can move it.
+
+        A rule may rely on a structure, such as symmetry, that the program guarantees.
+        """
+        parent = self.node.inputs[self.position]
+        if self.node.op.kind == "elementwise" or parent.op is None:
+            return True
+        seeds = {n: rng.normal(size=n.value.shape) for n in cotangents if n.op is None}
+        try:
+            direction = np.ravel(tangents_of(seeds, [parent], False)[0])
+        except TypeError:  # An earlier rule takes no tensors, so there is no forward mode.
+            return True
+        if not (direction.any() and np.isfinite(direction).all()):
+            return True
+        along = comparison.along_directions(self._subject(), direction[None])
+        if along.status != Status.AGREES or found.entries is None:
+            return along.status != Status.AGREES
+        at = found.worst()
+        effect = (found.claim - found.slopes.value)[at] * direction[found.entries[at[0]]]
+        return 0 < abs(effect) < 100 * along.slopes.error.item()  # Too small to have shown.
+
+    def _subject(self) -> Subject:
+        live = (self.g != 0) & np.isfinite(self.out)
+        g, out = np.asarray(self.g)[live], np.asarray(self.out, np.float64)[live]
+        size = np.linalg.norm(g * out)
+        gradient = guarded(self.gradient, (1, self.x.size))
+        return Subject(
+            np.ravel(self.x),
+            guarded(lambda x: g @ (np.asarray(self.value(x))[live] - out), (1,)),
+            gradient,
+            np.nan_to_num(gradient(self.x), posinf=0, neginf=0),
+            size,
+            2 * self.precision * size,
+            self.precision,
+        )
+
+    def _check_all_entries_at_once(self) -> Comparison:
+        x, g, out = np.ravel(self.x), np.ravel(self.g), np.ravel(self.out).astype(np.float64)
+        value, gradient = guarded(self.value, x.shape), guarded(self.gradient, x.shape)
+        slopes = gradient(x) / g
+        entries = np.flatnonzero(np.isfinite(slopes + out) & (np.abs(g) > 1e-200))
+
+        def moved(t: Any, which: Any) -> Any:
+            y = x.copy()
+            y[entries[which]] += t
+            return y
+
+        claim, size = slopes[entries, None], np.abs(out[entries, None])
+        lengths = [length[entries, None] for length in comparison.lengths(x)]
+        lines = Lines(
+            lambda t, which: (value(moved(t, which)) - out)[entries[which], None],
+            lambda t, line: (gradient(moved(t, line)) / g)[entries[line], None],
+            claim,
+            comparison.slack(claim, np.abs(claim), self.precision),
+            size,
+            self.precision * size + EPS * np.abs(claim) * lengths[0],
+            *lengths,
+        )
+        found = measure(lines)
+        # Where floor(x) is this large, its stairs are finer than any step.
+        stairs = (claim == 0) & (size > 1e9) & (size % 1 == 0)
+        found.status[stairs & (found.status == Status.WRONG)] = Status.KINK
+        return Comparison(entries, claim, found)

@@ -1,0 +1,169 @@
+"""One function at one point: its result, its graph, and how it moves when a variable does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.check.comparison import Comparison, Subject, guarded
+from minigrad.check.differences import EPS, Status
+from minigrad.check.program import Program, Variable
+from minigrad.check.report import Report, number, subscript
+from minigrad.engine.backward import Sums, sweep
+from minigrad.engine.graph import Node, history
+
+WORK = 100_000  # Entries × ops that may be spent on moving one entry at a time.
+VERDICTS = "ok", "ok", "kink", "wrong"  # For each Status.
+
+
+def joined(values: Sequence[Any]) -> Any:
+    """Lay arrays end to end, in float64."""
+    return np.concatenate([np.ravel(x) for x in values], dtype=np.float64)
+
+
+class Graph:
+    """A recording of a program at one point."""
+
+    def __init__(self, program: Program, point: Sequence[Any]) -> None:
+        self.roots, self.leaves = program.record(point)
+        self.nodes = history(self.roots)
+        self.result = joined([root.value for root in self.roots])
+
+    def cotangents(self, weights: Any) -> dict[Node, Any]:
+        """Return the gradient of `weights @ result` for each node, oldest first."""
+        seeds, start = Sums(), 0
+        for root in self.roots:
+            if root.requires_grad:
+                seeds.add(root, weights[start : start + root.value.size].reshape(root.value.shape))
+            start += root.value.size
+        sums = sweep(self.nodes, seeds)
+        return {node: sums[node] for node in self.nodes}
+
+    def gradient(self, cotangents: dict[Node, Any], i: int) -> Any:
+        """Pick out the flat gradient of variable `i`."""
+        leaf = self.leaves[i]
+        return np.ravel(cotangents[leaf]) if leaf in cotangents else np.zeros(leaf.value.size)
+
+    def _arrays(self) -> list[Any]:
+        args = (x for node in self.nodes for x in (node.value, *node.args))
+        return [x for x in args if isinstance(x, (np.ndarray, np.floating))]
+
+    def affordable(self) -> int:
+        """Return how many entries there is time to move one by one."""
+        return WORK // (15 + len(self.nodes) + sum(x.size for x in self._arrays()) // 2000)
+
+    def precision(self) -> float:
+        """Return the epsilon of the coarsest type in the graph."""
+        types = {x.dtype for x in self._arrays() if x.dtype.kind == "f"}
+        return max((np.finfo(each).eps for each in types), default=EPS)
+
+    def lengths(self) -> set[int]:
+        """Return the first lengths and the sizes of the values, among which is the batch size."""
+        return {
+            n for node in self.nodes if node.op for n in (node.value.size, *node.value.shape[:1])
+        }
+
+
+def rounding(cotangents: dict[Node, Any]) -> float:
+    """Estimate the rounding error of a result: that of each value, times the value's gradient."""
+    errors = [np.ravel(g * node.value) * np.finfo(g.dtype).eps for node, g in cotangents.items()]
+    errors = np.abs(joined([*errors, 0]))
+    top = errors.max(where=np.isfinite(errors), initial=1e-300)
+    return top * np.linalg.norm(errors[np.isfinite(errors)] / top)
+
+
+class Trial:
+    """A program, seen through `weights @ result`: a few outputs that stand for all of them.
+
+    Args:
+        program: What is checked.
+        run: Returns its results, as arrays, for a point.
+    """
+
+    def __init__(self, program: Program, run: Callable[[Any], list[Any]]) -> None:
+        self.program, self.run = program, run
+        self.values = run(program.point)
+        self.result = joined(self.values)
+
+    def is_random(self, tries: int) -> bool:
+        """Tell whether calling the function again gives another result."""
+        results = (joined(self.run(self.program.point)) for _ in range(tries))
+        return not all(
+            again.shape == self.result.shape
+            and np.allclose(again, self.result, rtol=1e-13, atol=0, equal_nan=True)
+            for again in results
+        )
+
+    def subject(
+        self, i: int, weights: Any, gradient: Any, claim: Any, noise: Any, precision: float
+    ) -> Subject:
+        """Return the program as a function of variable `i`. `gradient` takes a whole point."""
+        program = self.program
+        x = np.ravel(program.point[i])
+        size = np.abs(weights) @ np.abs(self.result)
+        epsilon = max(np.finfo(np.result_type(y, 1.0)).eps for y in self.values)
+        return Subject(
+            x,
+            guarded(
+                lambda y: weights @ (joined(self.run(program.moved(i, y))) - self.result),
+                size.shape,
+            ),
+            guarded(lambda y: gradient(program.moved(i, y)), claim.shape),
+            claim,
+            size,
+            noise + epsilon * size,
+            precision,
+        )
+
+
+RANDOM = Report(
+    "random",
+    "The function gives another result at each call, so it has no gradient to check. For dropout, "
+    "call model.eval() first. Otherwise draw the random numbers outside it, or seed them inside.",
+)
+
+
+def entry_of(found: Comparison, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Return the index of the entry that fared worst, if single entries were compared."""
+    if found.entries is None:
+        return None
+    return tuple(map(int, np.unravel_index(found.entries[found.worst()[0]], shape)))
+
+
+def contrast(found: Comparison) -> str:
+    """Say what was claimed and what was measured, where they differ most."""
+    claim, value = (number(a[found.worst()]).strip() for a in (found.claim, found.slopes.value))
+    return f"{claim}, but finite differences give {value}"
+
+
+def summarize(compared: list[tuple[Variable, Comparison]], source: str) -> Report:
+    """Report on the comparisons of a gradient that came from `source`."""
+    table = [("input", "checked", "shown", f" {source}", " finite differences", "error", "")]
+    for variable, found in compared:
+        at, entry = found.worst(), entry_of(found, variable.value.shape)
+        count, size = len(found.claim), variable.value.size
+        checked = f"{count} of {size}" if entry is not None else f"{size} together"
+        shown = "a direction" if entry is None else subscript(entry)
+        numbers = number(found.claim[at]), number(found.slopes.value[at])
+        error = f"{found.errors().max():.1e}"
+        table.append((variable.name, checked, shown, *numbers, error, VERDICTS[found.status]))
+    max_error = max((float(found.errors().max()) for _, found in compared), default=0.0)
+    failed = [pair for pair in compared if pair[1].status >= Status.KINK]
+    if not failed:
+        message = f"The {source} gradient agrees with finite differences."
+        if any(found.status == Status.UNRESOLVED for _, found in compared):
+            message += " Some entries are too small beside the result's rounding error to measure."
+        return Report("ok", message, max_error=max_error, table=table)
+    variable, found = max(failed, key=lambda pair: (pair[1].status, pair[1].errors().max()))
+    entry = entry_of(found, variable.value.shape)
+    where = variable.name + subscript(entry) + " along a random direction" * (entry is None)
+    if found.status == Status.KINK:
+        message = (
+            f"The function has a kink or a jump in {where}, so it has no gradient here. "
+            "Check at a point nearby."
+        )
+    else:
+        message = f"The {source} gradient for {where} is {contrast(found)}."
+    return Report(VERDICTS[found.status], message, None, variable.name, entry, max_error, table)
