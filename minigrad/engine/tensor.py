@@ -136,9 +136,7 @@ class Tensor(ArrayLike):
         3.0
         """
         if is_traced(self.node) and self.size == 1:
-            number = self.reshape(()).detach()
-            number._node.annotate(python=True)  # jit hands it back as a Python number.
-            return number
+            return self.reshape(()).detach()  # jit hands it back as a Python number.
         return concrete(self, ".item()").item(*index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -157,13 +155,15 @@ class Tensor(ArrayLike):
         return float(untracked(self, "float()").item())
 
     def __int__(self) -> int:
-        return int(concrete(self, "int()").item())
+        whole = self.astype(np.int64) if is_traced(self.node) else self
+        return int(concrete(whole, "int()").item())
 
     def __index__(self) -> int:
         return concrete(self, "Using it as a size or position").__index__()
 
     def __bool__(self) -> bool:
-        return bool(concrete(self, "A Python branch"))
+        truth = self != 0 if self.dtype.kind != "b" and is_traced(self.node) else self
+        return bool(concrete(truth, "A Python branch"))
 
     def __format__(self, spec: str) -> str:
         return format(self.node.value, spec) if spec else repr(self)

@@ -1,0 +1,308 @@
+"""Grouping values into kernels: loop nests that pass values in registers rather than memory.
+
+A value joins the kernel of its users if they are all in one, and read each of its entries once.
+So a product takes in the bias and activation that follow it, or the optimizer's whole update.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.compiler.values import Graph, Index, Shape, axes_of, compose, whole
+
+_MAX_STEPS = 200  # LLVM's time per instruction grows with the length of a loop's body.
+Key = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
+
+
+class Buffer:
+    """The memory of one value. `layout` decides its `order` and where it lies.
+
+    Attributes:
+        order: The axes from the outermost to the contiguous one.
+        pinned: It has to stay in C order.
+        base: The buffer whose memory this one shares, if any.
+        place: Its offset in the arena; for an `external` buffer, that of the pointer to it.
+    """
+
+    def __init__(self, shape: Shape, dtype: np.dtype) -> None:
+        self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
+        self.order = tuple(range(len(shape)))
+        self.pinned = self.external = False
+        self.base: Buffer | None = None
+        self.place = -1
+        self.padding = 0  # Unused entries after each contiguous row.
+
+    @property
+    def memory(self) -> Buffer:
+        return self if self.base is None else self.base.memory
+
+    def strides(self) -> list[int]:
+        """Return the step along each axis, in entries."""
+        strides, stride, padding = [0] * len(self.shape), 1, self.padding
+        for axis in reversed(self.order):
+            strides[axis], stride, padding = stride, stride * self.shape[axis] + padding, 0
+        return strides
+
+    def nbytes(self) -> int:
+        rows = self.size // self.shape[self.order[-1]] if self.padding else 0
+        return (self.size + rows * self.padding) * self.dtype.itemsize
+
+
+class Step(NamedTuple):
+    """One instruction of a kernel.
+
+    `op` is the name of an elementwise function, or "literal", "total" (the reduction's result),
+    "load", "store", "gather" or "deposit". The last four have a `buffer`.
+    """
+
+    key: Any
+    op: str
+    dtype: np.dtype
+    operands: tuple[Any, ...] = ()
+    buffer: Any = None
+    index: Any = ()  # For a literal, its bytes.
+
+
+class Kernel:
+    """Loops over the entries of a result and, inside them, the loops of at most one reduction.
+
+    Attributes:
+        sizes: The length of each loop. The first `outer` run over the result.
+        body: The steps that make each term of the reduction, which is `term`.
+        epilogue: The steps that follow it.
+        host: For a call to NumPy in place of loops: the value, its buffer and its inputs' buffers.
+    """
+
+    def __init__(self, shape: Shape) -> None:
+        self.sizes, self.outer = list(shape), len(shape)
+        self.function = ""
+        self.term: Any = None
+        self.body: list[Step] = []
+        self.epilogue: list[Step] = []
+        self.host: tuple[int, list[Buffer]] | None = None
+
+    def accesses(self) -> Iterator[Step]:
+        return (step for step in (*self.body, *self.epilogue) if step.buffer is not None)
+
+    def buffers(self) -> list[Buffer]:
+        return self.host[1] if self.host else [step.buffer for step in self.accesses()]
+
+    def replace(self, old: Buffer, new: Buffer) -> None:
+        for steps in (self.body, self.epilogue):
+            steps[:] = [step._replace(buffer=new) if step.buffer is old else step for step in steps]
+        if self.host:
+            self.host[1][:] = [new if buffer is old else buffer for buffer in self.host[1]]
+
+
+class _Use(NamedTuple):
+    kernel: Kernel
+    in_body: bool
+    at: Index
+
+    def steps(self) -> list[Step]:
+        return self.kernel.body if self.in_body else self.kernel.epilogue
+
+
+class _Fuser:
+    """Walks the graph from its results to its inputs, so each list of steps grows backward."""
+
+    def __init__(self, graph: Graph, slots: dict[int, Buffer]) -> None:
+        self.graph = graph
+        self.buffers = dict(slots)
+        self.uses: dict[int, dict[_Use, None]] = defaultdict(dict)
+        self.in_memory: set[int] = set()  # Read as a whole, so it needs a kernel of its own.
+        self.kernels: list[Kernel] = []
+
+    def buffer(self, x: int) -> Buffer:
+        if x not in self.buffers:
+            self.buffers[x] = Buffer(self.graph[x].shape, self.graph[x].dtype)
+        return self.buffers[x]
+
+    def whole_buffer(self, x: int, pinned: bool) -> Buffer:
+        self.in_memory.add(x)
+        self.buffer(x).pinned |= pinned
+        return self.buffer(x)
+
+    def use(self, x: int, use: _Use) -> Key:
+        if self.graph[x].kind == "view":
+            x, use = self.graph[x].inputs[0], use._replace(at=compose(self.graph[x].detail, use.at))
+        self.uses[x][use] = None
+        return x, use.at
+
+    def start(self, shape: Shape) -> _Use:
+        self.kernels.append(Kernel(shape))
+        return _Use(self.kernels[-1], False, whole(shape))
+
+    def visit(self, x: int, kept: bool) -> None:
+        value, uses = self.graph[x], list(self.uses.pop(x, ()))
+        if not (uses or kept or x in self.in_memory):
+            return
+        if value.kind == "literal":
+            for use in uses:
+                use.steps().append(Step((x, ()), "literal", value.dtype, index=value.detail))
+        elif value.kind in ("map", "gather", "reduce") and self._joins(x, uses, kept):
+            for use in uses:
+                self._compute(x, use, kept)
+        else:
+            for use in uses:
+                use.steps().append(
+                    Step((x, use.at), "load", value.dtype, (), self.buffer(x), use.at)
+                )
+            self._fill(x)
+
+    def _joins(self, x: int, uses: list[_Use], kept: bool) -> bool:
+        value = self.graph[x]
+        if x in self.in_memory or not uses:
+            return False
+        for kernel, in_body, at in uses:
+            loops = [
+                n for n in (kernel.sizes if in_body else kernel.sizes[: kernel.outer]) if n > 1
+            ]
+            lengths = [n for n in value.shape if n > 1]
+            if len(axes_of(at)) != len(loops) or sorted(lengths) != sorted(loops):
+                return False
+            if any(
+                n > 1 and (step != 1 or kernel.sizes[loop] != n)
+                for n, (loop, step, _) in zip(value.shape, at)
+            ):
+                return False
+            if len(kernel.body) + len(kernel.epilogue) > _MAX_STEPS or (in_body and kept):
+                return False
+            if value.kind == "reduce" and kernel.function:
+                return False
+        if len(uses) == 1:
+            return True
+        # Several users each compute a cheap value anew if it is much larger than its inputs.
+        if kept or value.kind != "map" or value.detail not in ("add", "subtract", "multiply"):
+            return False
+        sources = [
+            self.graph[i].inputs[0] if self.graph[i].kind == "view" else i for i in value.inputs
+        ]
+        return value.size > 2 * sum(self.graph[i].size for i in sources)
+
+    def _compute(self, x: int, use: _Use, store: bool) -> None:
+        value, key, steps = self.graph[x], (x, use.at), use.steps()
+        if store:
+            steps.append(Step(None, "store", value.dtype, (key,), self.buffer(x), use.at))
+        if value.kind == "map":
+            steps.append(
+                Step(key, value.detail, value.dtype, tuple(self.use(i, use) for i in value.inputs))
+            )
+        elif value.kind == "gather":
+            flat, positions = value.inputs
+            steps.append(
+                Step(
+                    key,
+                    "gather",
+                    value.dtype,
+                    (self.use(positions, use),),
+                    self.whole_buffer(flat, True),
+                )
+            )
+        else:
+            kernel, (terms,), at = use.kernel, value.inputs, list(use.at)
+            kernel.function, axes = value.detail
+            for axis in axes:
+                at[axis] = (len(kernel.sizes), 1, 0)
+                kernel.sizes.append(self.graph[terms].shape[axis])
+            kernel.term = self.use(terms, _Use(kernel, True, tuple(at)))
+            steps.append(Step(key, "total", value.dtype))
+
+    def _fill(self, x: int) -> None:
+        """Add the kernels that fill the buffer of `x`, last first."""
+        value, buffer = self.graph[x], self.buffer(x)
+        if value.kind in ("map", "gather", "reduce"):
+            self._compute(x, self.start(value.shape), store=True)
+        elif value.kind == "reshape":
+            buffer.base, buffer.pinned = self.whole_buffer(value.inputs[0], True), True
+        elif value.kind == "host":
+            self.start(()).kernel.host = (
+                x,
+                [buffer, *[self.whole_buffer(i, False) for i in value.inputs]],
+            )
+        elif value.kind == "deposit":
+            use = self.start(self.graph[value.inputs[0]].shape)
+            operands = tuple(self.use(i, use) for i in value.inputs)
+            use.steps().append(Step(None, "deposit", value.dtype, operands, buffer))
+            zero = Step("zero", "literal", value.dtype, index=bytes(value.dtype.itemsize))
+            use = self.start(value.shape)
+            use.steps().extend([Step(None, "store", value.dtype, ("zero",), buffer, use.at), zero])
+        elif value.kind == "assemble":
+            for part, (index, added) in reversed(list(zip(value.inputs, value.detail))):
+                use = self.start(self.graph[part].shape)
+                key, at = self.use(part, use), compose(index, use.at)
+                use.steps().append(
+                    Step(None, "store", value.dtype, ("sum" if added else key,), buffer, at)
+                )
+                if added:
+                    use.steps().append(Step("sum", "add", value.dtype, ("old", key)))
+                    use.steps().append(Step("old", "load", value.dtype, (), buffer, at))
+
+
+def fuse(
+    graph: Graph, slots: dict[int, Buffer], assignments: tuple[tuple[int, int], ...]
+) -> list[Kernel]:
+    """Return the kernels, in order, that do all of `slot = value` at once."""
+    fuser = _Fuser(graph, slots)
+    kept = {value for _, value in assignments}
+    for x in reversed(range(len(graph))):
+        fuser.visit(x, x in kept)
+    kernels = fuser.kernels[::-1]
+    users: dict[Buffer, list[int]] = defaultdict(list)
+    for position, kernel in enumerate(kernels):
+        kernel.body.reverse()
+        kernel.epilogue.reverse()
+        for memory in {buffer.memory for buffer in kernel.buffers()}:
+            users[memory].append(position)
+
+    # A result is written straight into its slot where that overwrites nothing still to be read.
+    moved: dict[Buffer, Buffer] = {}
+    copies = []
+    for slot, value in assignments:
+        source, target = fuser.buffer(value), slots[slot]
+        if source in moved or not _can_share(source, target, kernels, users):
+            copies.append((source, target))
+            continue
+        moved[source] = target
+        target.pinned |= source.pinned
+        source.base = target
+        for position in users[source]:
+            kernels[position].replace(source, target)
+    for source, target in copies:
+        kernels.append(kernel := Kernel(target.shape))
+        at = whole(target.shape)
+        kernel.epilogue.append(
+            Step("copy", "load", target.dtype, (), moved.get(source, source), at)
+        )
+        kernel.epilogue.append(Step(None, "store", target.dtype, ("copy",), target, at))
+    return kernels
+
+
+def _can_share(
+    source: Buffer, target: Buffer, kernels: list[Kernel], users: dict[Buffer, list[int]]
+) -> bool:
+    if source.base is not None or not users[source]:
+        return False
+    first = users[source][0]
+    if any(position > first for position in users[target]):
+        return False
+    if first not in users[target]:
+        return True
+    kernel = kernels[first]
+    written = {step.index for step in kernel.accesses() if step.buffer is source}
+    read = [step for step in kernel.accesses() if step.buffer.memory is target]
+    return (
+        kernel.host is None
+        and len(written) == 1
+        and all(
+            step.op == "load" and step.buffer is target and step.index in written for step in read
+        )
+        and not any(
+            step.buffer is not None and step.buffer.memory is target for step in kernel.body
+        )
+    )

@@ -1,0 +1,147 @@
+"""`jit`: choosing, for each call, among a function's compiled variants, and making new ones."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler.machine import available
+from minigrad.compiler.tracing import Uncompilable
+from minigrad.compiler.variant import MISS, Variant
+from minigrad.compiler.watch import Watch
+from minigrad.engine import trees
+from minigrad.engine.mode import current_mode
+from minigrad.engine.tensor import Tensor
+
+_MAX_SIGNATURES = 32
+_MAX_VARIANTS = 8  # For each signature: branches taken, or Python states such as train and eval.
+_PATIENCE = 8  # After this many misses close together, compile only at ever longer intervals.
+
+
+class NotCompiledWarning(UserWarning):
+    """`mg.jit` runs a function as it is, for the reason given. The results are still right."""
+
+
+def _is_input(x: Any) -> bool:
+    """Tell whether an argument's numbers can change without a new trace."""
+    if isinstance(x, Tensor):
+        return not x.requires_grad
+    return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind in "fiub"
+
+
+def _signature(x: Any) -> Any:
+    """Return what a trace assumes about an argument."""
+    kind = type(x)
+    if kind is float:
+        return float
+    if _is_input(x):
+        return kind, x.shape, x.dtype
+    return (kind, x) if isinstance(x, (int, str, bytes, np.dtype, range)) else id(x)
+
+
+class _Cache:
+    """The variants of one function, by the signature of the call."""
+
+    def __init__(self) -> None:
+        self.variants: dict[Any, tuple[Variant, ...]] = {}
+        self.hits = self.misses = 0
+        self.has_changed_state = False
+
+    def miss(self, f: Callable[..., Any], key: Any, args: Any, kwargs: Any) -> Any:
+        """Call `f` as it is, then compile it for the next call of this kind."""
+        self.misses, self.hits = 1 if self.hits > 2 * _PATIENCE else self.misses + 1, 0
+        leaves, structure = trees.flatten((args, kwargs))
+        in_a_graph = any(isinstance(x, Tensor) and x.requires_grad and x.node.op for x in leaves)
+        if in_a_graph or (self.misses > _PATIENCE and self.misses & (self.misses - 1)):
+            return f(*args, **kwargs)
+        try:
+            if not available():
+                raise Uncompilable('llvmlite is missing; in your clone, run: pip install ".[jit]"')
+            watch = Watch(f, *[x for x in leaves if not _is_input(x)])
+        except Uncompilable as reason:
+            _warn(f, reason)
+            return f(*args, **kwargs)
+
+        result = f(*args, **kwargs)
+        after, new_structure = trees.flatten((args, kwargs))
+        if (
+            not watch.unchanged()
+            or new_structure != structure
+            or any(a is not b for a, b in zip(after, leaves))
+        ):
+            if self.has_changed_state:  # Once is only something being set up on first use.
+                _warn(f, "it changes Python state, such as a list, a counter or a random generator")
+            self.has_changed_state = True
+            return result
+
+        def call(leaves: Sequence[Any]) -> Any:
+            args, kwargs = trees.unflatten(structure, leaves)
+            return f(*args, **kwargs)
+
+        try:
+            variant = _compile(call, leaves, result, watch)
+        except Uncompilable as reason:
+            _warn(f, reason)
+            return result
+        # Replaced whole, so that other threads can read it meanwhile.
+        others = [item for item in self.variants.items() if item[0] != key][1 - _MAX_SIGNATURES :]
+        self.variants = dict(
+            [*others, (key, (variant, *self.variants.get(key, ()))[:_MAX_VARIANTS])]
+        )
+        return result
+
+
+def _compile(
+    call: Callable[[Any], Any], leaves: Sequence[Any], result: Any, watch: Watch
+) -> Variant:
+    """Compile with Python floats as inputs, or failing that, with their values baked in."""
+    arrays = [i for i, x in enumerate(leaves) if _is_input(x)]
+    floats = [i for i, x in enumerate(leaves) if type(x) is float]
+    if floats:
+        with contextlib.suppress(Uncompilable):
+            return Variant(call, leaves, arrays + floats, result, watch)
+    return Variant(call, leaves, arrays, result, watch)
+
+
+def _warn(f: Callable[..., Any], reason: object) -> None:
+    name = getattr(f, "__name__", type(f).__name__)
+    warnings.warn(f"mg.jit runs {name} uncompiled: {reason}.", NotCompiledWarning, stacklevel=4)
+
+
+def jit(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a function that gives the same results as `f`, from machine code.
+
+    `f` may be a pure function, a transform such as `mg.grad(g)`, or a whole training step that
+    calls `backward()` and `optimizer.step()`. The first call runs `f` itself and compiles it. So
+    does a call with other shapes, dtypes or Python arguments, one after a change to a global or
+    closed-over value, and one that takes another Python branch. Where `f` cannot be compiled, it
+    runs as it is, and a warning gives the reason.
+
+    >>> fast = mg.jit(mg.grad(lambda x: np.sum(np.tanh(x) ** 2)))
+    >>> [fast(np.full(2, x)).round(3) for x in (0.0, 1.0)]
+    [array([0., 0.]), array([0.64, 0.64])]
+    """
+    cache = _Cache()
+
+    @functools.wraps(f, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        grad, anomaly, transforming, traces = current_mode()
+        if anomaly or transforming or traces:  # Whatever is watching has to see each op.
+            return f(*args, **kwargs)
+        leaves: Any = args
+        key = [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in args]
+        if kwargs or None in key:
+            leaves, structure = trees.flatten((args, kwargs))
+            key = [structure, *map(_signature, leaves)]
+        for variant in cache.variants.get((grad, *key), ()):
+            if (result := variant(leaves)) is not MISS:
+                cache.hits += 1
+                return result
+        return cache.miss(f, (grad, *key), args, kwargs)
+
+    return compiled

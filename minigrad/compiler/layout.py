@@ -1,0 +1,98 @@
+"""Deciding which axis of each buffer is contiguous, and where each buffer lies."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from minigrad.compiler.fusion import Buffer, Kernel
+from minigrad.compiler.machine import Machine
+from minigrad.compiler.nests import Nest, ceil_div
+from minigrad.compiler.values import axes_of
+
+CACHE_LINE = 64
+
+
+def _moves(kernels: Iterable[Kernel]) -> list[dict[Buffer, int]]:
+    """Group the axes that kernels run through together, such as those of a weight and its moments."""
+    links: dict[Any, list[Any]] = defaultdict(list)
+    for kernel in kernels:
+        for step in kernel.accesses():
+            loops = frozenset(axes_of(step.index))
+            if len(loops) > 1 and not step.buffer.pinned:
+                for axis, (loop, _, _) in enumerate(step.index):
+                    if loop is not None:
+                        links[step.buffer, axis].append((kernel, loops, loop))
+                        links[kernel, loops, loop].append((step.buffer, axis))
+    moves, seen = [], set()
+    for start in links:
+        if start not in seen:
+            group = [start]
+            seen.add(start)
+            for member in group:
+                group += (
+                    fresh := [other for other in dict.fromkeys(links[member]) if other not in seen]
+                )
+                seen.update(fresh)
+            moves.append(dict(member for member in group if len(member) == 2))
+    return moves
+
+
+def choose_orders(kernels: Sequence[Kernel], machine: Machine) -> None:
+    """Transpose buffers, group by group, wherever that lowers the kernels' estimated time."""
+    kernels = [kernel for kernel in kernels if kernel.host is None]
+    users: dict[Buffer, dict[Kernel, None]] = defaultdict(dict)
+    for kernel in kernels:
+        for buffer in kernel.buffers():
+            users[buffer][kernel] = None
+    known: dict[Any, float] = {}
+
+    def cycles(kernel: Kernel) -> float:
+        key = kernel, *[buffer.order for buffer in kernel.buffers()]
+        if key not in known:
+            known[key] = Nest(kernel, machine).cycles
+        return known[key]
+
+    for move in _moves(kernels) * 2:
+        affected = {kernel: None for buffer in move for kernel in users[buffer]}
+        before, orders = sum(map(cycles, affected)), [buffer.order for buffer in move]
+        for buffer, axis in move.items():
+            buffer.order = (*[other for other in buffer.order if other != axis], axis)
+        if sum(map(cycles, affected)) >= before:
+            for buffer, order in zip(move, orders):
+                buffer.order = order
+
+    # Rows that lie a large power of two apart would all compete for the same few cache lines.
+    for buffer in users:
+        if not buffer.pinned and buffer.shape:
+            row = buffer.shape[buffer.order[-1]]
+            if row * buffer.dtype.itemsize % 1024 == 0 and buffer.size >= 16 * row:
+                buffer.padding = CACHE_LINE // buffer.dtype.itemsize
+
+
+class Arena:
+    """Hands out offsets in one block of memory."""
+
+    def __init__(self, size: int = 0) -> None:
+        self.size = size
+
+    def take(self, nbytes: int) -> int:
+        start = self.size
+        self.size += ceil_div(nbytes, CACHE_LINE) * CACHE_LINE
+        return start
+
+    def place_temporaries(self, kernels: Sequence[Kernel]) -> None:
+        """Place the buffers that have no place yet. A large one takes over from one that is done."""
+        last_use = {buffer.memory: kernel for kernel in kernels for buffer in kernel.buffers()}
+        temporaries = {buffer for buffer in last_use if buffer.place < 0}
+        spare: dict[int, list[int]] = defaultdict(list)
+        for kernel in kernels:
+            buffers = dict.fromkeys(b.memory for b in kernel.buffers() if b.memory in temporaries)
+            for buffer in buffers:
+                if buffer.place < 0:
+                    free = spare[buffer.nbytes()]
+                    buffer.place = free.pop() if free else self.take(buffer.nbytes())
+            for buffer in buffers:
+                if last_use[buffer] is kernel and buffer.nbytes() > 4 * CACHE_LINE:
+                    spare[buffer.nbytes()].append(buffer.place)

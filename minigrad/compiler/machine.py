@@ -1,0 +1,120 @@
+"""The processor that code is made for, and the way from LLVM IR to functions that run on it."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from minigrad.extras import require
+
+Native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+class Machine(NamedTuple):
+    """What the code generator has to know about a processor."""
+
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+    @classmethod
+    def with_features(cls, cpu: str, features: str) -> Machine:
+        """Describe a processor by LLVM's names for it and its features, such as "+avx,-fma"."""
+        has = features.split(",")
+        vector_bytes = 64 if "+avx512f" in has else 32 if "+avx" in has else 16
+        return cls(cpu, features, vector_bytes, 32 if "+avx512f" in has or "+neon" in has else 16)
+
+
+def available() -> bool:
+    """Tell whether llvmlite is installed, without the cost of importing it."""
+    return find_spec("llvmlite") is not None
+
+
+@functools.cache
+def _llvm() -> Any:
+    llvm = require("llvmlite.binding", "jit")
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+@functools.cache
+def host() -> Machine:
+    """Describe this processor."""
+    return Machine.with_features(
+        _llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten()
+    )
+
+
+class Code:
+    """Machine code, which lives as long as this object."""
+
+    def __init__(self, source: str, machine: Machine) -> None:
+        llvm = _llvm()
+        target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+            machine.cpu, machine.features, opt=2, jit=True
+        )
+        self._context = llvm.create_context()  # The global one would keep every constant for ever.
+        module = llvm.parse_assembly(source, self._context)
+        module.data_layout = str(target.target_data)
+        # The code is vectorized and tiled already. These few passes only tidy it.
+        builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(1))
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.run(module, builder)
+        self._engine = llvm.create_mcjit_compiler(module, target)
+        self._engine.finalize_object()
+
+    def function(self, name: str) -> Callable[[int, int, int], None]:
+        """Return a function of (arena, this thread's number, number of threads)."""
+        return Native(self._engine.get_function_address(name))
+
+    def __del__(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.close()  # Before its context goes.
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    return require("threadpoolctl", "jit").ThreadpoolController().select(user_api="blas")
+
+
+def thread_limit() -> int:
+    """Return how many threads NumPy's BLAS may use now, which is where users set their limit."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [pool.num_threads for pool in _thread_pools().lib_controllers]
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min([cores or 1, *limits, *([int(asked)] if asked.isdecimal() else [])]))
+
+
+def run_together(function: Callable[[int, int], None], threads: int) -> None:
+    """Run `function` on several threads, which exist only for this call and so survive a fork."""
+    go = threading.Event()
+    team = 0
+
+    def work(number: int) -> None:
+        go.wait()
+        if team:
+            function(number, team)
+
+    workers = [
+        threading.Thread(target=work, args=(number,), daemon=True) for number in range(threads)
+    ]
+    try:
+        for worker in workers:
+            worker.start()
+        team = threads  # Only a whole team starts: each member waits for all the others.
+    finally:
+        go.set()
+        for worker in workers:
+            if worker.ident is not None:
+                worker.join()

@@ -1,0 +1,202 @@
+"""Planning a kernel's loops: which runs in vector lanes, how they are tiled, and at what cost."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from minigrad.compiler import arithmetic
+from minigrad.compiler.fusion import Kernel, Step
+from minigrad.compiler.machine import Machine
+
+_IN_FLIGHT = 8  # Independent sums that keep two multiply-add units of latency 4 busy.
+_STRAIGHT = 160  # A kernel of at most this many instructions is written out with no loops.
+_FIRST_CACHE = 32_768
+
+
+class Access(NamedTuple):
+    """Where a step reads or writes: an offset, and a stride for each loop, in entries."""
+
+    offset: int
+    strides: tuple[int, ...]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def _even_tile(length: int, most: int) -> int:
+    """Return the tile length, at most `most`, that splits `length` most evenly."""
+    return ceil_div(length, ceil_div(length, max(most, 1)))
+
+
+class Nest:
+    """The loops of a kernel, given the layouts of its buffers.
+
+    Attributes:
+        sizes: The length of each loop. There is always a loop over the result, if of length 1.
+        outer, inner: The loops over the result, and those of the reduction, outermost first.
+        vector: The loop that runs in the lanes of a vector.
+        rows: In a reduction, a second loop over the result whose tile is kept in registers.
+        cycles: A rough estimate of the time.
+    """
+
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        self.kernel, self.machine = kernel, machine
+        self.steps = kernel.body + kernel.epilogue
+        self.lanes = machine.vector_bytes // max(step.dtype.itemsize for step in self.steps)
+        self._merge_loops()
+        plans = [(*self._plan(loop), loop) for loop in self.outer[::-1] + self.inner[::-1]]
+        self.cycles, self.rows, self.vector = min(plans, key=lambda plan: plan[0])
+
+    def _merge_loops(self) -> None:
+        """Find each access's strides, and make one loop of two that all accesses run through."""
+        kernel, sizes = self.kernel, [*self.kernel.sizes, 1]
+        offsets, strides = {}, {}
+        for number, step in enumerate(self.steps):
+            if step.op in ("load", "store"):
+                offsets[number], strides[number] = 0, [0] * len(sizes)
+                for (loop, move, start), stride in zip(step.index, step.buffer.strides()):
+                    offsets[number] += start * stride
+                    if loop is not None:
+                        strides[number][loop] += move * stride
+
+        def merged(loops: range) -> list[int]:
+            kept: list[int] = []
+            for loop in sorted(
+                loops, key=lambda loop: -sum(abs(s[loop]) for s in strides.values())
+            ):
+                if sizes[loop] == 1:
+                    continue
+                if kept and all(s[kept[-1]] == s[loop] * sizes[loop] for s in strides.values()):
+                    sizes[loop] *= sizes[kept.pop()]
+                kept.append(loop)
+            return kept
+
+        outer = merged(range(kernel.outer)) or [len(sizes) - 1]
+        loops = outer + merged(range(kernel.outer, len(kernel.sizes)))
+        self.sizes = [sizes[loop] for loop in loops]
+        self.outer, self.inner = list(range(len(outer))), list(range(len(outer), len(loops)))
+        self.access = {
+            number: Access(offsets[number], tuple(s[loop] for loop in loops))
+            for number, s in strides.items()
+        }
+
+    def count(self, loops: list[int], vector: int | None = None) -> int:
+        """Return the number of passes through `loops`, if `vector` advances a whole vector at a time."""
+        return math.prod(ceil_div(self.sizes[i], self.lanes if i == vector else 1) for i in loops)
+
+    def _body_loads(self) -> list[tuple[int, Access]]:
+        return [pair for pair in self.access.items() if pair[0] < len(self.kernel.body)]
+
+    def _plan(self, vector: int) -> tuple[float, int | None]:
+        """Return the cost of running one loop in lanes, and the best loop to tile beside it."""
+        if not self.inner:
+            return self._epilogue_cycles(vector), None
+        everything = self.outer + self.inner
+        passes, loads = self.count(everything, vector), self._body_loads()
+        if vector in self.inner:  # Each result takes a sum across the lanes.
+            rows: int | None = min(self.outer[::-1], key=self._epilogue_cycles)
+            width = min(self.lanes, self.sizes[vector])
+            cycles = self.count(self.outer) * math.log2(width) + self._epilogue_cycles(rows)
+        else:
+            others = [loop for loop in self.outer[::-1] if loop != vector]
+            shared = [a.strides for _, a in loads if a.strides[vector]]
+            rows = max(
+                others, key=lambda i: (sum(not s[i] for s in shared), self.sizes[i]), default=None
+            )
+            cycles = self._epilogue_cycles(vector)
+        cycles += passes * work(self.kernel.body) / 2
+        for _, (_, strides) in loads:
+            reuse = 1 if rows is None or strides[rows] else self.sizes[rows]
+            if strides[vector] == 0:
+                cycles += passes / 8
+            elif strides[vector] == 1:
+                cycles += passes * self._load_cycles(vector) / min(reuse, 6)
+            elif vector in self.outer and reuse > 1 and len(self.inner) == 1:
+                cycles += self.count(everything) / reuse * (0.4 if strides[-1] == 1 else 1)
+            else:
+                cycles += self.count(everything) / min(reuse, 6)
+        return cycles, rows
+
+    def _load_cycles(self, vector: int) -> float:
+        size = self.sizes[vector]
+        return 1 if size < self.lanes and size & (size - 1) else 0.5
+
+    def _epilogue_cycles(self, vector: int | None) -> float:
+        passes = self.count(self.outer, vector)
+        cycles = passes * work(self.kernel.epilogue) / 2
+        for number, (_, strides) in self.access.items():
+            if number >= len(self.kernel.body) and vector is not None:
+                apart = strides[vector] not in (0, 1)
+                cycles += self.count(self.outer) if apart else passes * self._load_cycles(vector)
+        return cycles
+
+    def is_straight(self) -> bool:
+        """Tell whether the kernel is small enough to write out with no loops."""
+        in_epilogue = self.vector if self.vector in self.outer else self.rows
+        body = self.count(self.outer + self.inner, self.vector) * work(self.kernel.body)
+        epilogue = self.count(self.outer, in_epilogue) * (work(self.kernel.epilogue) + 2)
+        return 2 * body + epilogue <= _STRAIGHT
+
+    def tile(self) -> list[int]:
+        """Return how far each loop advances at a time."""
+        tile, vector, rows = [1] * len(self.sizes), self.vector, self.rows
+        vectors = ceil_div(self.sizes[vector], self.lanes)
+        if not self.inner:
+            tile[vector] = self.lanes * (4 if work(self.kernel.epilogue) < 12 else 1)
+            return tile
+        registers = self.machine.registers
+        sums = registers * 3 // 4 if work(self.kernel.body) <= 3 else 4
+        if vector in self.inner:
+            assert rows is not None
+            tile[rows] = min(self.sizes[rows], self.lanes, sums, _IN_FLIGHT)
+            tile[vector] = self.lanes * min(
+                vectors, max(1, min(sums // 2, _IN_FLIGHT) // tile[rows]), 4
+            )
+            return tile
+        across = _even_tile(vectors, min(sums, _IN_FLIGHT if rows is None else registers // 8))
+        tile[vector], down = self.lanes * across, 1
+        if rows is not None:
+            length, most = self.sizes[rows], min(sums // across, 12)
+            # A last, shorter tile is more code. That pays only where the loops are long.
+            exact = [n for n in range(most, 0, -1) if length % n == 0 and 3 * n >= 2 * most]
+            down = tile[rows] = exact[0] if exact and length < 200 else _even_tile(length, most)
+        tile[-1] = max(1, min(self.sizes[-1] // 2, min(sums, _IN_FLIGHT) // (across * down)))
+        return tile
+
+    def packed(self, tile: list[int]) -> list[int]:
+        """List the loads that are first copied into a contiguous panel, for all rows to share."""
+        vector, rows = self.vector, self.rows
+        if (
+            len(self.inner) != 1
+            or vector in self.inner
+            or rows is None
+            or self.sizes[rows] <= tile[rows]
+        ):
+            return []
+        return [
+            number
+            for number, (_, strides) in self._body_loads()
+            if strides[vector]
+            and strides[-1]
+            and not strides[rows]
+            and (
+                strides[vector] != 1
+                or (
+                    strides[-1] > 2 * tile[vector]
+                    and self.sizes[rows] >= 8 * tile[rows]
+                    and self.sizes[-1] * strides[-1] * self.steps[number].dtype.itemsize
+                    > 8 * _FIRST_CACHE
+                )
+            )
+        ]
+
+
+def work(steps: list[Step]) -> int:
+    """Return roughly how many arithmetic instructions the steps take."""
+    free = ("load", "store", "literal", "total")
+    lane_by_lane = {"gather": 16, "deposit": 32}
+    return max(
+        1, sum(lane_by_lane.get(s.op) or arithmetic.cost(s.op) for s in steps if s.op not in free)
+    )

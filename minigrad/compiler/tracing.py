@@ -1,0 +1,129 @@
+"""Running a function once, without lasting effect, to learn what it reads, computes and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.engine.graph import Node, next_number
+from minigrad.engine.mode import Trace, switch
+from minigrad.engine.mutation import View
+from minigrad.engine.op import overwrite
+from minigrad.engine.tensor import Tensor, UntrackableError, wrap
+
+# Tracing and compiling take time in proportion to the graph; past this size they no longer pay.
+MAX_NODES = 30_000
+
+
+class Uncompilable(RuntimeError):
+    """A function cannot be compiled so that it keeps its meaning. The message says why."""
+
+
+class Cell(NamedTuple):
+    """A place that outlives a call: the value of a tensor, or with `grad` its gradient."""
+
+    tensor: Tensor
+    grad: bool
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Cell) and self.tensor is other.tensor and self.grad == other.grad
+
+    def __hash__(self) -> int:
+        return id(self.tensor) + self.grad
+
+
+class Recording(Trace):
+    """A trace in which every tensor that existed beforehand is an input.
+
+    Attributes:
+        reads: For each cell that was read, the node that stood for it (`None` for no gradient).
+        writes: For each cell that was changed, its last node, array, or `None`.
+        guards: Nodes whose values Python saw. The trace holds only while they stay the same.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.reads: dict[Cell, Node | None] = {}
+        self.writes: dict[Cell, Any] = {}
+        self.guards: list[Node] = []
+        self._start = next_number()
+        self._originals: dict[Tensor, tuple[Node, Any]] = {}
+        self._owners: dict[Node, Tensor] = {}
+        self._grads: dict[Node, Any] = {}
+
+    def input(self, value: Any) -> Tensor:
+        """Make a traced tensor."""
+        node = Node(value)
+        self.nodes[node] = None
+        return wrap(node)
+
+    def touch(self, tensor: Tensor) -> None:
+        node = tensor._node
+        if len(self.nodes) > MAX_NODES:
+            raise Uncompilable(f"it records more than {MAX_NODES:,} operations")
+        if node.number > self._start or node in self.nodes:
+            return
+        if node.requires_grad and node.op is not None:
+            raise Uncompilable(
+                "it uses a tensor that was computed outside it and needs a gradient; "
+                "compute that tensor inside, or pass its .detach()"
+            )
+        self._originals[tensor] = node, tensor._alias
+        self._owners[node] = tensor
+        self.nodes[node] = None
+        self.reads[Cell(tensor, False)] = node
+
+    def touch_grad(self, node: Node, reading: bool) -> None:
+        if node not in self._owners or node in self._grads:
+            return
+        self._grads[node] = node.grad
+        if reading:
+            if node.grad is not None:
+                node.grad = self.input(np.array(node.grad))
+            self.reads[Cell(self._owners[node], True)] = getattr(node.grad, "_node", None)
+
+    def concretize(self, node: Node, use: str) -> None:
+        if node.value.dtype.kind == "f":
+            raise UntrackableError(
+                f"{use} needs a plain value, which a traced tensor does not have. Keep to NumPy "
+                "functions of tensors: np.where for a branch, np.stack for np.array([t, u]), "
+                "np.exp for math.exp, .item() for float(), np.zeros(n, like=t) for a buffer"
+            )
+        self.guards.append(node)
+
+    def run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call `function`, note what it changed, and put all that back as it was."""
+        try:
+            with switch(traces=(self,)), np.errstate(all="ignore"):
+                result = function(*args, **kwargs)
+            self._note_writes()
+        except UntrackableError as error:
+            raise Uncompilable(str(error)) from error
+        finally:
+            for tensor, (node, alias) in self._originals.items():
+                tensor._node, tensor._alias = node, alias
+            for node, grad in self._grads.items():
+                node.grad = grad
+        return result
+
+    def _note_writes(self) -> None:
+        for tensor, (node, alias) in self._originals.items():
+            last = tensor._node
+            if last is node or type(alias) is View:
+                continue
+            updated = last.op is overwrite and last.note("original") is node
+            if (node.requires_grad or last.requires_grad) and not updated:
+                raise Uncompilable(
+                    "it leaves a graph in a tensor that outlives the call; "
+                    "update that tensor under mg.no_grad(), or through .data"
+                )
+            if last.value.dtype != node.value.dtype:
+                raise Uncompilable("it changes the dtype of a tensor that outlives the call")
+            self.writes[Cell(tensor, False)] = last
+        for node in self._grads:
+            cell = Cell(self._owners[node], True)
+            last = node.grad._node if isinstance(node.grad, Tensor) else node.grad
+            if cell not in self.reads or self.reads[cell] is not last:
+                self.writes[cell] = last

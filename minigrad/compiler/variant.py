@@ -1,0 +1,238 @@
+"""One compiled form of a function, which holds for some arguments and some state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter, methodcaller
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler.lowering import Lowering
+from minigrad.compiler.program import Instance, compile_graph
+from minigrad.compiler.tracing import Cell, Recording, Uncompilable
+from minigrad.compiler.watch import Watch
+from minigrad.engine import trees
+from minigrad.engine.backward import gradients_of
+from minigrad.engine.graph import Node
+from minigrad.engine.mode import switch
+from minigrad.engine.mutation import assign, assign_grad, grad_of
+from minigrad.engine.op import Op
+from minigrad.engine.tensor import Tensor, value_of, wrap
+
+MISS = object()
+_LARGE = 16_384  # From this many bytes on, passing an array's address is cheaper than copying it.
+_NUMBERS = (bool, int, float)
+
+
+class _Trace:
+    """A recording of `call(leaves)`, with the leaves at `positions` as traced inputs."""
+
+    def __init__(
+        self, call: Callable[[Any], Any], leaves: Sequence[Any], positions: Sequence[int]
+    ) -> None:
+        self.recording = recording = Recording()
+        given = list(leaves)
+        for i in positions:
+            given[i] = recording.input(np.array(value_of(leaves[i]))[()])
+        self.inputs = {i: given[i]._node for i in positions}
+
+        def run() -> Any:
+            results, self.layout = trees.flatten(call(given))
+            if any(given[i].node is not node for i, node in self.inputs.items()):
+                raise Uncompilable("it changes an argument in place; return the new value instead")
+            return [x.node if isinstance(x, Tensor) else x for x in results]
+
+        self.results = recording.run(run)
+
+    def outcome(self) -> list[Any]:
+        return [getattr(x, "value", x) for x in (*self.results, *self.recording.writes.values())]
+
+
+def _agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    for a, b in zip(these, those):
+        if a is None or b is None:
+            continue
+        a, b = np.asarray(a), np.asarray(b)
+        slack = 1e-4 * np.abs(a[np.isfinite(a)]).max(initial=0) if a.dtype.kind == "f" else 0
+        if (
+            a.shape != b.shape
+            or a.dtype != b.dtype
+            or not np.allclose(a, b, 0, slack, equal_nan=True)
+        ):
+            return False
+    return len(these) == len(those)
+
+
+def _maker(example: Any) -> Callable[[np.ndarray], Any]:
+    """Return the function that turns an array into the type that the uncompiled call gave."""
+    if isinstance(example, Tensor):
+        return lambda array: wrap(Node(array[()]))
+    if type(example) is np.ndarray:
+        return lambda array: array
+    if isinstance(example, np.generic):
+        return itemgetter(())
+    if type(example) in _NUMBERS:
+        return methodcaller("item")
+    raise Uncompilable(
+        f"it returns a {type(example).__name__}; return numbers, arrays or tensors, "
+        "alone or in lists, tuples and dicts"
+    )
+
+
+class Variant:
+    """Machine code for one trace of a function.
+
+    Args:
+        call: Calls the function, given the leaves of its arguments.
+        leaves: Those of a call that was just made uncompiled.
+        positions: Which leaves become inputs. The others are baked in.
+        example: What that call returned.
+        watch: The Python state that the function can see.
+    """
+
+    def __init__(
+        self,
+        call: Callable[[Any], Any],
+        leaves: Sequence[Any],
+        positions: Sequence[int],
+        example: Any,
+        watch: Watch,
+    ) -> None:
+        self.call, self.watch = call, watch
+        # Held so that no other object takes their ids, by which the cache knows them.
+        self.baked = [(i, x) for i, x in enumerate(leaves) if i not in positions]
+        self.floats = [(i, x.hex()) for i, x in self.baked if type(x) is float]
+        examples, self.layout = trees.flatten(example)
+        makers = [_maker(x) for x in examples]
+        trace = _Trace(call, leaves, positions)
+        recording = trace.recording
+        if any(type(leaves[i]) is float for i in positions) and any(
+            node.value.dtype == np.float32 for node in recording.nodes
+        ):
+            raise Uncompilable("a Python float, as an input, would turn float32 into float64")
+        # A function that changes tensors has moved on since the example, so it is traced again.
+        expected = (
+            _Trace(call, leaves, positions).outcome()
+            if recording.writes
+            else map(value_of, examples)
+        )
+        if trace.layout != self.layout or not _agree(list(expected), trace.outcome()):
+            raise Uncompilable(
+                "two calls on the same values gave different results; "
+                "pass random numbers, the time and the like as arguments"
+            )
+
+        self.lowering = lowering = Lowering()
+        graph = lowering.graph
+        self.arguments = [(i, lowering.slot(node)) for i, node in trace.inputs.items()]
+        self.reads = [
+            (cell, _facts(cell), None if node is None else lowering.slot(node))
+            for cell, node in recording.reads.items()
+        ]
+        self.cleared = [cell for cell, last in recording.writes.items() if last is None]
+        self.writes = [cell for cell, last in recording.writes.items() if last is not None]
+        roots = [*trace.results, *[recording.writes[cell] for cell in self.writes]]
+        values = lowering.lower(recording, roots)
+        self.guarded = bool(lowering.failures)
+        values += [lowering.take_failure()] * self.guarded
+        self.outputs = [graph.slot(graph[x].shape, graph[x].dtype) for x in values]
+        self.results = list(zip(makers, self.outputs))
+        self.tracked = [
+            i for i, x in enumerate(examples) if isinstance(x, Tensor) and x.requires_grad
+        ]
+        external = [
+            x
+            for x, value in enumerate(graph)
+            if value.kind == "slot"
+            and x not in lowering.constants
+            and value.size * value.dtype.itemsize >= _LARGE
+        ]
+        self.fresh = [(x, graph[x].shape, graph[x].dtype) for x in self.outputs if x in external]
+        self.program = compile_graph(graph, [list(zip(self.outputs, values))], external)
+        self.entry = self.program.code.function("entry0")
+        self.idle: list[Instance] = []
+
+    def __call__(self, leaves: Sequence[Any]) -> Any:
+        """Return the function's result, or `MISS`, having changed nothing, if this variant does not hold."""
+        if not self.watch.unchanged() or (
+            self.floats and any(leaves[i].hex() != text for i, text in self.floats)
+        ):
+            return MISS
+        try:
+            instance = self.idle.pop()
+        except IndexError:
+            instance = Instance(self.program, self.lowering)
+        result = self._run(instance, leaves)
+        instance.release()
+        self.idle.append(instance)
+        return result
+
+    def _run(self, instance: Instance, leaves: Sequence[Any]) -> Any:
+        fill = instance.fill
+        for i, slot in self.arguments:
+            fill(slot, leaves[i].node.value if type(leaves[i]) is Tensor else leaves[i])
+        for cell, facts, source in self.reads:
+            if _facts(cell) != facts:
+                return MISS
+            if source is not None:
+                fill(source, _contents(cell))
+        for slot, shape, dtype in self.fresh:
+            fill(slot, np.empty(shape, dtype))
+        if not instance.run(self.entry, self.program.cycles[0]):
+            return MISS
+        if self.guarded and instance.arrays[self.outputs[-1]]:
+            return MISS
+
+        results = [make(instance.take(slot)) for make, slot in self.results]
+        for i in self.tracked:
+            results[i] = self._with_graph(results[i], i, leaves)
+        for cell, slot in zip(self.writes, self.outputs[len(results) :]):
+            (assign_grad if cell.grad else assign)(cell.tensor, instance.take(slot)[()])
+        for cell in self.cleared:
+            assign_grad(cell.tensor, None)
+        return trees.unflatten(self.layout, results)
+
+    def _with_graph(self, result: Tensor, position: int, leaves: Sequence[Any]) -> Tensor:
+        """Machine code records no graph, so a backward pass through a result calls the function anew."""
+        nodes = [cell.tensor._node for cell, _, _ in self.reads if not cell.grad]
+        values = [node.value for node in nodes]
+        stateful = bool(self.writes or self.cleared)
+        leaves = [
+            x.copy()
+            if type(x) is np.ndarray
+            else x.detach()
+            if type(x) is Tensor and not x.requires_grad
+            else x
+            for x in leaves * (not stateful)
+        ]
+
+        def vjp(g: Any, out: Any, *args: Any) -> Any:
+            now = [cell.tensor.node.value for cell, _, _ in self.reads if not cell.grad]
+            if (
+                stateful
+                or not self.watch.unchanged()
+                or any(a is not b for a, b in zip(now, values))
+            ):
+                raise RuntimeError(
+                    "This tensor came from mg.jit, and what it was computed from has changed since. "
+                    "Call backward() inside the compiled function, or before the change."
+                )
+            with switch(grad=True):
+                root = trees.flatten(self.call(leaves))[0][position].node
+            return gradients_of({root: g}, nodes, create_graph=isinstance(out, Tensor))
+
+        op = Op("jit", lambda *args: result._node.value, [vjp], variadic=True)
+        return wrap(Node(result._node.value, True, op, [*nodes, None], [*values, None]))
+
+
+def _contents(cell: Cell) -> Any:
+    return grad_of(cell.tensor) if cell.grad else cell.tensor._node.value
+
+
+def _facts(cell: Cell) -> Any:
+    """Return what a trace assumed about a cell, apart from its numbers."""
+    if cell.grad:
+        return grad_of(cell.tensor) is None
+    node = cell.tensor.node
+    return node.value.shape, node.value.dtype, node.requires_grad, node.op is None
