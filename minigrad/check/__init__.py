@@ -4,6 +4,7 @@ Read `checker`, then `recorded` and `handwritten`. The numerical work is in `dif
 """
 
 from minigrad.check.checker import gradcheck
+from minigrad.check.delta import check_delta_rule
 from minigrad.check.report import GradientError, Report
 
-__all__ = ["GradientError", "Report", "gradcheck"]
+__all__ = ["GradientError", "Report", "check_delta_rule", "gradcheck"]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from minigrad.check import handwritten, recorded
-from minigrad.check.program import Function, Program, is_module
+from minigrad.check.program import Function, Program
 from minigrad.check.report import Report, delivered
 from minigrad.check.trial import Graph
 from minigrad.engine.backward import Piece, pull_back
-from minigrad.engine.mode import switch
 from minigrad.engine.tensor import Tensor
+from minigrad.nn import Module
 
 
 def gradcheck(
@@ -51,11 +51,11 @@ def gradcheck(
             "grad= is a first derivative. To check a hand-written second derivative, call "
             "gradcheck(gradient, x, grad=hessian)."
         )
-    if is_module(f) and grad is None:
+    if isinstance(f, Module) and grad is None:
         program = Program(lambda model, *inputs: model(*inputs), (f, *args))
     else:
         program = Program(f, args)
-    with np.errstate(all="ignore"), switch(anomaly=False):
+    with program.isolated():
         report = handwritten.judge(program, grad) if grad else judge_orders(program, order)
     return delivered(report, raises)
 

@@ -17,6 +17,7 @@ from minigrad.engine.mode import switch
 from minigrad.engine.op import as_array
 from minigrad.engine.tensor import Tensor, value_of
 from minigrad.engine.trees import flatten, unflatten
+from minigrad.nn import Module
 
 Function = Callable[..., Any]
 Path = tuple[Any, ...]
@@ -29,12 +30,13 @@ class Variable(NamedTuple):
     path: Path
     place: int
     value: Any
-    precision: float
     tensor: Tensor | None
 
 
-def is_module(x: Any) -> bool:
-    return hasattr(x, "named_parameters")
+def widened(x: Any) -> Any:
+    """Return short floats as float64, and anything else as it is."""
+    short = isinstance(x, (np.ndarray, np.floating)) and x.dtype in (np.float32, np.float16)
+    return x.astype(np.float64) if short else x
 
 
 def _is_numbers(x: Any) -> bool:
@@ -99,7 +101,7 @@ class Program:
         found: dict[Any, Variable] = {}
         for place, (path, leaf) in enumerate(zip(paths(self.args), self.leaves)):
             name = self.names[path[0]] + "".join(f"[{key!r}]" for key in path[1:])
-            if is_module(leaf):
+            if isinstance(leaf, Module):
                 parameters = dict(leaf.named_parameters()).items()
                 arrays = [(f"{name}.{k}", (*path, k), p) for k, p in parameters if p.requires_grad]
             else:
@@ -107,8 +109,7 @@ class Program:
                 arrays = [(name, path, leaf)] * (_kind(leaf) in kinds)
             for label, keys, x in arrays:
                 tensor, value = x if isinstance(x, Tensor) else None, as_array(value_of(x))
-                precision = np.finfo(value.dtype if value.dtype.kind == "f" else float).eps
-                variable = Variable(label, keys, place, value.astype(np.float64), precision, tensor)
+                variable = Variable(label, keys, place, value.astype(np.float64), tensor)
                 found.setdefault(place if tensor is None else id(tensor), variable)
         return list(found.values())
 
@@ -123,6 +124,17 @@ class Program:
         return [*self.point[:i], x.reshape(self.point[i].shape), *self.point[i + 1 :]]
 
     @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Run on float64 copies of all that the modules hold, such as the state of dropout."""
+        held = [t for x in self.leaves if isinstance(x, Module) for t in x.named_tensors().values()]
+        values = [widened(value_of(tensor)) for tensor in held]
+        with _restored(held), np.errstate(all="ignore"), switch(anomaly=False):
+            for tensor, value in zip(held, values):
+                tensor._node = Tensor(value, tensor.requires_grad, tensor.name)._node
+                tensor._alias = None
+            yield
+
+    @contextmanager
     def at(self, point: Sequence[Any], tensors: bool) -> Iterator[tuple[Any, list[Node]]]:
         """Give the arguments, and a new node for each variable.
 
@@ -133,20 +145,15 @@ class Program:
             if isinstance(leaf, np.ndarray) and leaf.dtype.kind != "f":
                 leaves[place] = leaf.copy()
         nodes = [Node(value[()], True) for value in point]
-        held = [v.tensor for v in self.variables if v.tensor is not None]
-        before = [(tensor._node, tensor._alias) for tensor in held]
-        try:
+        with _restored([v.tensor for v in self.variables if v.tensor is not None]):
             for variable, node in zip(self.variables, nodes):
                 tensor = variable.tensor
                 if tensor is None:
                     tensor = Tensor(0.0)
                     leaves[variable.place] = tensor if tensors else node.value.copy()
-                node.notes = tensor._node.notes
+                node.annotate(name=tensor.name)
                 tensor._node, tensor._alias = node, None
             yield unflatten(self.structure, leaves), nodes
-        finally:
-            for tensor, state in zip(held, before):
-                tensor._node, tensor._alias = state
 
     def record(self, point: Sequence[Any]) -> tuple[list[Node], list[Node]]:
         """Call `f` on tensors. Return the nodes of its results, and those of the variables."""
@@ -164,6 +171,16 @@ class Program:
         """Call `f` on the kind of arguments that it was given, and return its results."""
         with self.at(point, tensors=False) as (args, _), switch(grad=False):
             return [value_of(x) for x in _results(self.f(*args))]
+
+
+@contextmanager
+def _restored(tensors: list[Tensor]) -> Iterator[None]:
+    before = [(tensor._node, tensor._alias) for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, state in zip(tensors, before):
+            tensor._node, tensor._alias = state
 
 
 def _node(x: Any) -> Node:

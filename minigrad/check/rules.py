@@ -14,6 +14,7 @@ import numpy as np
 from minigrad.check import comparison
 from minigrad.check.comparison import Comparison, Subject, guarded
 from minigrad.check.differences import EPS, Lines, Status, measure
+from minigrad.check.program import widened
 from minigrad.engine.backward import Piece, Sums, pull_back
 from minigrad.engine.forward import tangents_of
 from minigrad.engine.graph import Node
@@ -69,18 +70,14 @@ def passed_back(node: Node, position: int, g: Any, out: Any, args: Sequence[Any]
     return sums.total(target)
 
 
-def _widened(x: Any) -> Any:
-    return x.astype(np.float64) if getattr(x, "dtype", None) in (np.float32, np.float16) else x
-
-
 class _Rule:
     """One node as a function of one of its arguments, in float64."""
 
     def __init__(self, node: Any, position: int, g: Any) -> None:
-        self.node, self.position, self.g = node, position, _widened(g)
+        self.node, self.position, self.g = node, position, widened(g)
         if (top := np.abs(self.g).max()) < 1e-100:  # A vanishing gradient would underflow.
             self.g = self.g / top
-        self.args = list(map(_widened, node.args))
+        self.args = list(map(widened, node.args))
         self.x = self.args[position]
         self.out = node.op.forward(*self.args)
         self.precision = np.finfo(self.out.dtype).eps

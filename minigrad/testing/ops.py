@@ -53,8 +53,9 @@ def check_op(f: Function, *args: Any, order: int = 2, vmap: bool = True) -> None
 
     if finite and order:
         xs = [x.astype(np.float64) for x in xs]
-        with np.errstate(all="ignore"):
-            delivered(judge_orders(Program(vector, xs), order, thorough=False), raises=True)
+        program = Program(vector, xs)
+        with program.isolated():
+            delivered(judge_orders(program, order, thorough=False), raises=True)
         _check_forward_mode(vector, xs)
 
 
