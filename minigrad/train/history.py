@@ -1,0 +1,49 @@
+"""`History`: what happened during `fit`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+
+class History:
+    """The course of one training run. Each loss is a list by epoch, of means per pattern.
+
+    Attributes:
+        loss: On the training patterns, each measured as the epoch reached it.
+        validation_loss: On the validation patterns after each epoch; empty without them.
+        test_loss: The same for the test patterns.
+        best_epoch: With validation, the index of the epoch whose weights were kept.
+        stopped: Why training ended, as "keyword: explanation". `None` while it runs.
+        compiled: Whether the steps ran as machine code.
+
+    >>> history = mg.fit(mg.MLP([2, 4, 1], seed=0), *mg.datasets.xor(), epochs=3)
+    >>> len(history.loss), history.stopped
+    (3, 'epochs: ran all 3')
+    """
+
+    def __init__(self) -> None:
+        self.loss: list[float] = []
+        self.validation_loss: list[float] = []
+        self.test_loss: list[float] = []
+        self.best_epoch: int | None = None
+        self.stopped: str | None = None
+        self.compiled = False
+
+    @property
+    def epochs(self) -> int:
+        """The number of epochs that have run."""
+        return len(self.loss)
+
+    def plot(self, **options: Any) -> Any:
+        """Draw the learning curves with `mg.plot.learning_curves`, and return the axes."""
+        return import_module("minigrad.view.plot").learning_curves(self, **options)
+
+    def __repr__(self) -> str:
+        parts = [f"epochs={self.epochs}"]
+        for name in ("loss", "validation_loss", "test_loss"):
+            if curve := getattr(self, name):
+                parts.append(
+                    f"{name}={curve[-1 if self.best_epoch is None else self.best_epoch]:.4g}"
+                )
+        return f"History({', '.join(parts)}, stopped={self.stopped!r}, compiled={self.compiled})"

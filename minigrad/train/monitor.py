@@ -1,0 +1,124 @@
+"""What happens between epochs: the history, validation, the callback and the progress bar."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.mutation import assign
+from minigrad.engine.tensor import Tensor, value_of
+from minigrad.train.history import History
+from minigrad.train.objective import Arrays, Objective, mass
+
+_QUIET_SECONDS = 2.0  # With progress="auto", a bar appears once a run has taken this long.
+
+
+class Snapshot:
+    """The values of some tensors. It copies nothing, since values are never written into."""
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self.values = [(tensor, value_of(tensor)) for tensor in tensors]
+
+    def restore(self) -> None:
+        """Give the tensors those values again."""
+        for tensor, value in self.values:
+            assign(tensor, value)
+
+
+class Monitor:
+    """Records epochs in a `History`, and ends the run on validation, a callback or the count.
+
+    Attributes:
+        tensors: All the model's tensors that training may change.
+        held_out: The validation and test data, by the name of its curve.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        held_out: dict[str, Arrays],
+        epochs: int | None,
+        patience: int | None,
+        callback: Callable[[History], Any] | None,
+        progress: bool | str,
+    ) -> None:
+        self.objective, self.held_out, self.epochs = objective, held_out, epochs
+        self.patience, self.callback, self.progress = patience, callback, progress
+        self.tensors = [t for t in objective.model.named_tensors().values() if t.node.op is None]
+        self.history = History()
+        self.every_epoch = bool(held_out or callback or patience)
+        self._evaluators: dict[str, Callable[[], float]] = {}
+        self._lowest, self._lowest_at = math.inf, 0
+        self._best: Snapshot | None = None
+        self._bar: Any = None
+        self._started = time.perf_counter()
+        if epochs == 0:
+            self.history.stopped = "epochs: ran all 0"
+
+    def start(self, evaluator: Callable[..., Callable[[], float]], patience: int) -> None:
+        """Say how to evaluate held-out data, and how long to wait for a better result by default."""
+        for name, arrays in self.held_out.items():
+            self._evaluators[name] = evaluator(self.objective.total, arrays)
+        if self.patience is None and "validation_loss" in self.held_out:
+            self.patience = patience
+
+    def record(self, losses: list[float]) -> None:
+        """Take note of some epochs; of just one, if `every_epoch` is set."""
+        history = self.history
+        history.loss += losses
+        for name, total in self._evaluators.items():
+            getattr(history, name).append(total() / mass(self.held_out[name]))
+        if self.patience is not None:
+            self._watch_for_minimum(self.patience)
+        if self.callback is not None:
+            answer = self.callback(history)
+            if isinstance(answer, (bool, np.bool_)) and answer:
+                self.stop("callback: it returned True")
+        if history.epochs == self.epochs:
+            self.stop(f"epochs: ran all {self.epochs}")
+        if self.progress:
+            self._show()
+
+    def _watch_for_minimum(self, patience: int) -> None:
+        history = self.history
+        loss = (history.validation_loss or history.loss)[-1]
+        if loss < self._lowest:
+            self._lowest, self._lowest_at = loss, history.epochs
+            if history.validation_loss:
+                self._best, history.best_epoch = Snapshot(self.tensors), history.epochs - 1
+        elif history.epochs - self._lowest_at >= patience:
+            keyword = "validation" if history.validation_loss else "patience"
+            self.stop(f"{keyword}: no lower loss in the {patience} epochs after {self._lowest_at}")
+
+    def stop(self, reason: str | None) -> None:
+        """End the run if there is a reason, unless it has ended already."""
+        self.history.stopped = self.history.stopped or reason
+
+    def _show(self) -> None:
+        history = self.history
+        if self._bar is None:
+            if self.progress == "auto" and not (
+                time.perf_counter() - self._started > _QUIET_SECONDS and _someone_is_watching()
+            ):
+                return
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=self.epochs, initial=history.epochs, unit="epoch")
+        self._bar.set_postfix_str(f"loss={history.loss[-1]:.4g}", refresh=False)
+        self._bar.update(history.epochs - self._bar.n)
+
+    def close(self) -> None:
+        """Go back to the weights that did best in validation, and end the progress bar."""
+        if self._best is not None:
+            self._best.restore()
+        if self._bar is not None:
+            self._bar.close()
+
+
+def _someone_is_watching() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

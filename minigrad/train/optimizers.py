@@ -1,0 +1,288 @@
+"""The first-order optimizers, which give the same numbers as PyTorch's.
+
+Each formula is written once. It sees ndarrays, or tensors while the compiler traces it. All that
+changes between steps is kept in tensors, and no value is ever written into.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.mode import current_mode
+from minigrad.engine.mutation import assign, assign_grad, grad_of
+from minigrad.engine.tensor import Tensor, concrete, value_of
+from minigrad.nn.module import Module
+from minigrad.nn.parameters import copies, fill, frozen
+
+_BLOCK = 2**17  # Bytes. A larger parameter is updated in blocks, whose temporaries stay in cache.
+
+
+class Optimizer:
+    """The base class: a subclass names its `slots` and writes `update`.
+
+    Attributes:
+        params: The tensors that `step` changes, but for their frozen entries.
+        weight_decay: This multiple of each parameter is added to its gradient.
+    """
+
+    def __init__(
+        self, params: Iterable[Tensor], lr: float, weight_decay: float, slots: Sequence[str] = ()
+    ) -> None:
+        if isinstance(params, (Tensor, Module)):
+            params = params.parameters() if isinstance(params, Module) else [params]
+        self.params = list({id(p): p for p in params}.values())
+        if not self.params or not all(isinstance(p, Tensor) for p in self.params):
+            raise ValueError(
+                "An optimizer needs tensors made with requires_grad=True, as model.parameters() "
+                f"lists them, but got {[type(p).__name__ for p in self.params]}."
+            )
+        self.weight_decay = in_range("weight_decay", weight_decay)
+        self._lr = Tensor(in_range("lr", lr))
+        self._slots = tuple(slots)
+        self._memory = [[Tensor(np.zeros(p.shape, p.dtype)) for _ in slots] for p in self.params]
+
+    @property
+    def lr(self) -> Any:
+        """The learning rate. A new one takes effect at the next step, in compiled code too."""
+        lr = value_of(self._lr)
+        return lr if isinstance(lr, Tensor) else float(lr)
+
+    @lr.setter
+    def lr(self, lr: Any) -> None:
+        lr = value_of(lr)
+        assign(self._lr, lr if isinstance(lr, Tensor) else np.float64(in_range("lr", lr)))
+
+    def update(self, p: Any, g: Any, rate: Any, *memory: Any) -> tuple[Any, ...]:
+        """Return the new value of `p`, then that of each slot, given the gradient `g`."""
+        raise NotImplementedError
+
+    def _rates(self, grads: list[Any], changes: list[tuple[Tensor, Any]]) -> Sequence[Any]:
+        """Return the `rate` of each parameter, adding to `changes` what else a step changes."""
+        return [self.lr] * len(grads)
+
+    def step(self) -> None:
+        """Change each parameter that has a gradient."""
+        grads = [grad_of(p) for p in self.params]
+        changes: list[tuple[Tensor, Any]] = []
+        traced = current_mode().traces
+        for tensor, g, rate, memory in zip(
+            self.params, grads, self._rates(grads, changes), self._memory
+        ):
+            if g is None:
+                continue
+            p, mask = value_of(tensor), frozen(tensor)
+            update = self._in_blocks if p.nbytes > _BLOCK and not traced else self._decayed
+            new = update(p, g, rate, *map(value_of, memory))
+            changes.append((tensor, new[0] if mask is None else np.where(mask, p, new[0])))
+            if memory:
+                changes += zip(memory, new[1:])
+        try:
+            for tensor, value in changes:
+                assign(tensor, value)
+        except KeyboardInterrupt:  # Finish the step, so that the model is never half updated.
+            for tensor, value in changes:
+                assign(tensor, value)
+            raise
+
+    def _decayed(self, p: Any, g: Any, rate: Any, *memory: Any) -> tuple[Any, ...]:
+        return self.update(p, g + self.weight_decay * p if self.weight_decay else g, rate, *memory)
+
+    def _in_blocks(self, p: Any, g: Any, rate: Any, *memory: Any) -> list[Any]:
+        results = [np.empty(p.size, p.dtype) for _ in range(1 + len(memory))]
+        arrays, length = [x.reshape(-1) for x in (p, g, *memory)], _BLOCK // p.itemsize
+        for start in range(0, p.size, length):
+            part, slope, *kept = [x[start : start + length] for x in arrays]
+            for result, new in zip(results, self._decayed(part, slope, rate, *kept)):
+                result[start : start + length] = new
+        return [result.reshape(p.shape) for result in results]
+
+    def zero_grad(self) -> None:
+        """Forget the gradients of the parameters."""
+        for p in self.params:
+            assign_grad(p, None)
+
+    def named_tensors(self) -> dict[str, Tensor]:
+        """Return all that the optimizer remembers between steps, by name."""
+        return {"lr": self._lr} | {
+            f"{slot}.{i}": tensor
+            for i, memory in enumerate(self._memory)
+            for slot, tensor in zip(self._slots, memory)
+        }
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Return a copy of the learning rate and of the memory of past steps."""
+        return copies(self.named_tensors())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take over the `state_dict` of an optimizer built the same way, to resume exactly."""
+        fill(self.named_tensors(), state)
+
+
+def in_range(name: str, value: Any, below: float = math.inf) -> float:
+    """Check a setting that is at least 0 and less than `below`."""
+    if not 0 <= (number := float(concrete(value, f"Setting {name}"))) < below:
+        limit = "finite" if below == math.inf else f"below {below}"
+        raise ValueError(f"{name} must be at least 0 and {limit}, not {value}.")
+    return number
+
+
+def _like(number: Any, p: Any) -> Any:
+    """Keep a traced float64 from widening float32 parameters. Python's floats never do."""
+    return number if type(number) is float else number.astype(p.dtype)
+
+
+class SGD(Optimizer):
+    """Steepest descent: v ← momentum × v + g, then p ← p − lr × v.
+
+    >>> w = mg.Tensor(1.0, requires_grad=True)
+    >>> optimizer = mg.SGD([w], lr=0.25)
+    >>> (w * w).backward()
+    >>> optimizer.step()
+    >>> w.item()
+    0.5
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float,
+        momentum: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+    ) -> None:
+        self.momentum, self.nesterov = in_range("momentum", momentum, 1), nesterov
+        super().__init__(params, lr, weight_decay, ["velocity"] if momentum else [])
+
+    def update(self, p: Any, g: Any, rate: Any, *memory: Any) -> tuple[Any, ...]:
+        if not memory:
+            return (p - g * _like(rate, p),)
+        velocity = memory[0] * self.momentum + g
+        direction = velocity * self.momentum + g if self.nesterov else velocity
+        return p - direction * _like(rate, p), velocity
+
+
+class Adam(Optimizer):
+    """Adam: step by the running mean of the gradient, over the root of that of its square.
+
+    >>> w = mg.Tensor(1.0, requires_grad=True)
+    >>> optimizer = mg.Adam([w], lr=0.25)
+    >>> (w * w).backward()
+    >>> optimizer.step()
+    >>> round(w.item(), 6)
+    0.75
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(params, lr, weight_decay, ["sum", "squares"])
+        self.betas = tuple(in_range("Each of betas", beta, 1) for beta in betas)
+        self.eps = in_range("eps", eps)
+        # The slots hold decaying sums. Dividing by Σ βᵗ, kept here, makes them unbiased means.
+        self._counts = [Tensor(np.zeros(len(self.params))) for _ in range(2)]
+
+    def _rates(self, grads: list[Any], changes: list[tuple[Tensor, Any]]) -> Sequence[Any]:
+        stepping = [g is not None for g in grads]
+        counts = []
+        for tensor, beta in zip(self._counts, self.betas):
+            old = value_of(tensor)
+            counts.append(new := old * beta + 1.0)
+            changes.append((tensor, new if all(stepping) else np.where(stepping, new, old)))
+        root = np.sqrt(counts[1])
+        rates = root / counts[0] * self.lr, root * self.eps
+        return list(zip(*[x if isinstance(x, Tensor) else x.tolist() for x in rates]))
+
+    def update(self, p: Any, g: Any, rate: Any, *memory: Any) -> tuple[Any, ...]:
+        total = memory[0] * self.betas[0]
+        total += g
+        squares = memory[1] * self.betas[1]
+        squares += g * g
+        scale = np.sqrt(squares)
+        scale += _like(rate[1], p)
+        step = total / scale
+        step *= _like(rate[0], p)
+        return p - step, total, squares
+
+    def named_tensors(self) -> dict[str, Tensor]:
+        return super().named_tensors() | dict(zip(("sum.count", "squares.count"), self._counts))
+
+
+class RMSprop(Optimizer):
+    """RMSprop: step by the gradient, over the root of the running mean of its square.
+
+    >>> w = mg.Tensor(1.0, requires_grad=True)
+    >>> optimizer = mg.RMSprop([w])
+    >>> (w * w).backward()
+    >>> optimizer.step()
+    >>> round(w.item(), 6)
+    0.9
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+    ) -> None:
+        self.alpha, self.eps = in_range("alpha", alpha, 1), in_range("eps", eps)
+        self.momentum = in_range("momentum", momentum, 1)
+        super().__init__(params, lr, weight_decay, ["square", "velocity"][: 1 + bool(momentum)])
+
+    def update(self, p: Any, g: Any, rate: Any, *memory: Any) -> tuple[Any, ...]:
+        square = memory[0] * self.alpha + g * g * (1 - self.alpha)
+        step = g / (np.sqrt(square) + self.eps)
+        if len(memory) == 1:
+            return p - step * _like(rate, p), square
+        velocity = memory[1] * self.momentum + step
+        return p - velocity * _like(rate, p), square, velocity
+
+
+class Rprop(Optimizer):
+    """Resilient backpropagation, for whole batches: only the gradient's sign counts.
+
+    Each entry's step starts at `lr`. It is multiplied by `etas[1]` while the sign stays, and by
+    `etas[0]` when it flips, within `step_sizes`.
+
+    >>> w = mg.Tensor(1.0, requires_grad=True)
+    >>> optimizer = mg.Rprop([w])
+    >>> (w * w).backward()
+    >>> optimizer.step()
+    >>> w.item()
+    0.99
+    """
+
+    def __init__(
+        self,
+        params: Iterable[Tensor],
+        lr: float = 1e-2,
+        etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50),
+        weight_decay: float = 0,
+    ) -> None:
+        if not 0 < etas[0] < 1 < etas[1]:
+            raise ValueError(f"etas is a factor below 1 and one above 1, not {etas}.")
+        self.etas = tuple(map(float, etas))
+        self.step_sizes = tuple(in_range("Each of step_sizes", size) for size in step_sizes)
+        super().__init__(params, lr, weight_decay, ["previous", "step_size"])
+
+    def update(self, p: Any, g: Any, rate: Any, *memory: Any) -> tuple[Any, ...]:
+        previous, size = memory
+        agreement = g * previous
+        size = np.where(size == 0, _like(rate, p), size)
+        size = np.where(agreement > 0, size * self.etas[1], size)
+        size = np.where(agreement < 0, size * self.etas[0], size)
+        size = np.minimum(np.maximum(size, self.step_sizes[0]), self.step_sizes[1])
+        g = np.where(agreement < 0, 0, g)
+        return p - np.sign(g) * size, g, size

@@ -1,0 +1,108 @@
+"""A sum-of-squares objective as a vector of residuals, with its Jacobian from the engine."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine import Tensor, gradients, jacobian, no_grad, vmap
+from minigrad.engine.graph import Node
+from minigrad.engine.tensor import UntrackableError, value_of, wrap
+from minigrad.train.objective import Objective
+from minigrad.train.problem import Problem
+
+MOST_PARAMETERS, MOST_ENTRIES = 5000, 10**8
+_BLOCK_ENTRIES = 2**20  # The Jacobian is found this many entries at a time.
+
+
+class Residuals(Problem):
+    """The vector r for which ½ r·r is the loss summed over all patterns, with the decay."""
+
+    def __init__(self, objective: Objective, weight_decay: float) -> None:
+        if objective.name not in ("sse", "mse"):
+            raise ValueError(
+                'Levenberg-Marquardt minimizes a sum of squares. Pass loss="sse" or "mse", or for '
+                'any other loss optimizer="lbfgs".'
+            )
+        super().__init__(objective, weight_decay)
+        self.X, self.T, *weights = objective.arrays
+        rows, columns = self.T.size, sum(p.size for p in self.parameters)
+        if columns > MOST_PARAMETERS or rows * columns > MOST_ENTRIES:
+            raise ValueError(
+                f"Levenberg-Marquardt would need a Jacobian of {rows:,} residuals by {columns:,} "
+                f"parameters. Its limits are {MOST_PARAMETERS:,} parameters and {MOST_ENTRIES:,} "
+                'entries. Use optimizer="lbfgs" or "adam".'
+            )
+        self._block = max(_BLOCK_ENTRIES // (columns * objective.width), 1)
+        self._roots: Any = None  # What multiplies each error, if anything does.
+        if weights or objective.name == "mse":
+            roots = np.sqrt(2 * objective.scale * (weights[0] if weights else 1.0))
+            self._roots = np.broadcast_to(roots, self.T.shape).ravel()
+        self._by_pattern: bool | None = None if columns > 8 else False
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        self.write(x)
+        with no_grad():
+            output = value_of(self.objective.model(wrap(Node(self.X))))
+        r = np.subtract(output.reshape(-1), self.T.reshape(-1), dtype=np.float64)
+        r = r if self._roots is None else r * self._roots
+        return np.concatenate([r, self.decay**0.5 * x]) if self.decay else r
+
+    def jacobian(self, x: np.ndarray) -> np.ndarray:
+        """Return the derivative of each residual with respect to each entry of `x`."""
+        self.write(x)
+        if self._by_pattern is None:
+            J = self._checked_by_pattern()
+            self._by_pattern = J is not None
+        else:
+            J = self._jacobian_by_pattern() if self._by_pattern else None
+        J = (self._jacobian_at_once() if J is None else J)[:, self.free]
+        if self._roots is not None:
+            J *= self._roots[:, None]
+        return np.vstack([J, self.decay**0.5 * np.eye(len(x))]) if self.decay else J
+
+    def _jacobian_by_pattern(self) -> np.ndarray:
+        """Sweep backward for one pattern, and let `vmap` do that for all of them at once."""
+
+        def rows(x: Tensor) -> list[list[Any]]:
+            output = self.objective.model(x)
+            entries = [output] if output.size == 1 else list(output.reshape(-1))
+            with no_grad():
+                return [gradients(entry, self.parameters) for entry in entries]
+
+        J = np.empty((len(self.X), self.objective.width, len(self._whole)))
+        for start in range(0, len(J), self._block):
+            block = slice(start, start + self._block)
+            for unit, parts in enumerate(vmap(rows)(self.X[block, None])):
+                flat = [part.reshape(len(part), -1) for part in parts]
+                np.concatenate(flat, axis=1, out=J[block, unit])
+        return J.reshape(self.T.size, -1)
+
+    def _checked_by_pattern(self) -> np.ndarray | None:
+        """Return `None` if the model branches on its input, or lets patterns affect each other."""
+        try:
+            J = self._jacobian_by_pattern()
+        except (UntrackableError, ValueError, IndexError):
+            return None
+        output = self.objective.model(wrap(Node(self.X))).reshape(-1)
+        mix = np.cos(np.arange(len(J)))
+        expected = np.concatenate(gradients(output @ mix, self.parameters), axis=None)
+        tolerance = np.finfo(output.dtype).eps ** 0.5 * np.sqrt(np.einsum("ij,ij->j", J, J))
+        return J if (np.abs(mix @ J - expected) <= tolerance).all() else None
+
+    def _jacobian_at_once(self) -> np.ndarray:
+        """Differentiate the whole output, with stand-ins in the parameters' places."""
+        nodes = [p.node for p in self.parameters]
+
+        def output(stand_ins: list[Tensor]) -> Tensor:
+            try:
+                for p, stand_in in zip(self.parameters, stand_ins):
+                    p._node = stand_in.node
+                return self.objective.model(wrap(Node(self.X)))
+            finally:
+                for p, node in zip(self.parameters, nodes):
+                    p._node = node
+
+        parts = jacobian(output)([node.value for node in nodes])
+        return np.hstack([part.reshape(self.T.size, -1) for part in parts], dtype=np.float64)

@@ -1,0 +1,78 @@
+"""Training by L-BFGS or Levenberg-Marquardt, for which an epoch is one accepted step."""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from minigrad.nn.layers import Dropout, Linear
+from minigrad.train.epochs import Epochs
+from minigrad.train.lbfgs import lbfgs
+from minigrad.train.levenberg import levenberg_marquardt
+from minigrad.train.monitor import Monitor
+from minigrad.train.objective import Objective, mass
+from minigrad.train.problem import Problem
+from minigrad.train.residuals import Residuals
+from minigrad.train.stopping import Plateau, Tolerance
+
+_MOST_EPOCHS = 10_000
+
+
+def minimize(
+    method: str, objective: Objective, monitor: Monitor, weight_decay: float, tol: float | None
+) -> None:
+    """Train until the method can do no better, or a rule says stop."""
+    modules = objective.model.modules()
+    if any(isinstance(module, Dropout) and module.p for module in modules):
+        raise ValueError(
+            f'"{method}" needs the same loss at every step, and dropout changes it. Use '
+            'optimizer="adam", or weight_decay in place of dropout.'
+        )
+    # A formula's constants are wanted to the last digit. A network's weights creep on for ever.
+    network = objective.is_deep and any(isinstance(module, Linear) for module in modules)
+    problem: Problem
+    if method == "lm":
+        problem = residuals = Residuals(objective, weight_decay)
+        path = levenberg_marquardt(residuals, residuals.jacobian, problem.read(), not network)
+    else:
+        problem = Problem(objective, weight_decay)
+        path = lbfgs(problem.value_and_gradient, problem.read())
+    objective.require_finite_start()
+    monitor.start(Epochs.evaluator, patience=10 if method == "lm" else 30)
+    history, count = monitor.history, mass(objective.arrays)
+    tolerance = tol and Tolerance(tol, Plateau(objective.baseline, 1, 1, expected=False))
+    x, values = problem.read(), []
+    while history.stopped is None:
+        try:
+            with np.errstate(all="ignore"):
+                found = next(path, None)
+            x = x if found is None else found[0]
+        finally:
+            problem.write(x)  # Whatever happens, the model is not left at a trial point.
+        if found is None:
+            monitor.stop("converged: no step lowers the loss")
+            if not history.loss:
+                monitor.record([Epochs.evaluator(objective.total, objective.arrays)() / count])
+            return
+        values.append(found[1] / count)
+        loss = float(found[1] - problem.decay / 2 * (x @ x)) / count
+        if tolerance and tolerance.first_met(history.loss, np.array([loss])):
+            monitor.stop(tolerance.reason)
+        monitor.record([loss])
+        if monitor.epochs is None:
+            if network and not tol:
+                monitor.stop(_settled(values, objective.baseline, method))
+            if history.epochs == _MOST_EPOCHS and not history.stopped:
+                monitor.stop(f"limit: not converged after {_MOST_EPOCHS} epochs")
+                warnings.warn(f"fit stopped at its {history.stopped}.", stacklevel=3)
+
+
+def _settled(values: list[float], baseline: float | None, method: str) -> str | None:
+    """Say why a network needs no more epochs, if it does not."""
+    if baseline is not None and values[-1] < (1e-10 if method == "lm" else 1e-7) * baseline:
+        return "converged: the loss is negligible"
+    window = max(25 if method == "lm" else 100, len(values) // 10)
+    if len(values) > window and values[-1 - window] - values[-1] < 0.01 * abs(values[-1]):
+        return "converged: the loss stopped falling"
+    return None
