@@ -17,6 +17,14 @@ from minigrad.engine.graph import Node
 from minigrad.engine.op import Op
 from minigrad.engine.tensor import Tensor, value_of
 
+_TOLD: set[Op] = set()
+
+
+def told_what_is_used(op: Op) -> Op:
+    """Have the VJP of `op` called with `used=`, the mask of the selected entries, if not all are."""
+    _TOLD.add(op)
+    return op
+
 
 class Selection:
     """Which entries of each node reach the roots of a sweep."""
@@ -37,6 +45,8 @@ class Selection:
             marks = None
         if (marks is None and not op.selects) or not _follows_entries(node):
             self.whole.update(node.inputs)
+            if marks is not None and op in _TOLD:
+                return [(0, op.vjps[0](g, out, *args, used=np.isnan(marks)))]
             return pull_back(node, g, out, args, self.wanted)
 
         if op.selects or op.kind == "linear":
@@ -57,9 +67,18 @@ class Selection:
             cleared = [_cleared(arg, used_arg) for arg, used_arg in zip(args, used)]
             return pull_back(node, g, out, [*cleared, *settings], self.wanted)
 
-        parts = pull_back(node, g, out, args, self.wanted)
-        self._mark(node, [(i, np.broadcast_to(marks, part.shape)) for i, part in parts])
-        return [(i, np.where(np.isnan(marks), part, 0)) for i, part in parts]
+        parts, unused = [], None
+        for i, part in pull_back(node, g, out, args, self.wanted):
+            if not _spreads_over(marks.shape, part.shape):  # A user's VJP summed it already.
+                self.whole.add(node.inputs[i])  # type: ignore[arg-type]
+            else:
+                same = marks.shape == part.shape
+                self._mark(node, [(i, marks if same else np.broadcast_to(marks, part.shape))])
+                if part is not g:
+                    unused = marks == 0 if unused is None else unused
+                    part = np.where(unused, 0, part)
+            parts.append((i, part))
+        return parts
 
     def _mark(self, node: Node, marks: Iterable[tuple[int, Any]]) -> None:
         for position, part in marks:
@@ -74,6 +93,12 @@ def _follows_entries(node: Node) -> bool:
     if kind == "reduction":
         return node.value.ndim in (0, np.ndim(node.args[0]))
     return kind is not None
+
+
+def _spreads_over(shape: tuple[int, ...], larger: tuple[int, ...]) -> bool:
+    return not shape or (
+        len(shape) == len(larger) and all(n in (1, m) for n, m in zip(shape, larger))
+    )
 
 
 def _cleared(factor: Any, marks: Any) -> Any:

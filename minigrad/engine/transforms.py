@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,65 +9,80 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.backward import Sums, gradients_of, seed_for
-from minigrad.engine.batching import vmap
+from minigrad.engine.batching import is_watched, unshared, vmap
 from minigrad.engine.forward import tangents_of
+from minigrad.engine.graph import Node, between, history
 from minigrad.engine.mode import current_mode, switch
 from minigrad.engine.op import as_array, identity
 from minigrad.engine.tensor import Tensor, value_of
-from minigrad.engine.trees import flatten, leaves_up_to, tree_map, unflatten
+from minigrad.engine.trees import flatten, leaves_up_to, unflatten
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+_recording = switch(grad=True, transforming=True)
+_BLOCK = 2**17  # A Jacobian is found in blocks of rows, with about this many numbers per node.
 
 
-class _Recording:
-    """One call of `f`, with the graph from the chosen arguments to its results."""
+class _Call:
+    """One call of `f`, with the graph from the chosen arguments to its results.
+
+    Attributes:
+        watched: Results stay tensors, for an outer transform or a caller who passed tensors.
+        nested: That caller may differentiate them, so the sweeps have to be recorded too.
+    """
 
     def __init__(
-        self, f: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool = False
+        self, f: Function, args: Any, kwargs: Any, argnums: Any, has_aux: bool, others: Any = ()
     ) -> None:
-        mode = current_mode()
-        single = isinstance(argnums, int)
-        positions: Any = [argnums] if single else argnums
-        if not all(-len(args) <= i < len(args) for i in positions):
+        single = hasattr(argnums, "__index__")
+        self.watched = is_watched(flatten((*args, *kwargs.values(), *others))[0])
+        args = list(args)
+        try:
+            chosen = args[argnums] if single else tuple([args[i] for i in argnums])
+        except IndexError:
             raise TypeError(
                 f"argnums is {argnums}, but there are {len(args)} positional arguments."
-            )
-        # Results stay tensors for an outer transform, or for a caller who passed tensors.
-        self.watched = mode.transforming or any(isinstance(x, Tensor) for x in flatten(args)[0])
-        self.create_graph = self.watched and mode.grad
-        args = list(args)
-        with switch(grad=True, transforming=True):
-            for i in {i % len(args) for i in positions}:
-                args[i] = tree_map(_variable, args[i])
-            variables, self.inputs = flatten(
-                args[argnums] if single else tuple(args[i] for i in positions)
-            )
+            ) from None
+        if not single and len({i % len(args) for i in argnums}) < len(argnums):
+            raise ValueError(f"argnums names an argument twice: {argnums}.")
+        leaves, self.inputs = flatten(chosen)
+        with _recording:
+            variables = [_variable(x) for x in leaves]
             self.sources = [x._node for x in variables]
+            chosen = unflatten(self.inputs, variables)
+            for i, x in [(argnums, chosen)] if single else zip(argnums, chosen):
+                args[i] = x
             result = f(*args, **kwargs)
             if has_aux:
                 if not isinstance(result, (tuple, list)) or len(result) != 2:
-                    raise TypeError(
-                        "With has_aux=True the function must return a pair (value, aux)."
-                    )
-                result, aux = result
+                    raise TypeError("With has_aux=True, f must return a pair (value, aux).")
+                result, self._aux = result
             results, self.outputs = flatten(result)
             self.results = [x if isinstance(x, Tensor) else Tensor(x) for x in results]
             self.roots = [x.node for x in self.results]
-        if has_aux:
-            self.aux = tree_map(lambda x: self.hand_over(x) if isinstance(x, Tensor) else x, aux)
-
-    def hand_over(self, x: Any) -> Any:
-        """Return `x` as the caller gets it: a tensor if watched, else a NumPy value of its own."""
-        if not (self.create_graph and isinstance(x, Tensor)):
-            x = value_of(x)
-        if isinstance(x, Tensor):
-            return identity(x)
-        return Tensor(x) if self.watched else np.array(x) if x.ndim else x[()]
+        self.nested = self.watched and _needs_other_gradients(self.roots, self.sources)
 
     def value(self) -> Any:
         """Return what `f` returned."""
-        return unflatten(self.outputs, map(self.hand_over, self.results))
+        return unflatten(self.outputs, [self._released(x, self.nested) for x in self.results])
+
+    def aux(self) -> Any:
+        """Return what `f` returned beside its value."""
+        leaves, structure = flatten(self._aux)
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        nested = self.watched and _needs_other_gradients([x.node for x in tensors], self.sources)
+        leaves = [self._released(x, nested) if isinstance(x, Tensor) else x for x in leaves]
+        return unflatten(structure, leaves)
+
+    def _released(self, x: Tensor, nested: bool) -> Any:
+        if self.watched:
+            return identity(x) if nested else x.detach()
+        value = x.node.value
+        return np.array(value) if value.ndim else value[()]
+
+    def _records(self, seeds: Sequence[Any]) -> bool:
+        tracked = self.nested or any([isinstance(x, Tensor) and x.requires_grad for x in seeds])
+        return tracked and current_mode().grad
 
     def pull(self, cotangents: Sequence[Any], selected: bool = False) -> list[Any]:
         """Sweep backward. With `selected`, only entries with a nonzero cotangent take part."""
@@ -77,11 +91,22 @@ class _Recording:
             if root.requires_grad:
                 seeds.add(root, g)
         live = {root: g != 0 for root, g in seeds.items()} if selected else None
-        return gradients_of(seeds, self.sources, self.create_graph, live)
+        return gradients_of(seeds, self.sources, self._records(cotangents), live)
 
     def push(self, tangents: Sequence[Any]) -> list[Any]:
         """Sweep forward."""
-        return tangents_of(dict(zip(self.sources, tangents)), self.roots, self.create_graph)
+        return tangents_of(dict(zip(self.sources, tangents)), self.roots, self._records(tangents))
+
+    def gradient(self) -> Any:
+        """Return the gradient of a result that is one number."""
+        if self.outputs is not ... or self.roots[0].value.size != 1:
+            found = f"shape {self.results[0].shape}" if self.outputs is ... else "no single array"
+            raise ValueError(
+                f"grad needs a function that returns one number, but this returns {found}. "
+                "Sum the result, use mg.jacobian, or pass has_aux=True for a (value, aux) pair."
+            )
+        found = self.pull([seed_for(self.roots[0].value, None)])  # type: ignore[assignment]
+        return unflatten(self.inputs, unshared(found, self.watched))
 
 
 def _variable(x: Any) -> Tensor:
@@ -91,6 +116,20 @@ def _variable(x: Any) -> Tensor:
     variable = identity(x if x.dtype.kind == "f" else x.astype(np.float64))
     variable._node.requires_grad = True
     return variable
+
+
+def _needs_other_gradients(roots: list[Node], sources: list[Node]) -> bool:
+    """Tell whether a gradient can flow from `roots` to anything but `sources`."""
+    start, own = sources[0].number if sources else 0, set(sources)
+    for node in history([*sources, *roots], since=start):
+        if node.number < start or (node.op is None and node not in own):
+            return True
+        if any(
+            parent and parent.requires_grad and (parent.number < start or node in own)
+            for parent in node.inputs
+        ):
+            return True
+    return False
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -107,16 +146,8 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        call = _Recording(f, args, kwargs, argnums, has_aux)
-        if call.outputs is not ... or call.results[0].size != 1:
-            found = f"shape {call.results[0].shape}" if call.outputs is ... else "no single array"
-            raise ValueError(
-                f"grad needs a function that returns one number, but this returns {found}. "
-                "Sum the result, use mg.jacobian, or pass has_aux=True for a (value, aux) pair."
-            )
-        found = call.pull([seed_for(call.roots[0].value, None)])  # type: ignore[assignment]
-        gradient = unflatten(call.inputs, map(call.hand_over, found))
-        return ((call.value(), call.aux) if has_aux else call.value()), gradient
+        call = _Call(f, args, kwargs, argnums, has_aux)
+        return ((call.value(), call.aux()) if has_aux else call.value()), call.gradient()
 
     return value_and_gradient
 
@@ -127,50 +158,43 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     >>> mg.grad(mg.grad(lambda x: x**3))(2.0)
     np.float64(12.0)
     """
-    both = value_and_grad(f, argnums, has_aux)
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, found = both(*args, **kwargs)
-        return (found, value[1]) if has_aux else found
+        call = _Call(f, args, kwargs, argnums, has_aux)
+        return (call.gradient(), call.aux()) if has_aux else call.gradient()
 
     return gradient
 
 
-def vjp(f: Function, *args: Any) -> tuple[Any, Function]:
+def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Return `f(*args)` and its pullback, which maps `g` to a tuple of gᵀJ, one per argument.
 
     >>> value, pullback = mg.vjp(lambda a, b: a * b, 2.0, 3.0)
     >>> pullback(1.0)
     (np.float64(3.0), np.float64(2.0))
     """
-    call = _Recording(f, args, {}, range(len(args)))
-    watched = call.watched
+    call = _Call(f, args, {}, range(len(args)), has_aux)
 
     def pullback(g: Any) -> Any:
-        given = leaves_up_to(call.outputs, g, "The pullback's argument")
-        now = copy.copy(call)  # The pullback may be called under other transforms than f was.
-        now.watched = watched or any(isinstance(x, Tensor) for x in given)
-        now.create_graph = now.watched and current_mode().grad
-        found = now.pull([seed_for(root.value, x) for root, x in zip(call.roots, given)])
-        return unflatten(call.inputs, map(now.hand_over, found))
+        given = [as_array(x) for x in leaves_up_to(call.outputs, g, "The pullback's argument")]
+        found = call.pull([seed_for(root.value, x) for root, x in zip(call.roots, given)])
+        return unflatten(call.inputs, unshared(found, call.watched or is_watched(given)))
 
-    return call.value(), pullback
+    return (call.value(), pullback, call.aux()) if has_aux else (call.value(), pullback)
 
 
-def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+def jvp(
+    f: Function, args: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
     """Return `f(*args)` and its derivative along `tangents`, by a forward sweep.
 
     >>> mg.jvp(np.sin, (0.0,), (2.0,))
     (np.float64(0.0), np.float64(2.0))
     """
     if not isinstance(args, (tuple, list)) or not isinstance(tangents, (tuple, list)):
-        raise TypeError(
-            "jvp takes a tuple of arguments and a tuple of tangents: jvp(f, (x,), (v,))."
-        )
-    watched = any(isinstance(x, Tensor) for x in flatten(tangents)[0])
-    with switch(transforming=watched or current_mode().transforming):
-        call = _Recording(f, args, {}, range(len(args)))
+        raise TypeError("jvp takes a tuple of arguments and one of tangents: jvp(f, (x,), (v,)).")
+    call = _Call(f, args, {}, range(len(args)), has_aux, others=tangents)
     given = [as_array(t) for t in leaves_up_to(call.inputs, tangents, "tangents")]
     for source, tangent in zip(call.sources, given):
         if tangent.shape != source.value.shape:
@@ -178,31 +202,58 @@ def jvp(f: Function, args: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any,
                 f"A tangent has shape {tangent.shape}, but its argument {source.value.shape}."
             )
     found = call.push([t.astype(source.value.dtype) for source, t in zip(call.sources, given)])
-    return call.value(), unflatten(call.outputs, map(call.hand_over, found))
+    pair = call.value(), unflatten(call.outputs, unshared(found, call.watched))
+    return (*pair, call.aux()) if has_aux else pair
 
 
-def _bases(values: Sequence[Any]) -> list[np.ndarray]:
-    """Split an identity matrix into a stack of unit arrays for each of `values`."""
-    total, start, bases = sum(value.size for value in values), 0, []
-    for value in values:
-        bases.append(np.eye(total, value.size, -start, value.dtype).reshape(total, *value.shape))
-        start += value.size
-    return bases
+def _each_unit(sweep: Function, values: Sequence[Any], rows: int) -> list[list[Any]]:
+    """Sweep once for every entry of `values`. Item [i][j] has the axes of value i, then result j."""
+    starts = np.cumsum([0] + [value.size for value in values]).tolist()
+    blocks = []
+    for row in range(0, starts[-1] or 1, rows):
+        count = min(rows, starts[-1] - row)
+        units = [
+            np.eye(count, x.size, row - start, x.dtype).reshape(count, *x.shape)
+            for x, start in zip(values, starts)
+        ]
+        blocks.append(vmap(sweep)(units))
+    stacks = blocks[0] if len(blocks) == 1 else list(map(np.concatenate, zip(*blocks)))
+    return [
+        [stack[start : start + x.size].reshape(x.shape + stack.shape[1:]) for stack in stacks]
+        for x, start in zip(values, starts)
+    ]
 
 
-def _split(stack: Any, values: Sequence[Any]) -> list[Any]:
-    """Undo `_bases` on a result: the first axis becomes the shape of each of `values`."""
-    start, parts = 0, []
-    for value in values:
-        parts.append(stack[start : start + value.size].reshape(value.shape + stack.shape[1:]))
-        start += value.size
-    return parts
+def _partials(call: _Call) -> list[list[Any]]:
+    """Return the derivative of each result (a row) with respect to each source."""
+    ins, outs = [n.value for n in call.sources], [n.value for n in call.roots]
+    if not ins or not outs:
+        return [[] for _ in outs]
+    wide, tall = sum(x.size for x in ins), sum(y.size for y in outs)
+    exactly = functools.partial(call.pull, selected=True)
+    if current_mode().traces:  # Nothing may depend on the values.
+        return _each_unit(exactly, outs, tall or 1)
+    largest = max((n.value.size for n in between(call.sources, call.roots)), default=0)
+    rows = max(16, _BLOCK // (largest or 1))
+    if tall > 2 * wide:
+        found = [
+            [
+                np.moveaxis(d, range(x.ndim), range(-x.ndim, 0)).astype(x.dtype, copy=False)
+                for d, x in zip(row, ins)
+            ]
+            for row in zip(*_each_unit(call.push, ins, rows))
+        ]
+    else:
+        found = _each_unit(call.pull, outs, rows)
+    # A NaN may be only 0 × infinity, from an entry that its row does not select.
+    suspect = any(np.isnan(value_of(d)).any() for row in found for d in row)
+    return _each_unit(exactly, outs, rows) if suspect else found
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Make a function that returns every partial derivative of `f`: output shape + input shape.
 
-    One batched sweep finds them all, backward or, where `f` has far more outputs, forward.
+    A batched sweep finds them all, backward or, where `f` has far more outputs, forward.
 
     >>> mg.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
     array([[4., 0.],
@@ -211,31 +262,15 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
 
     @functools.wraps(f, updated=())
     def derivatives(*args: Any, **kwargs: Any) -> Any:
-        call = _Recording(f, args, kwargs, argnums, has_aux)
-        ins, outs = [n.value for n in call.sources], [n.value for n in call.roots]
-
-        def forward() -> list[list[Any]]:
-            rows = [_split(stack, ins) for stack in vmap(call.push)(_bases(ins))]
-            return [
-                [np.moveaxis(d, range(x.ndim), range(-x.ndim, 0)) for d, x in zip(row, ins)]
-                for row in rows
-            ]
-
-        def backward(selected: bool) -> list[Any]:
-            stacks = vmap(lambda g: call.pull(g, selected))(_bases(outs))
-            return [[_split(stack, outs)[i] for stack in stacks] for i in range(len(outs))]
-
-        with switch(transforming=call.watched), np.errstate(all="ignore"):
-            tall = sum(y.size for y in outs) > 2 * sum(x.size for x in ins) > 0
-            if call.outputs is ... and outs[0].shape == ():
-                rows = [list(map(call.hand_over, call.pull([seed_for(outs[0], None)])))]
-            else:
-                rows = backward(True) if call.watched else forward() if tall else backward(False)
-            if not call.watched and any(np.isnan(d).any() for row in rows for d in row):
-                rows = backward(True)  # 0 × infinity, from an entry that the row does not select.
-        finish = call.hand_over if call.watched else lambda d: d if d.ndim else d[()]
-        result = unflatten(call.outputs, (unflatten(call.inputs, map(finish, row)) for row in rows))
-        return (result, call.aux) if has_aux else result
+        call = _Call(f, args, kwargs, argnums, has_aux)
+        if call.outputs is ... and not call.results[0].shape:
+            result = call.gradient()
+        else:
+            with switch(transforming=call.nested), np.errstate(all="ignore"):
+                rows = _partials(call)
+            rows = [unflatten(call.inputs, unshared(row, call.watched)) for row in rows]
+            result = unflatten(call.outputs, rows)
+        return (result, call.aux()) if has_aux else result
 
     return derivatives
 

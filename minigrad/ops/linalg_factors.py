@@ -1,0 +1,264 @@
+"""The Cholesky, QR, eigenvalue and singular value factorizations, on stacks of matrices.
+
+An op has one result, so the factors travel side by side in one array. A factor that has no
+derivative, such as an eigenvector of a repeated eigenvalue, gives NaN if it is `used`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.op import Function, Op
+from minigrad.engine.selection import told_what_is_used
+from minigrad.engine.tensor import UntrackableError, value_of
+from minigrad.ops.linalg import inverse_or_nan, noise
+from minigrad.ops.registry import define, implements, stacked_batch
+
+EighResult, QRResult, SVDResult = (
+    type(factorize([[1.0]])) for factorize in (np.linalg.eigh, np.linalg.qr, np.linalg.svd)
+)
+
+
+def _factorization(name: str, factorize: Function, gradient: Function) -> Op:
+    def forward(a: Any, setting: Any) -> Any:
+        stack = a.shape[:-2]
+        flat = [x.reshape(*stack, math.prod(x.shape[len(stack) :])) for x in factorize(a, setting)]
+        return np.concatenate(flat, -1)
+
+    return told_what_is_used(define(name, forward, gradient, batch=stacked_batch))
+
+
+def _unpacked(packed: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    parts, end = [], 0
+    for shape in shapes:
+        start, end = end, end + math.prod(shape)
+        part = packed[..., start:end]
+        parts.append(part if len(shape) == 1 else part.reshape(packed.shape[:-1] + shape))
+    return parts
+
+
+def _used(used: Any, out: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+    return _unpacked(np.ones(out.shape[-1], bool) if used is None else used, shapes)
+
+
+def _in_any_column(used: Any) -> Any:
+    return used.any(-2, keepdims=True)
+
+
+def _half_lower(x: Any) -> Any:
+    """Keep the lower triangle, with the diagonal halved."""
+    n = x.shape[-1]
+    return x * (np.tri(n, dtype=x.dtype) - np.eye(n, dtype=x.dtype) / 2)
+
+
+def _onto_triangle(g: Any, triangle: str) -> Any:
+    """Turn a gradient for a symmetric matrix into one for the triangle that NumPy reads."""
+    lower = _half_lower(g + g.mT)
+    return lower if triangle.upper() == "L" else lower.mT
+
+
+def _reciprocal(gap: Any, zero: Any, used: Any) -> Any:
+    """Return 1 / gap. Where it is `zero`: NaN if the result depends on it, and else 0."""
+    return np.where(zero, np.where(used, gap.dtype.type(np.nan), 0), 1 / np.where(zero, 1, gap))
+
+
+def _resolution(values: Any, a: Any) -> Any:
+    """Return the difference below which eigenvalues or singular values of `a` count as equal."""
+    size = abs(value_of(values))
+    return 4 * noise(a) * np.maximum(size[..., :1], size[..., -1:])[..., None]
+
+
+def _rotations(values: Any, g: Any, a: Any, used: Any) -> tuple[Any, Any]:
+    """Return 1 / (values[j] - values[i]), and `g` on a diagonal, shared equally among ties."""
+    gaps = values[..., None, :] - values[..., None]
+    ties, diagonal = abs(gaps) <= _resolution(values, a), np.eye(values.shape[-1], dtype=bool)
+    weights = ties.astype(values.dtype)
+    shared = weights @ g[..., None] / weights.sum(-1, keepdims=True)
+    return _reciprocal(gaps, ties, (used | used.mT) & ~diagonal), np.where(diagonal, shared, 0)
+
+
+def _only(x: Any, used: Any) -> Any:
+    """Select the columns that are used, so that the others need no derivative later."""
+    return x if type(used) is np.ndarray and used.all() else np.where(used, x, 0)
+
+
+def _with_ties(used: Any, values: Any, a: Any) -> Any:
+    """Count as used every value that equals a used one, since they share a gradient."""
+    ties = abs(values[..., None, :] - values[..., None]) <= _resolution(values, a)
+    return _in_any_column(ties & used[..., None])
+
+
+def _cholesky_gradient(g: Any, out: Any, a: Any) -> Any:
+    inverse = inverse_or_nan(out)
+    return _onto_triangle(inverse.mT @ _half_lower(out.mT @ g) @ inverse, "L")
+
+
+_cholesky = define("cholesky", np.linalg.cholesky, _cholesky_gradient, batch=stacked_batch)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, *, upper: bool = False) -> Any:
+    return _cholesky(a.mT).mT if upper else _cholesky(a)
+
+
+def _eigh_gradient(g: Any, out: Any, a: Any, triangle: str, used: Any = None) -> Any:
+    shapes = a.shape[-1:], a.shape[-2:]
+    (w, v), (for_w, for_v) = _unpacked(out, shapes), _unpacked(g, shapes)
+    used_w, used_v = _used(used, out, shapes)
+    rates, direct = _rotations(w, for_w, a, _in_any_column(used_v))
+    if used is not None:
+        v = _only(v, _with_ties(used_w, w, a) | used_v.any((-2, -1), keepdims=True))
+    return _onto_triangle(v @ (rates * (v.mT @ for_v) + direct) @ v.mT, triangle)
+
+
+_eigh = _factorization("eigh", np.linalg.eigh, _eigh_gradient)
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    return EighResult(*_unpacked(_eigh(a, UPLO), (a.shape[-1:], a.shape[-2:])))
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return _eigh(a, UPLO)[..., : a.shape[-1]]
+
+
+def _svd_shapes(a: Any, full: bool) -> list[tuple[int, ...]]:
+    m, n = a.shape[-2:]
+    k = min(m, n)
+    return [(m, m if full else k), (k,), (n if full else k, n)]
+
+
+def _leaving_the_span(u: Any, g: Any, used: Any, s: Any, a: Any) -> Any:
+    """Return x such that x vᵀ is the gradient from the turning of the span of u's first columns."""
+    k, s = s.shape[-1], s[..., None, :]
+    if u.shape[-2] == k:
+        return 0
+    (u, rest), (g, for_rest) = [(x[..., :k], x[..., k:]) for x in (u, g)]
+    gradient, wanted = g - u @ (u.mT @ g), used[..., :k]
+    if rest.shape[-1]:
+        # How the extra columns turn among themselves is up to LAPACK, so that must not matter.
+        turning = rest.mT @ for_rest
+        spin, size = turning - turning.mT, abs(turning).max((-2, -1), keepdims=True)
+        spin = spin * np.where(abs(spin) > noise(a) ** 0.5 * size, s.dtype.type(np.nan), 0)
+        gradient = gradient - rest @ (for_rest.mT @ u) + spin.sum((-2, -1), keepdims=True)
+        wanted = wanted | used[..., k:].any(-1, keepdims=True)
+    return gradient * _reciprocal(s, s <= _resolution(s[..., 0, :], a), wanted)
+
+
+def _svd_gradient(g: Any, out: Any, a: Any, full: bool, used: Any = None) -> Any:
+    shapes, k = _svd_shapes(a, full), min(a.shape[-2:])
+    (u, s, vh), (for_u, for_s, for_vh) = _unpacked(out, shapes), _unpacked(g, shapes)
+    used_u, used_s, used_vh = _used(used, out, shapes)
+    used_u, used_v = _in_any_column(used_u), _in_any_column(used_vh.mT)
+    v, for_v, limit = vh.mT, for_vh.mT, _resolution(s, a)
+    left = _leaving_the_span(u, for_u, used_u, s, a)
+    right = _leaving_the_span(v, for_v, used_v, s, a)
+    vectors = used_u.any(-1, keepdims=True) | used_v.any(-1, keepdims=True)
+    u, v, for_u, for_v, used_u, used_v = [x[..., :k] for x in (u, v, for_u, for_v, used_u, used_v)]
+    if used is not None:
+        u, v = [_only(x, _with_ties(used_s, s, a) | vectors) for x in (u, v)]
+
+    # A singular value of zero is a kink, like abs(0), and its two vectors jump against each other.
+    rates, direct = _rotations(s, np.where(s <= limit[..., 0], 0, for_s), a, used_u | used_v)
+    sums = s[..., None, :] + s[..., None]
+    turn_u, turn_v = [x - x.mT for x in (u.mT @ for_u, v.mT @ for_v)]
+    opposed = (turn_u - turn_v) * _reciprocal(sums, sums <= 2 * limit, used_u & used_v.mT)
+    inner = ((turn_u + turn_v) * rates + opposed) / 2 + direct
+    return u @ (v @ inner.mT + right).mT if a.shape[-1] > k else (u @ inner + left) @ v.mT
+
+
+_svd = _factorization("svd", np.linalg.svd, _svd_gradient)
+
+
+def _svdvals_gradient(g: Any, out: Any, a: Any, used: Any = None) -> Any:
+    u, _, vh = svd(a, full_matrices=False)
+    limit, v = _resolution(out, a), vh.mT
+    weights = (abs(out[..., None, :] - out[..., None]) <= limit).astype(out.dtype)
+    g = (
+        np.where(out <= limit[..., 0], 0, g)[..., None, :]
+        @ weights
+        / weights.sum(-2, keepdims=True)
+    )
+    if used is not None:
+        u, v = [_only(x, _with_ties(used, out, a)) for x in (u, v)]
+    return (u * g) @ v.mT
+
+
+svdvals = told_what_is_used(
+    define("svdvals", np.linalg.svdvals, _svdvals_gradient, batch=stacked_batch)
+)
+implements(np.linalg.svdvals)(svdvals)
+
+
+@implements(np.linalg.svd)
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if hermitian:
+        w, u = eigh(a)
+        order = np.argsort(abs(w))[..., ::-1]
+        w, u = np.take_along_axis(w, order, -1), np.take_along_axis(u, order[..., None, :], -1)
+        return (
+            SVDResult(u, abs(w), np.where(w[..., None] < 0, -u.mT, u.mT)) if compute_uv else abs(w)
+        )
+    if not compute_uv:
+        return svdvals(a)
+    return SVDResult(*_unpacked(_svd(a, full_matrices), _svd_shapes(a, full_matrices)))
+
+
+def _qr_shapes(a: Any, mode: str) -> list[tuple[int, ...]]:
+    m, n = a.shape[-2:]
+    k = m if mode == "complete" else min(m, n)
+    return [(m, k), (k, n)]
+
+
+def _through_reflections(q: Any, g: Any, used: Any) -> Any:
+    """Turn the gradient of the extra columns of a complete Q into one of its first columns, `q`.
+
+    Q - I is a product of k reflections less I, and has rank k: the first k columns fix the others.
+    """
+    k = q.shape[-1]
+    w = q - np.eye(*q.shape[-2:], dtype=q.dtype)
+    inverse = inverse_or_nan(np.where(used, w[..., :k, :], np.eye(k, dtype=q.dtype)))
+    slope = w[..., k:, :] @ inverse  # The extra columns are those of I, plus w slopeᵀ.
+    below = g.mT @ w @ inverse.mT
+    return g @ slope + np.concatenate([-slope.mT @ below, below], -2)
+
+
+def _qr_gradient(g: Any, out: Any, a: Any, mode: str, used: Any = None) -> Any:
+    shapes, k = _qr_shapes(a, mode), min(a.shape[-2:])
+    (q, r), (for_q, for_r) = _unpacked(out, shapes), _unpacked(g, shapes)
+    if q.shape[-1] > k:
+        wanted = _used(used, out, shapes)[0][..., k:].any((-2, -1), keepdims=True)
+        q, r, for_r = q[..., :k], r[..., :k, :], for_r[..., :k, :]
+        for_q = for_q[..., :k] + _through_reflections(q, for_q[..., k:], wanted)
+    beyond = []
+    if r.shape[-1] > k:  # The first k columns of a decide Q, and the others are only rotated.
+        beyond, for_q = [q @ for_r[..., k:]], for_q + a[..., k:] @ for_r[..., k:].mT
+        r, for_r = r[..., :k], for_r[..., :k]
+    half = _half_lower(r @ for_r.mT - for_q.mT @ q)
+    pivots = abs(value_of(r)).diagonal(0, -2, -1)[..., None, :]
+    dependent = pivots <= noise(a) * abs(value_of(r)).sum(-2, keepdims=True)
+    inverse = inverse_or_nan(r) * np.where(dependent, r.dtype.type(np.nan), 1)
+    gradient = (for_q + q @ (half + half.mT)) @ inverse.mT
+    return np.concatenate([gradient, *beyond], -1) if beyond else gradient
+
+
+_qr = _factorization("qr", np.linalg.qr, _qr_gradient)
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode not in ("reduced", "complete", "r"):
+        raise UntrackableError(
+            f"np.linalg.qr takes a tensor with mode 'reduced', 'complete' or 'r', not {mode!r}. "
+            "If no gradient should flow through it, pass .data."
+        )
+    q, r = _unpacked(_qr(a, "reduced" if mode == "r" else mode), _qr_shapes(a, mode))
+    return r if mode == "r" else QRResult(q, r)

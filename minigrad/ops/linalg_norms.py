@@ -1,0 +1,98 @@
+"""Norms of vectors and matrices, and the condition number."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.tensor import value_of
+from minigrad.ops.linalg import inverse_or_nan
+from minigrad.ops.reductions import as_axes, reduce
+from minigrad.ops.registry import implements, reduction
+
+
+def _length(x: Any, axis: Any, keepdims: bool) -> Any:
+    if axis is None:
+        x = x.reshape(-1)
+        return np.sqrt(x @ x)
+    return np.sqrt((x * x).sum(axis, keepdims=keepdims))
+
+
+# At zero, a kink, the gradient is 0.
+_euclidean = reduction(
+    "norm", _length, lambda g, out, x, axes: x * (g / np.where(out == 0, np.inf, out))
+)
+
+
+def _floats(x: Any) -> Any:
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def _largest(x: Any, axis: Any, keepdims: bool) -> Any:
+    return x.max(axis, keepdims=keepdims) if x.size else x.sum(axis, keepdims=keepdims)
+
+
+def _power_flat_at_zero(x: Any, exponent: float) -> Any:
+    return np.where(x == 0, value_of(x), x) ** exponent
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    x = _floats(x)
+    if isinstance(ord, str):
+        raise ValueError(f"A vector has no {ord!r} norm. Give a number, or two axes.")
+    if ord is None or ord == 2:
+        return reduce(_euclidean, x, axis, keepdims)
+    if ord == np.inf:
+        return _largest(abs(x), axis, keepdims)
+    if ord == -np.inf:
+        return abs(x).min(axis, keepdims=keepdims)
+    if ord in (0, 1):
+        return abs(x if ord else np.sign(x)).sum(axis, keepdims=keepdims)
+    total = _power_flat_at_zero(abs(x), float(ord)).sum(axis, keepdims=keepdims)
+    return _power_flat_at_zero(total, 1 / float(ord))
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if axis is None and ord is None:
+        return vector_norm(x, keepdims=keepdims)
+    axes = as_axes(axis, x.ndim)
+    if len(axes) == 1:
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError(f"A norm is over one axis or two, not {len(axes)}. Use vector_norm.")
+    if ord in (None, "fro", "f"):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    matrices = np.moveaxis(_floats(x), axes, (-2, -1))
+    if ord in (2, -2, "nuc"):
+        sizes = np.linalg.svdvals(matrices)
+    elif ord in (1, -1, np.inf, -np.inf):
+        sizes = abs(matrices).sum(-2 if abs(ord) == 1 else -1)
+    else:
+        raise ValueError(f"A matrix has no {ord!r} norm. Use 'fro', 'nuc', ±1, ±2 or ±np.inf.")
+    result = (
+        sizes.sum(-1) if ord == "nuc" else _largest(sizes, -1, False) if ord > 0 else sizes.min(-1)
+    )
+    return np.expand_dims(result, axes) if keepdims else result
+
+
+@implements(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Any:
+    if 0 in x.shape[-2:]:
+        raise np.linalg.LinAlgError("An empty matrix has no condition number.")
+    with np.errstate(all="ignore"):
+        if p in (None, 2, -2):
+            s = np.linalg.svdvals(x)
+            ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+        else:
+            ratio = matrix_norm(x, ord=p) * matrix_norm(inverse_or_nan(x), ord=p)
+        singular = np.isnan(ratio) & ~np.isnan(x).any((-2, -1))
+        # Infinite, by a product, so that the gradient is not finite either.
+        return np.where(singular, (1 + abs(x).sum((-2, -1))) * np.inf, ratio)
