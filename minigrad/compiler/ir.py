@@ -208,6 +208,12 @@ class Function:
         x = x.cast(np.uint8) if x.dtype.kind == "b" else x
         self.lines.append(f"store {x}, ptr {pointer}, align {x.dtype.itemsize}")
 
+    def copy(self, target: str, source: str, nbytes: int) -> None:
+        self.declarations.add("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        self.lines.append(
+            f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {nbytes}, i1 0)"
+        )
+
     def prefetch(self, pointer: str) -> None:
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         self.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")

@@ -6,12 +6,12 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.compiler.machine import available
-from minigrad.compiler.tracing import Uncompilable
+from minigrad.compiler.tracing import CHANGES_STATE, Uncompilable
 from minigrad.compiler.variant import MISS, Variant
 from minigrad.compiler.watch import Watch
 from minigrad.engine import trees
@@ -25,6 +25,13 @@ _PATIENCE = 8  # After this many misses close together, compile only at ever lon
 
 class NotCompiledWarning(UserWarning):
     """`mg.jit` runs a function as it is, for the reason given. The results are still right."""
+
+
+class CacheInfo(NamedTuple):
+    """How many calls ran as machine code, and how many in Python."""
+
+    hits: int
+    misses: int
 
 
 def _is_input(x: Any) -> bool:
@@ -50,19 +57,21 @@ class _Cache:
     def __init__(self) -> None:
         self.variants: dict[Any, tuple[Variant, ...]] = {}
         self.hits = self.misses = 0
+        self._streak = self._hits_before = 0
         self.has_changed_state = False
 
     def miss(self, f: Callable[..., Any], key: Any, args: Any, kwargs: Any) -> Any:
         """Call `f` as it is, then compile it for the next call of this kind."""
-        self.misses, self.hits = 1 if self.hits > 2 * _PATIENCE else self.misses + 1, 0
+        self._streak = 1 if self.hits - self._hits_before > 2 * _PATIENCE else self._streak + 1
+        self.misses, self._hits_before = self.misses + 1, self.hits
         leaves, structure = trees.flatten((args, kwargs))
         in_a_graph = any(isinstance(x, Tensor) and x.requires_grad and x.node.op for x in leaves)
-        if in_a_graph or (self.misses > _PATIENCE and self.misses & (self.misses - 1)):
+        if in_a_graph or (self._streak > _PATIENCE and self._streak & (self._streak - 1)):
             return f(*args, **kwargs)
         try:
             if not available():
                 raise Uncompilable('llvmlite is missing; in your clone, run: pip install ".[jit]"')
-            watch = Watch(f, *[x for x in leaves if not _is_input(x)])
+            watch = Watch([f, *[x for x in leaves if not _is_input(x)]])
         except Uncompilable as reason:
             _warn(f, reason)
             return f(*args, **kwargs)
@@ -75,7 +84,7 @@ class _Cache:
             or any(a is not b for a, b in zip(after, leaves))
         ):
             if self.has_changed_state:  # Once is only something being set up on first use.
-                _warn(f, "it changes Python state, such as a list, a counter or a random generator")
+                _warn(f, CHANGES_STATE)
             self.has_changed_state = True
             return result
 
@@ -125,6 +134,8 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> fast = mg.jit(mg.grad(lambda x: np.sum(np.tanh(x) ** 2)))
     >>> [fast(np.full(2, x)).round(3) for x in (0.0, 1.0)]
     [array([0., 0.]), array([0.64, 0.64])]
+    >>> fast.cache_info()
+    CacheInfo(hits=1, misses=1)
     """
     cache = _Cache()
 
@@ -144,4 +155,5 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
                 return result
         return cache.miss(f, (grad, *key), args, kwargs)
 
+    compiled.cache_info = lambda: CacheInfo(cache.hits, cache.misses)  # type: ignore[attr-defined]
     return compiled

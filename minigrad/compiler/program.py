@@ -267,25 +267,25 @@ class Instance:
         """Let go of the arrays behind the external slots."""
         self._outside.clear()
 
-    def run(self, function: Callable[[int, int, int], None], cycles: float) -> bool:
+    def run(
+        self, function: Callable[[int, int, int], None], cycles: float, held: Any = None
+    ) -> Exception | None:
         """Call one of the program's functions, which will take about `cycles`.
 
-        Return whether all its calls to NumPy succeeded. If not, the results are void.
+        If one of its calls to NumPy fails, return the error: the results are then void.
         """
         if self.program.threads > 1 and cycles > _CYCLES_PER_TEAM:
             self._words[_BARRIER] = 0
             threads = min(self.program.threads, machines.thread_limit())
             # Should the wait be interrupted, the threads still hold on to their memory.
-            memory = self, dict(self._outside)
+            memory = self, dict(self._outside), held
             machines.run_together(lambda *place: function(memory[0].address, *place), threads)
         else:
             function(self.address, 0, 1)
-        if not self._errors:
-            return True
-        error = self._errors.pop()
-        if not isinstance(error, Exception):  # Ctrl-C.
-            raise error
-        return False
+        error = self._errors.pop() if self._errors else None
+        if error is None or isinstance(error, Exception):
+            return error
+        raise error  # Ctrl-C.
 
 
 def _array(buffer: Buffer, memory: np.ndarray, outside: dict[Buffer, np.ndarray]) -> np.ndarray:

@@ -9,12 +9,18 @@ import numpy as np
 
 from minigrad.engine.graph import Node, next_number
 from minigrad.engine.mode import Trace, switch
-from minigrad.engine.mutation import View
+from minigrad.engine.mutation import View, grad_of
 from minigrad.engine.op import overwrite
 from minigrad.engine.tensor import Tensor, UntrackableError, wrap
 
 # Tracing and compiling take time in proportion to the graph; past this size they no longer pay.
 MAX_NODES = 30_000
+
+CHANGES_STATE = "it changes Python state, such as a list, a counter or a random generator"
+NOT_REPEATABLE = (
+    "two calls on the same values gave different results; "
+    "pass random numbers, the time and the like as arguments"
+)
 
 
 class Uncompilable(RuntimeError):
@@ -32,6 +38,25 @@ class Cell(NamedTuple):
 
     def __hash__(self) -> int:
         return id(self.tensor) + self.grad
+
+    def contents(self) -> Any:
+        return grad_of(self.tensor) if self.grad else self.tensor.node.value
+
+    def facts(self) -> Any:
+        """Return what a trace takes for granted about this cell: all but its numbers."""
+        if self.grad:
+            return grad_of(self.tensor) is None
+        node = self.tensor.node
+        notes = _Identity(node.notes)  # Such as which entries are frozen.
+        return node.value.shape, node.value.dtype, node.requires_grad and (node.op, notes)
+
+
+class _Identity:
+    def __init__(self, item: Any) -> None:
+        self.item = item
+
+    def __eq__(self, other: Any) -> bool:
+        return self.item is other.item
 
 
 class Recording(Trace):

@@ -10,13 +10,13 @@ import numpy as np
 
 from minigrad.compiler.lowering import Lowering
 from minigrad.compiler.program import Instance, compile_graph
-from minigrad.compiler.tracing import Cell, Recording, Uncompilable
+from minigrad.compiler.tracing import NOT_REPEATABLE, Recording, Uncompilable
 from minigrad.compiler.watch import Watch
 from minigrad.engine import trees
 from minigrad.engine.backward import gradients_of
 from minigrad.engine.graph import Node
 from minigrad.engine.mode import switch
-from minigrad.engine.mutation import assign, assign_grad, grad_of
+from minigrad.engine.mutation import assign, assign_grad
 from minigrad.engine.op import Op
 from minigrad.engine.tensor import Tensor, value_of, wrap
 
@@ -118,16 +118,13 @@ class Variant:
             else map(value_of, examples)
         )
         if trace.layout != self.layout or not _agree(list(expected), trace.outcome()):
-            raise Uncompilable(
-                "two calls on the same values gave different results; "
-                "pass random numbers, the time and the like as arguments"
-            )
+            raise Uncompilable(NOT_REPEATABLE)
 
         self.lowering = lowering = Lowering()
         graph = lowering.graph
         self.arguments = [(i, lowering.slot(node)) for i, node in trace.inputs.items()]
         self.reads = [
-            (cell, _facts(cell), None if node is None else lowering.slot(node))
+            (cell, cell.facts(), None if node is None else lowering.slot(node))
             for cell, node in recording.reads.items()
         ]
         self.cleared = [cell for cell, last in recording.writes.items() if last is None]
@@ -173,13 +170,13 @@ class Variant:
         for i, slot in self.arguments:
             fill(slot, leaves[i].node.value if type(leaves[i]) is Tensor else leaves[i])
         for cell, facts, source in self.reads:
-            if _facts(cell) != facts:
+            if cell.facts() != facts:
                 return MISS
             if source is not None:
-                fill(source, _contents(cell))
+                fill(source, cell.contents())
         for slot, shape, dtype in self.fresh:
             fill(slot, np.empty(shape, dtype))
-        if not instance.run(self.entry, self.program.cycles[0]):
+        if instance.run(self.entry, self.program.cycles[0]) is not None:
             return MISS
         if self.guarded and instance.arrays[self.outputs[-1]]:
             return MISS
@@ -224,15 +221,3 @@ class Variant:
 
         op = Op("jit", lambda *args: result._node.value, [vjp], variadic=True)
         return wrap(Node(result._node.value, True, op, [*nodes, None], [*values, None]))
-
-
-def _contents(cell: Cell) -> Any:
-    return grad_of(cell.tensor) if cell.grad else cell.tensor._node.value
-
-
-def _facts(cell: Cell) -> Any:
-    """Return what a trace assumed about a cell, apart from its numbers."""
-    if cell.grad:
-        return grad_of(cell.tensor) is None
-    node = cell.tensor.node
-    return node.value.shape, node.value.dtype, node.requires_grad, node.op is None

@@ -10,11 +10,12 @@ from __future__ import annotations
 import builtins
 import dis
 import functools
+import pickle
 import sys
 import sysconfig
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from operator import is_
 from typing import Any
 
@@ -25,31 +26,110 @@ from minigrad.engine.tensor import Tensor
 
 _MAX_OBJECTS = 100_000
 _MISSING = object()
-# Python, or minigrad, calls these on users' objects without users' code naming them.
-_CALLED_UNNAMED = (
-    *(
-        "forward",
-        "step",
-        "zero_grad",
-        "__call__",
-        "__init__",
-        "__getattr__",
-        "__getitem__",
-        "__iter__",
-    ),
-    *[
-        f"__{side}{op}__"
-        for op in ("add", "sub", "mul", "matmul", "truediv", "pow")
-        for side in ("", "r")
-    ],
-)
 _NUMBERS = (int, float, complex, str, bytes, np.generic)
 _LEAVES = (*_NUMBERS, type(None), Tensor, np.ufunc, np.dtype, range, slice, types.CodeType)
+_OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "pow")
+# Python, or minigrad, calls these on users' objects without users' code naming them.
+_CALLED_UNNAMED = (
+    *("forward", "step", "update", "zero_grad"),
+    *("__call__", "__init__", "__getattr__", "__getitem__", "__iter__", "__len__"),
+    *[f"__{side}{operator}__" for operator in _OPERATORS for side in ("", "r")],
+)
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    return tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+class _Name:
+    """A global, or an attribute of a module, a class or an object, with the object that it held."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        self.owner, self.name = owner, name
+        self.found = self.read()
+
+    def read(self) -> Any:
+        if type(self.owner) is dict:
+            return self.owner.get(self.name, _MISSING)
+        try:
+            return getattr(self.owner, self.name, _MISSING)
+        except ValueError:  # A closure's cell that is still empty.
+            return _MISSING
+
+    def holds(self) -> bool:
+        return (now := self.read()) is self.found or _same(now, self.found)
+
+    def restore(self) -> None:
+        if type(self.owner) is dict:
+            self.owner[self.name] = self.found
+        else:
+            setattr(self.owner, self.name, self.found)
+
+
+class _ClassAttribute(_Name):
+    def read(self) -> Any:
+        return vars(self.owner).get(self.name, _MISSING)
+
+
+class _Container:
+    """A list, dict, set or deque, with the objects that it held."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+        self.found = self.read()
+
+    def read(self) -> tuple[Any, ...]:
+        owner = self.owner
+        return (*owner, *owner.values()) if isinstance(owner, dict) else tuple(owner)
+
+    def holds(self) -> bool:
+        now, found = self.read(), self.found
+        return len(now) == len(found) and (all(map(is_, now, found)) or all(map(_same, now, found)))
+
+    def restore(self) -> None:
+        owner, items = self.owner, self.found
+        owner.clear()
+        if isinstance(owner, dict):
+            owner.update(dict(zip(items, items[len(items) // 2 :])))
+        else:
+            (owner.update if isinstance(owner, set) else owner.extend)(items)
+
+
+class _Array:
+    """An array or a DataFrame, with the numbers that it held."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = owner
+        self.found = self.read()
+
+    def read(self) -> Any:
+        array = np.asarray(self.owner)
+        return (
+            array.shape,
+            array.dtype,
+            array.tobytes() if array.dtype != object else repr(array.tolist()),
+        )
+
+    def holds(self) -> bool:
+        return self.read() == self.found
+
+    def restore(self) -> None:
+        shape, dtype, contents = self.found
+        self.owner[...] = np.frombuffer(contents, dtype).reshape(shape)
+
+
+class _Generator:
+    """A random generator of Python's or NumPy's, with the state that it was in."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner = getattr(owner, "bit_generator", owner)
+        self.found = self.owner.__getstate__()
+
+    def holds(self) -> bool:
+        return pickle.dumps(self.owner.__getstate__()) == pickle.dumps(self.found)
+
+    def restore(self) -> None:
+        self.owner.__setstate__(self.found)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, _NUMBERS) and repr(a) == repr(b))
 
 
 def _is_library(module_name: Any) -> bool:
@@ -58,9 +138,12 @@ def _is_library(module_name: Any) -> bool:
     return package in ("minigrad", "numpy", "scipy") or package in sys.stdlib_module_names
 
 
-def _is_installed(kind: type) -> bool:
-    path = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    return _is_library(kind.__module__) or path.startswith(_library_folders())
+@functools.cache
+def _is_foreign(module_name: str) -> bool:
+    """Tell whether a module is installed code other than ours."""
+    path = getattr(sys.modules.get(module_name), "__file__", None) or ""
+    installed = path.startswith((sysconfig.get_path("purelib"), sysconfig.get_path("platlib")))
+    return (installed or _is_library(module_name)) and not module_name.startswith("minigrad")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -77,44 +160,21 @@ def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(globals_), frozenset(others)
 
 
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return _MISSING
-
-
-def _items(container: Any) -> tuple[Any, ...]:
-    return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
-
-
-def _array_state(x: Any) -> Any:
-    array = np.asarray(x)
-    return array.shape, array.dtype, array.tolist() if array.dtype.hasobject else array.tobytes()
-
-
-def _random_state(x: Any) -> Any:
-    if hasattr(x, "getstate"):
-        return x.getstate()
-    return repr(x.get_state(legacy=False) if hasattr(x, "get_state") else x.bit_generator.state)
-
-
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, _NUMBERS) and repr(a) == repr(b))
-
-
 class Watch:
-    """A snapshot of everything that can be reached from some objects."""
+    """A snapshot of everything that can be reached from `roots`, but for the objects to `ignore`.
 
-    def __init__(self, *roots: Any) -> None:
-        self._probes: list[Callable[[], Any]] = []  # Each has to give the same object again,
-        self._expected: list[Any] = []
-        self._containers: list[tuple[Any, tuple[Any, ...]]] = []  # the same items,
-        self._states: list[tuple[Callable[[Any], Any], Any, Any]] = []  # or an equal state.
+    Attributes:
+        has_users_code: Whether any function was found that is not a library's.
+    """
+
+    def __init__(self, roots: Iterable[Any], ignore: Iterable[Any] = ()) -> None:
+        self.has_users_code = False
+        self._facts: list[Any] = []
         self._queue = deque(roots)
-        self._names = set(_CALLED_UNNAMED)
-        self._by_name: list[tuple[Any, set[str]]] = []  # Objects too wide to follow in full.
-        seen: dict[int, Any] = {}
+        self._attributes = set(_CALLED_UNNAMED)
+        # Of modules, classes and foreign objects, only the attributes that some code names.
+        self._wide: list[tuple[Any, set[str]]] = []
+        seen = {id(item): item for item in ignore}
         while self._queue:
             while self._queue:
                 item = self._queue.popleft()
@@ -123,110 +183,89 @@ class Watch:
                     self._visit(item)
                 if len(seen) > _MAX_OBJECTS:
                     raise Uncompilable(f"it can reach more than {_MAX_OBJECTS:,} Python objects")
-            for namespace, followed in self._by_name:
-                for name in self._names.intersection(namespace) - followed:
+            for owner, followed in self._wide:
+                for name in self._attributes.intersection(vars(owner)) - followed:
                     followed.add(name)
-                    self._follow(functools.partial(namespace.get, name, _MISSING))
-        del self._queue, self._names, self._by_name
+                    self._follow(
+                        _ClassAttribute(owner, name)
+                        if isinstance(owner, type)
+                        else _Name(vars(owner), name)
+                    )
 
     def unchanged(self) -> bool:
         """Tell whether everything is as it was."""
-        for probe, expected in zip(self._probes, self._expected):
-            if (found := probe()) is not expected and not _same(found, expected):
-                return False
-        for container, items in self._containers:
-            found = _items(container)
-            if len(found) != len(items) or not (
-                all(map(is_, found, items)) or all(map(_same, found, items))
-            ):
-                return False
-        for read, item, state in self._states:  # noqa: SIM110  (a generator costs more)
-            if read(item) != state:
+        for fact in self._facts:  # noqa: SIM110  (a generator costs more than the loop)
+            if not fact.holds():
                 return False
         return True
 
-    def _follow(self, probe: Callable[[], Any]) -> None:
-        self._probes.append(probe)
-        self._expected.append(probe())
-        self._queue.append(self._expected[-1])
+    def restore(self) -> None:
+        """Put everything back as it was."""
+        for fact in self._facts:
+            if not fact.holds():
+                fact.restore()
 
-    def _follow_items(self, container: Any) -> None:
-        self._containers.append((container, _items(container)))
-        self._queue.extend(self._containers[-1][1])
-
-    def _follow_attributes(self, item: Any, names: Iterable[str]) -> None:
-        for name in names:
-            self._follow(functools.partial(getattr, item, name, _MISSING))
+    def _follow(self, fact: Any) -> None:
+        self._facts.append(fact)
+        self._queue.append(fact.found)
 
     def _visit(self, item: Any) -> None:
         kind = type(item)
         if isinstance(item, types.FunctionType):
             self._visit_function(item)
         elif isinstance(item, (types.MethodType, types.BuiltinMethodType)):
-            owner = None if isinstance(item.__self__, types.ModuleType) else item.__self__
-            self._queue.extend([owner, getattr(item, "__func__", None)])
+            self._queue.extend([item.__self__, getattr(item, "__func__", None)])
         elif isinstance(item, functools.partial):
             self._queue.extend([item.func, item.args, *item.keywords.values()])
         elif isinstance(item, (property, staticmethod, classmethod)):
             self._queue.append(item.fget if isinstance(item, property) else item.__func__)
         elif isinstance(item, types.ModuleType):
-            if not _is_library(item.__name__) or item.__name__.endswith("random"):
-                self._by_name.append((vars(item), set()))
-            elif item is np and "numpy.random" in sys.modules:
-                self._by_name.append(({"random": np.random}, set()))
+            if not _is_library(item.__name__) or item.__name__ in ("random", "numpy.random"):
+                self._wide.append((item, set()))
         elif isinstance(item, type):
-            self._visit_class(item)
+            self._wide += [
+                (base, set()) for base in item.__mro__ if not _is_library(base.__module__)
+            ]
         elif kind.__name__ in ("Generator", "RandomState", "Random") and _is_library(
             kind.__module__
         ):
-            self._states.append((_random_state, item, _random_state(item)))
+            self._facts.append(_Generator(item))
         elif hasattr(kind, "__array__"):
-            self._states.append((_array_state, item, _array_state(item)))
+            self._facts.append(_Array(item))
         elif isinstance(item, Iterator) and not hasattr(kind, "write"):
             raise Uncompilable("it can draw from an iterator; pass what it draws as an argument")
         elif not kind.__module__.startswith(("minigrad.compiler", "minigrad.engine.graph")):
             self._visit_object(item)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        # A function of ours is looked into only for what users gave it, as in grad(f).
-        ours = _is_library(function.__globals__.get("__name__"))
-        for cell in function.__closure__ or ():
-            if ours:
-                self._queue.append(_contents(cell))
-            else:
-                self._follow(functools.partial(_contents, cell))
-        if ours:
+        cells = [_Name(cell, "cell_contents") for cell in function.__closure__ or ()]
+        if _is_library(function.__globals__.get("__name__")):
+            self._queue.extend(cell.found for cell in cells)  # What users gave it, as in grad(f).
             return
+        self.has_users_code = True
         self._queue.extend([function.__defaults__, *(function.__kwdefaults__ or {}).values()])
-        self._by_name.append((vars(function), set()))
+        self._wide.append((function, set()))
         globals_, attributes = _names(function.__code__)
-        self._names |= attributes
-        for name in globals_ - (vars(builtins).keys() - function.__globals__.keys()):
-            self._follow(functools.partial(function.__globals__.get, name, _MISSING))
-
-    def _visit_class(self, kind: type) -> None:
-        for base in kind.__mro__:
-            if not _is_library(base.__module__):
-                self._by_name.append((vars(base), set()))
+        self._attributes |= attributes
+        names = globals_ - (vars(builtins).keys() - function.__globals__.keys())
+        for fact in cells + [_Name(function.__globals__, name) for name in names]:
+            self._follow(fact)
+        if "random" in attributes and any(function.__globals__.get(name) is np for name in names):
+            self._queue.append(np.random)
 
     def _visit_object(self, item: Any) -> None:
         kind = type(item)
+        self._queue.append(kind)
         if isinstance(item, (tuple, frozenset)):
             self._queue.extend(item)
         elif isinstance(item, (list, dict, set, deque)):
-            self._follow_items(item)
-        self._queue.append(kind)
-        whole = not _is_installed(kind) or kind.__module__.startswith("minigrad")
+            self._follow(_Container(item))
+        if _is_foreign(kind.__module__):
+            self._wide += [(item, set())] * hasattr(item, "__dict__")
+            return
         if hasattr(item, "__dict__"):
-            if whole:
-                self._follow_items(vars(item))
-            else:
-                self._by_name.append((vars(item), set()))
-        if whole:
-            slots = (
-                name
-                for base in kind.__mro__
-                for name, x in vars(base).items()
-                if isinstance(x, types.MemberDescriptorType)
-            )
-            self._follow_attributes(item, slots)
+            self._follow(_Container(vars(item)))
+        for base in kind.__mro__:
+            for name, member in vars(base).items():
+                if isinstance(member, types.MemberDescriptorType):
+                    self._follow(_Name(item, name))

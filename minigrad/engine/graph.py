@@ -25,10 +25,22 @@ class Node:
         requires_grad: Whether gradients flow back through this node.
         number: Its place in the order of creation, which is a topological order.
         grad: What `backward` left here.
+        lent: The copy of `grad` that the user was given, once there is one.
         notes: Facts that few nodes have, such as a name.
     """
 
-    __slots__ = ("args", "grad", "inputs", "notes", "number", "op", "requires_grad", "value")
+    __slots__ = (
+        "args",
+        "grad",
+        "inputs",
+        "lent",
+        "notes",
+        "number",
+        "op",
+        "requires_grad",
+        "value",
+    )
+    lent: Any
 
     def __init__(
         self,
@@ -53,7 +65,10 @@ class Node:
 
     def annotate(self, **notes: Any) -> None:
         """Add to the notes."""
-        self.notes = notes if self.notes is None else self.notes | notes
+        if self.notes is None:
+            self.notes = notes
+        elif any(self.notes.get(key) is not value for key, value in notes.items()):
+            self.notes = self.notes | notes  # A new dict, by which compiled code sees the change.
 
 
 def history(roots: Iterable[Node], since: int = 0) -> list[Node]:

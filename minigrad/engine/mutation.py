@@ -82,7 +82,7 @@ def lend(tensor: Tensor) -> np.ndarray:
     if type(tensor._alias) is View:
         return tensor._alias.of(lend(tensor._alias.base))
     if tensor._alias is None:
-        tensor._alias = Loan(np.array(tensor._node.value))
+        tensor._alias = Loan(np.array(tensor._node.value, order="C"))
     return tensor._alias.array
 
 
@@ -177,9 +177,12 @@ def grad_of(tensor: Tensor) -> Any:
 def lend_grad(tensor: Tensor) -> Any:
     """Return the array behind `.grad`. A sweep shares arrays between nodes, so it is copied once."""
     node = _grad_holder(tensor, reading=True)
-    if not (node.grad is None or node.grad is node.note("lent") or isinstance(node.grad, Tensor)):
-        node.grad = np.array(node.grad)
-        node.annotate(lent=node.grad)
+    if not (
+        node.grad is None
+        or node.grad is getattr(node, "lent", None)
+        or isinstance(node.grad, Tensor)
+    ):
+        node.grad = node.lent = np.array(node.grad, order="C")
     return node.grad
 
 

@@ -1,0 +1,230 @@
+"""Running a step over batches of rows, epoch after epoch, without returning to Python."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.compiler.ir import BOOL, INDEX, Function, Reg
+from minigrad.compiler.lowering import Lowering
+from minigrad.compiler.program import ARGUMENTS, Instance, Program, compile_graph
+from minigrad.compiler.tracing import CHANGES_STATE, NOT_REPEATABLE, Cell, Recording, Uncompilable
+from minigrad.compiler.watch import Watch
+from minigrad.engine.graph import Node
+from minigrad.engine.mutation import assign
+from minigrad.engine.tensor import Tensor
+
+_SECONDS_PER_CALL = 0.2  # Python sees Ctrl-C only between calls.
+_ROWS_AHEAD = 8  # Shuffled rows are fetched into the cache this far ahead.
+_DOUBLE = np.dtype(np.float64)
+
+
+class _Driver(NamedTuple):
+    """Writes `run`, the loop around the entries. Its fields are slots.
+
+    `control` holds the first and last step, the number of rows, the distance between epochs in
+    the order, and the addresses of the order, the rates, the totals and each array.
+    """
+
+    control: int
+    batches: tuple[tuple[int, ...], ...]  # For each entry, a slot for each array's rows.
+    result: int
+    rate: int | None
+
+    def write(self, program: Program) -> str:
+        code = Function()
+
+        def place(slot: int) -> str:
+            return program.address(code, program.slots[slot])
+
+        words = [code.offset(place(self.control), i, 8) for i in range(7 + len(self.batches[0]))]
+        first, last, rows, stride = (code.load(word, INDEX) for word in words[:4])
+        order, rates, totals, *arrays = (code.emit(f"load ptr, ptr {word}") for word in words[4:])
+        thread, threads = Reg(code, "%thread", INDEX), Reg(code, "%threads", INDEX)
+        size = program.slots[self.batches[0][0]].shape[0]
+        per_epoch = (rows + (size - 1)) // size
+
+        def fetch(slots: Sequence[int], epoch: Reg, start: Reg) -> None:
+            length = program.slots[slots[0]].shape[0]
+            share = (
+                [length * t // threads for t in (thread, thread + 1)]
+                if program.threads > 1
+                else [0, length]
+            )
+            for i in code.loop(*share):
+                ahead = start + i + _ROWS_AHEAD
+                positions = start + i, code.where(ahead < rows, ahead, 0)
+                row, later = (
+                    code.load(code.offset(order, epoch * stride + at, 8), INDEX) for at in positions
+                )
+                for array, slot in zip(arrays, slots):
+                    width = program.slots[slot].nbytes() // length
+                    target, source = (
+                        code.offset(place(slot), i * width),
+                        code.offset(array, row * width),
+                    )
+                    code.prefetch(code.offset(array, later * width))
+                    code.copy(target, source, width)
+
+        for step in code.loop(first, last):
+            epoch, start = step // per_epoch, step % per_epoch * size
+            if self.rate is not None:
+                with code.when(thread.equals(0)):
+                    rate = code.load(code.offset(rates, epoch, 8), _DOUBLE)
+                    code.store(place(self.rate), rate.cast(program.slots[self.rate].dtype))
+            for number, slots in enumerate(self.batches):
+                with code.when(start + size > rows if number else start + size <= rows):
+                    fetch(slots, epoch, start)
+                    program.wait_for_all(code)
+                    code.lines.append(f"call void @entry{number}({ARGUMENTS})")
+            with code.when(thread.equals(0)):
+                total = code.offset(totals, epoch, 8)
+                code.store(
+                    total, code.load(total, _DOUBLE) + code.load(place(self.result), _DOUBLE)
+                )
+        program.declarations |= code.declarations
+        return f"define void @run({ARGUMENTS}) #0 {code.text()}"
+
+
+class Loop:
+    """`step(*batch)`, compiled together with the loop that feeds it rows of `arrays`.
+
+    Args:
+        step: Takes a tensor of rows for each array, may update tensors, and returns one number.
+        arrays: They have the same number of rows.
+        batch_size: The rows in each step. The last step of an epoch takes what is left.
+        rate: A tensor that `step` reads, and that `run` sets anew for each epoch.
+        ignore: Large arrays that `step` can reach but does not read.
+
+    Raises:
+        Uncompilable: The machine code might do something else than `step`.
+    """
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        arrays: Sequence[np.ndarray],
+        batch_size: int,
+        rate: Tensor | None = None,
+        ignore: Sequence[Any] = (),
+    ) -> None:
+        self._arrays, self._rows = (
+            [np.require(x, requirements="CA") for x in arrays],
+            len(arrays[0]),
+        )
+        self._watch = Watch([step], [*arrays, *ignore])
+        self._lowering = Lowering()
+        graph = self._lowering.graph
+        self._result, self._failed = graph.slot((), _DOUBLE), graph.slot((), BOOL)
+        self._control = graph.slot((7 + len(arrays),), INDEX)
+        self._slots: dict[Cell, int] = {}
+        self._written: dict[Cell, int] = {}
+        size = min(batch_size, self._rows)
+        self._per_epoch = math.ceil(self._rows / size)
+        batches, entries = zip(*[self._entry(step, n) for n in (size, self._rows % size) if n])
+        self._facts = [cell.facts() for cell in self._slots]
+        self._loaded: dict[Cell, Any] = {}  # The value that each slot is known to hold.
+
+        rate_slot = None if rate is None else self._slots[Cell(rate, False)]
+        driver = _Driver(self._control, batches, self._result, rate_slot)
+        program = compile_graph(graph, entries, pinned=sum(batches, ()), driver=driver)
+        self._instance = Instance(program, self._lowering)
+        self._function = program.code.function("run")
+        self._steps_per_call = int(2e7 / (program.cycles[0] + 1e4 * len(program.hosts))) + 1
+
+    def _record(self, step: Callable[..., Any], size: int) -> tuple[Recording, list[Node], Node]:
+        recording = Recording()
+        batch = [recording.input(array[:size]) for array in self._arrays]
+        inputs = [x.node for x in batch]
+        try:
+            number = recording.run(lambda: Tensor(step(*batch)).node)
+            if not self._watch.unchanged():
+                raise Uncompilable(CHANGES_STATE)
+        except Uncompilable:
+            self._watch.restore()
+            raise
+        return recording, inputs, number
+
+    def _entry(
+        self, step: Callable[..., Any], size: int
+    ) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
+        """Lower a step on `size` rows. Return the slots of the rows, and its assignments."""
+        lowering, graph = self._lowering, self._lowering.graph
+        recording, inputs, number = self._record(step, size)
+        if self._watch.has_users_code and not np.array_equal(
+            number.value, self._record(step, size)[2].value, equal_nan=True
+        ):
+            raise Uncompilable(NOT_REPEATABLE)
+        batch = tuple(map(lowering.slot, inputs))
+        for cell, node in recording.reads.items():
+            if cell.grad:
+                if node is not None or recording.writes.get(cell) is not None:
+                    raise Uncompilable("it adds to a gradient that is left from an earlier step")
+            elif node is not None and cell in self._slots:
+                lowering.values[node] = self._slots[cell]
+            elif node is not None:
+                self._slots[cell] = lowering.slot(node)
+        writes = {cell: last for cell, last in recording.writes.items() if not cell.grad}
+        self._written |= {cell: self._slots[cell] for cell in writes}
+        total, *values = lowering.lower(recording, [number, *writes.values()])
+        assignments = [(self._slots[cell], value) for cell, value in zip(writes, values)]
+        assignments.append((self._result, graph.cast(graph.reshape(total, ()), _DOUBLE)))
+        if lowering.failures:
+            lowering.failures.append(self._failed)
+            assignments.append((self._failed, lowering.take_failure()))
+        return batch, assignments
+
+    def holds(self) -> bool:
+        """Tell whether all that the trace took for granted is still so."""
+        return self._watch.unchanged() and self._facts == [cell.facts() for cell in self._slots]
+
+    def run(self, orders: np.ndarray | int, rates: Sequence[float] | None = None) -> np.ndarray:
+        """Run some epochs, and return the sum of the steps' results in each.
+
+        The tensors change only at the end, so an error or an interrupt leaves them as they were.
+
+        Args:
+            orders: For each epoch, the order of the rows; or a number of epochs in their own order.
+            rates: The value of `rate` in each epoch.
+        """
+        instance, loaded = self._instance, self._loaded
+        self._loaded = {}
+        for cell, slot in self._slots.items():
+            if (value := cell.contents()) is not loaded.get(cell):
+                instance.fill(slot, value)
+                loaded[cell] = value
+        if isinstance(orders, int):
+            epochs, stride, orders = orders, 0, np.arange(self._rows)
+        else:
+            epochs, stride = orders.shape
+        totals = np.zeros(epochs)
+        given = [np.ascontiguousarray(orders, INDEX), np.array(rates or 0.0, _DOUBLE), totals]
+        addresses = [array.ctypes.data for array in (*given, *self._arrays)]
+
+        done, steps = 0, epochs * self._per_epoch
+        while done < steps:
+            count, started = min(self._steps_per_call, steps - done), time.perf_counter()
+            instance.fill(self._control, [done, done + count, self._rows, stride, *addresses])
+            error = instance.run(
+                self._function, count * instance.program.cycles[0], (given, self._arrays)
+            )
+            if error is not None:
+                raise Uncompilable(f"an op failed in it with {error!r}") from error
+            if instance.arrays[self._failed]:
+                raise Uncompilable(
+                    "a Python branch or an index on a tensor's value changed between steps; "
+                    "write a branch with np.where"
+                )
+            done += count
+            affordable = count * _SECONDS_PER_CALL / (time.perf_counter() - started + 1e-6)
+            self._steps_per_call = int(min(affordable, 32 * self._steps_per_call)) + 1
+
+        for cell, slot in self._written.items():
+            loaded[cell] = instance.arrays[slot].copy("K")[()]
+            assign(cell.tensor, loaded[cell])
+        self._loaded = loaded
+        return totals

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import minigrad as mg
+from minigrad.compiler import program
+from minigrad.testing import expressions
+from tests.compiler.compare import assert_compiles, assert_same
+from tests.ops.sampling import samples
+
+rng = np.random.default_rng(0)
+
+
+def with_gradient(f):
+    def both(*args):
+        floats = [i for i, x in enumerate(args) if getattr(x, "dtype", np.dtype(int)).kind == "f"]
+        return f(*args), mg.grad(lambda *args: np.sum(np.sin(f(*args))), floats)(*args)
+
+    return both
+
+
+@given(f=expressions(smooth=False), seed=st.integers(0, 1000))
+def test_random_programs_give_the_same_results_compiled(processor, f, seed):
+    rng = np.random.default_rng(seed)
+    special = [
+        np.where(rng.random(x.shape) < 0.2, rng.choice([np.nan, np.inf, -np.inf, 0], x.shape), x)
+        for x in f.args
+    ]
+    assert_compiles(with_gradient(f), f.args, special, digits=8)
+
+
+@given(
+    sizes=st.tuples(*[st.sampled_from([1, 2, 3, 7, 10, 16, 33, 70, 129])] * 3),
+    dtype=st.sampled_from([np.float32, np.float64]),
+)
+def test_products_of_any_size_are_right(processor, sizes, dtype):
+    m, k, n = sizes
+    args = [rng.normal(size=shape).astype(dtype) / k**0.5 for shape in ((m, k), (n, k), (n,))]
+    assert_compiles(with_gradient(lambda x, w, b: mg.log_softmax(np.tanh(x @ w.T + b))), args)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (37,), (5, 7), (3, 4, 19), (130, 67), (0, 3)])
+def test_reductions_of_any_shape_are_right(shape, processor):
+    def reductions(x):
+        axes = [None, *range(x.ndim), tuple(range(0, x.ndim, 2))]
+        functions = [np.sum, np.max, np.min] if x.size else [np.sum]
+        return [
+            [f(x, axis) for f in functions] + [np.any(x > 1, axis), np.sum(x > 0, axis)]
+            for axis in axes
+        ]
+
+    x = rng.normal(size=shape)
+    assert_compiles(reductions, [x], [np.where(x > 1.5, np.nan, x)])
+
+
+def test_large_stacked_and_transposed_products_are_right(processor):
+    a, b = (
+        rng.normal(size=(2, 100, 512)).astype(np.float32),
+        rng.normal(size=(512, 256)).astype(np.float32),
+    )
+    assert_compiles(with_gradient(lambda a, b: (a @ b) / 50), [a, b])
+
+
+@pytest.mark.filterwarnings("ignore::minigrad.compiler.NotCompiledWarning")
+@pytest.mark.parametrize("sample", samples(), ids=lambda sample: sample.name)
+def test_every_function_gives_the_same_results_under_jit(sample):
+    def f(*args):
+        result, pullback = mg.vjp(
+            lambda *xs: sample.function(
+                *[dict(zip(floats, xs)).get(i, x) for i, x in enumerate(args)]
+            ),
+            *[args[i] for i in floats],
+        )
+        return result, pullback(result)
+
+    floats = [
+        i
+        for i, x in enumerate(sample.example())
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+    ]
+    fast = mg.jit(f)
+    for seed in (0, 1):
+        assert_same(fast(*sample.example(seed)), f(*sample.example(seed)), digits=8)
+
+
+def test_transforms_compile():
+    def rosenbrock(x):
+        return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+    x, y = rng.normal(size=(2, 9))
+    for transform in (mg.grad, mg.value_and_grad, mg.hessian):
+        assert_compiles(transform(rosenbrock), [x], [y])
+    assert_compiles(mg.vmap(mg.grad(rosenbrock)), [rng.normal(size=(5, 4))])
+    assert_compiles(lambda x, v: mg.jvp(rosenbrock, (x,), (v,)), [x, y], [y, x])
+
+
+def test_an_op_with_no_native_form_runs_between_native_stretches():
+    running_max = mg.primitive("running_max", lambda x: np.maximum.accumulate(np.asarray(x)), None)
+    assert_compiles(lambda x: np.tanh(running_max(x.T * 2)) + 1, *rng.normal(size=(2, 1, 4, 3)))
+
+
+def test_a_users_primitive_becomes_native_through_its_forward():
+    cube = mg.primitive("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
+    program._compiled.cache_clear()
+    made = []
+    original = program.Program.__init__
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            program.Program,
+            "__init__",
+            lambda self, recipe: (original(self, recipe), made.append(self))[0],
+        )
+        assert_compiles(mg.value_and_grad(lambda x: cube(x).sum()), [rng.normal(size=5)])
+    assert [each.hosts for each in made] == [[]]
+
+
+def test_a_long_unrolled_graph_compiles_or_runs_as_it_is():
+    def unrolled(steps):
+        def f(w, h):
+            for _ in range(steps):
+                h = np.tanh(h @ w)
+            return h.sum()
+
+        return mg.grad(f)
+
+    args = rng.normal(size=(8, 8)) / 3, rng.normal(size=(2, 8))
+    assert_compiles(unrolled(200), args)
+    with pytest.warns(UserWarning, match="more than 30,000 operations"):
+        assert_same(mg.jit(unrolled(6000))(*args), unrolled(6000)(*args))
