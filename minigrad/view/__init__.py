@@ -1,0 +1,6 @@
+"""Seeing what a network does: drawings, worked steps and plots."""
+
+from minigrad.view.drawing import draw
+from minigrad.view.explanation import explain
+
+__all__ = ["draw", "explain"]

@@ -1,0 +1,150 @@
+"""Reading a recorded graph into the boxes of its picture."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.graph import Node
+from minigrad.engine.op import Op
+from minigrad.ops.fused import affine_op
+from minigrad.ops.registry import OPS
+from minigrad.view.formulas import is_setting
+
+Scope = tuple[str, int]  # A label, and the number after which its nodes begin.
+
+
+@dataclass(eq=False, slots=True)
+class Box:
+    """One box of a picture.
+
+    Attributes:
+        role: "input", "parameter", "op" or "fold".
+        node: The node whose value and gradient it shows. A plain array has none.
+        call: For an op, the node whose operation it shows.
+        inputs: The boxes that feed it, each with its position among the operands.
+        layer: The layer that it belongs to, if any.
+        members: For a fold, the boxes that it stands for.
+    """
+
+    role: str
+    value: Any
+    name: str | None = None
+    node: Node | None = None
+    call: Any = None
+    inputs: list[tuple[Box, int]] = field(default_factory=list)
+    layer: Scope | None = None
+    members: list[Box] = field(default_factory=list)
+
+
+def ancestors(roots: Iterable[Node]) -> list[Node]:
+    """List `roots` and all that they were computed from, oldest first."""
+    nodes = list(dict.fromkeys(roots))
+    seen = {None, *nodes}
+    for node in nodes:
+        for parent in node.inputs:
+            if parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)
+    return sorted(nodes, key=lambda node: node.number)
+
+
+def read_graph(roots: list[Node]) -> list[Box]:
+    """List the boxes of a graph, each after those that feed it."""
+    nodes = ancestors(roots)
+    uses = Counter(parent for node in nodes for parent in node.inputs) + Counter(roots)
+    skipped = {x for node in nodes for x in _adapters(node) if uses[x] == 1 and not x.note("name")}
+    box_of: dict[Node, Box] = {}
+    boxes: list[Box] = []
+
+    def source(node: Node | None, value: Any) -> Box:
+        if node in box_of:
+            return box_of[node]
+        role = "parameter" if node and node.requires_grad else "input"
+        boxes.append(Box(role, value, node.note("name") if node else None, node))
+        if node:
+            box_of[node] = boxes[-1]
+        return boxes[-1]
+
+    for node in nodes:
+        if node.op is None:
+            continue  # A leaf waits for its first user, which knows the value that it had then.
+        inputs = [
+            (source(parent, value), position)
+            for position, (parent, value) in enumerate(zip(node.inputs, node.args))
+            if parent or (isinstance(value, np.ndarray) and not is_setting(node, position))
+        ]
+        if node in skipped:
+            box_of[node] = inputs[0][0]
+        elif _finishes(node) and uses[node.inputs[0]] == 1 and not inputs[0][0].name:
+            box = box_of[node] = inputs[0][0]
+            box.node, box.value, box.name = node, node.value, node.note("name")
+        else:
+            box_of[node] = Box("op", node.value, node.note("name"), node, node, inputs)
+            boxes.append(box_of[node])
+    for root in roots:
+        source(root, root.value)
+    _place_in_layers(boxes, _layers(nodes))
+    return boxes
+
+
+def _moves_unit_axes(node: Any) -> bool:
+    if node is None or node.op is not OPS["reshape"]:
+        return False
+    return node.value.squeeze().shape == node.args[0].squeeze().shape
+
+
+def _adapters(node: Node) -> list[Node]:
+    """List the reshapes that fit vectors to `@` or `np.stack`. The user wrote none of them."""
+    takes = node.op is not None and (_is_product(node.op) or node.op.variadic)
+    return [parent for parent in node.inputs if _moves_unit_axes(parent)] if takes else []
+
+
+def _finishes(node: Any) -> bool:
+    """Tell whether a node only copies a result, or drops the axes that it has with length 1."""
+    if node.op is OPS["copy"]:
+        return node.inputs[0].op is not None
+    before = node.inputs[0].op if _moves_unit_axes(node) else None
+    return before is not None and (
+        _is_product(before) or before.kind == "reduction" or before is OPS["sum"]
+    )
+
+
+def _is_product(op: Op) -> bool:
+    return op.kind == "bilinear" or op is affine_op
+
+
+def _layers(nodes: list[Node]) -> dict[Node, Scope]:
+    """Find the layer of each op: the call of a module that made it, if that called no other."""
+    numbers = [node.number for node in nodes]
+    layers: dict[Node, Scope] = {}
+    free = 0  # Where the last layer ended.
+    for end, node in enumerate(nodes, 1):
+        for scope in node.note("scopes", ())[:1]:
+            start = bisect_right(numbers, scope[1])
+            if start >= free:
+                layers |= dict.fromkeys(nodes[start:end], scope)
+                free = end
+    count = 0
+    for node in nodes:  # A cross-entropy skips the softmax, and with it the mark of its layer.
+        if node.op is affine_op:
+            count += 1
+            layers.setdefault(node, (f"layer {count}", node.number))
+    return layers
+
+
+def _place_in_layers(boxes: list[Box], layers: dict[Node, Scope]) -> None:
+    """Put each op in its layer, with the parameters that no other layer uses."""
+    homes: dict[Box, set[Scope | None]] = {}
+    for box in boxes:
+        box.layer = layers.get(box.call)
+        for source, _ in box.inputs:
+            homes.setdefault(source, set()).add(box.layer)
+    for box, used_in in homes.items():
+        if box.role == "parameter" and len(used_in) == 1:
+            (box.layer,) = used_in

@@ -1,0 +1,105 @@
+"""Folding a large graph until its picture has few enough boxes.
+
+Each fold is a stretch of ops in the order in which they ran, so the picture stays free of cycles.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import groupby
+
+import numpy as np
+
+from minigrad.view.boxes import Box
+from minigrad.view.numbers import counted
+
+_LONGEST_PERIOD = 256
+_Groups = list[tuple[str, list[Box]]]  # The name of each fold, and what goes into it.
+
+
+def fold(boxes: list[Box], max_nodes: int) -> list[Box]:
+    """Fold repeats, then layers, then leaves, then the middle, until `max_nodes` are left."""
+    for find in (_repeats, _layers, _leaves):
+        if len(boxes) > max_nodes:
+            boxes = _merge(boxes, find(boxes))
+    if len(boxes) > max_nodes:
+        head = (max_nodes - 1) // 2
+        boxes = _merge(boxes, [("the middle", boxes[head : len(boxes) + head + 1 - max_nodes])])
+    return boxes
+
+
+def contents(box: Box) -> list[str]:
+    """Say what a fold holds: how many of each role, then its commonest ops."""
+    roles = Counter(member.role for member in box.members)
+    ops = Counter(member.call.op.name for member in box.members if member.call)
+    names = [name for name, _ in ops.most_common(4)] + ["…"] * (len(ops) > 4)
+    lines = [", ".join(counted(count, role) for role, count in roles.most_common())]
+    return lines + [", ".join(names)] * bool(names)
+
+
+def _repeats(boxes: list[Box]) -> _Groups:
+    """Find the loops, as runs in which the names of the ops repeat. One pass of each stays open."""
+    ops = [box for box in boxes if box.role == "op"]
+    codes: dict[str, int] = {}
+    names = np.array([codes.setdefault(box.call.op.name, len(codes)) for box in ops], np.int32)
+    runs = []
+    for period in range(1, min(_LONGEST_PERIOD, len(ops) // 3) + 1):
+        same = np.diff(names[period:] == names[:-period], prepend=False, append=False)
+        starts, ends = np.flatnonzero(same).reshape(-1, 2).T
+        passes = (ends - starts) // period
+        long = (passes >= 2) & (passes * period >= 4)
+        runs += [
+            (start + period, count, period) for start, count in zip(starts[long], passes[long])
+        ]
+    groups, taken = [], np.zeros(len(ops), bool)
+    for start, count, period in sorted(runs, key=lambda run: -(run[1] + 1) * run[2]):
+        stretch = slice(start, start + count * period)
+        if not taken[stretch].any():
+            taken[stretch] = True
+            groups.append((f"{count:,} more times", ops[stretch]))
+    return groups
+
+
+def _layers(boxes: list[Box]) -> _Groups:
+    ops = (box for box in boxes if box.inputs)
+    stretches = groupby(ops, lambda box: box.layer)
+    return [(layer[0], list(members)) for layer, members in stretches if layer]
+
+
+def _leaves(boxes: list[Box]) -> _Groups:
+    """Find the crowds of leaves that feed the same boxes."""
+    crowds: dict[tuple[Box, ...], list[Box]] = {}
+    for leaf, users in _users_of_leaves(boxes).items():
+        crowds.setdefault(tuple(users), []).append(leaf)
+    return [("leaves", crowd) for crowd in crowds.values() if len(crowd) > 3]
+
+
+def _users_of_leaves(boxes: list[Box]) -> dict[Box, dict[Box, None]]:
+    users: dict[Box, dict[Box, None]] = {}
+    for box in boxes:
+        for source, _ in box.inputs:
+            if not source.inputs:
+                users.setdefault(source, {})[box] = None
+    return users
+
+
+def _merge(boxes: list[Box], groups: _Groups) -> list[Box]:
+    """Replace each group by one box, which also takes in the leaves that nothing else uses."""
+    home: dict[Box, Box] = {}
+    for name, members in groups:
+        home |= dict.fromkeys(members, Box("fold", None, name))
+    for leaf, users in _users_of_leaves(boxes).items():
+        homes = {home.get(user) for user in users}
+        if len(homes) == 1 and (only := homes.pop()):
+            home.setdefault(leaf, only)
+    last: dict[Box, int] = {}
+    for place, box in enumerate(boxes):
+        inputs = [(home.get(source, source), position) for source, position in box.inputs]
+        if into := home.get(box):
+            into.members += box.members or [box]
+            into.inputs += [pair for pair in inputs if pair[0] is not into]
+            into.value, into.node = box.value, box.node
+        else:
+            box.inputs = inputs
+        last[into or box] = place
+    return sorted(last, key=last.__getitem__)

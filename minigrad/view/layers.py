@@ -1,0 +1,122 @@
+"""Reading a network as plain layers of units, for its diagram and its worked step."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.engine.tensor import Tensor, value_of
+from minigrad.nn import MLP, Dropout, Linear, Module, Sequential
+from minigrad.nn.activations import Activation, activation
+from minigrad.nn.parameters import frozen
+from minigrad.nn.rbf import RBF
+from minigrad.nn.rbf.bases import Units
+from minigrad.ops.distance import squared_distance
+
+_LINEAR = activation("linear")
+
+
+class Layer(NamedTuple):
+    """A layer at one moment. Radial units have centers for weights, and widths for biases."""
+
+    weight: np.ndarray
+    bias: Any
+    links: np.ndarray
+    frozen_weight: np.ndarray
+    frozen_bias: Any
+    activation: Activation = _LINEAR
+    radial: Units | None = None
+
+    @property
+    def function(self) -> str:
+        """The name of what the units compute."""
+        if self.radial:
+            return "normalized " * self.radial.normalized + self.radial.basis
+        return "" if self.activation.units else repr(self.activation)
+
+    def unit(self, index: int) -> Activation:
+        """Return the activation of one unit."""
+        return self.activation.units[index] if self.activation.units else self.activation
+
+    def width(self, index: int) -> float:
+        """Return σ of one radial unit."""
+        return np.broadcast_to(self.bias, len(self.weight))[index]
+
+    def respond(self, x: Any, weight: Any, bias: Any) -> tuple[Any, Any]:
+        """Return the net input and the output. A radial unit's net input is its distance."""
+        if self.radial:
+            scale = self.radial.scale
+            distance = np.sqrt(squared_distance(x / scale, weight / scale))
+            return distance, self.radial._replace(centers=weight, width=bias).respond(x)
+        net = x @ (weight * self.links).T + (0 if bias is None else bias)
+        return net, self.activation(net)
+
+
+def read_layers(model: Any) -> list[Layer]:
+    """List the layers of an MLP, an RBF, a Linear or a Sequential of them. Dropout is left out."""
+    layers: list[Layer] = []
+    waiting = [model]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Sequential):
+            waiting += reversed(part.layers)
+        elif isinstance(part, MLP):
+            waiting += reversed([x for pair in zip(part.layers, part.activations) for x in pair])
+        elif isinstance(part, RBF):
+            units = Units(None, None, value_of(part.scale), part.basis, part.normalized)
+            layers.append(_layer(part.centers, part.width, None)._replace(radial=units))
+            waiting.append(part.output)
+        elif isinstance(part, Linear):
+            layers.append(_layer(part.weight, part.bias, part.links))
+        elif isinstance(part, Activation) and layers and layers[-1].activation == _LINEAR:
+            layers[-1] = layers[-1]._replace(activation=part)
+        elif not isinstance(part, Dropout):
+            raise TypeError(_no_layers(part))
+    if not layers:
+        raise TypeError(_no_layers(model))
+    return layers
+
+
+def _no_layers(part: Any) -> str:
+    name = part if isinstance(part, Activation) else type(part).__name__
+    needed = "an MLP, an RBF, or a Sequential of Linear layers with at most one activation each"
+    if isinstance(part, (Module, Activation)):
+        return f"Cannot tell the units of {name}: this needs {needed}. Try mg.draw(model(x))."
+    return f"Expected {needed}, but found {name}."
+
+
+def _layer(weight: Tensor, bias: Tensor | None, links: Any) -> Layer:
+    links = np.ones(weight.shape, bool) if links is None else links
+    return Layer(value_of(weight), value_of(bias), links, _fixed(weight), _fixed(bias))
+
+
+def _fixed(parameter: Tensor | None) -> Any:
+    if parameter is None:
+        return None
+    mask = frozen(parameter)
+    return np.full(parameter.shape, not parameter.requires_grad) | (mask is not None and mask)
+
+
+class Notation(NamedTuple):
+    """The symbols of one course. `sign` is that of its delta, relative to ∂loss/∂net."""
+
+    hidden: str
+    output: str
+    target: str
+    loss: str
+    delta: str
+    rate: str
+    hidden_weight: str
+    indices: str  # Of an input, a hidden unit and an output.
+    sign: int
+
+    def signal(self, column: int, columns: int) -> str:
+        """Return the symbol for what a column of units puts out. The inputs are column 0."""
+        return "x" if column == 0 else self.output if column == columns - 1 else self.hidden
+
+
+NOTATIONS = {
+    "sensitivity": Notation("y", "z", "t", "J", "δ", "η", "w", "ijk", -1),
+    "error": Notation("h", "o", "d", "E", "Δ", "λ", "v", "ipk", 1),
+}

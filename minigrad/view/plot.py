@@ -1,0 +1,237 @@
+"""Plots of training and of what a model has learned. Each takes `ax=` and returns the axes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from minigrad.extras import require
+from minigrad.nn.data import as_numbers, training_data
+from minigrad.view.layers import read_layers
+from minigrad.view.render import BLUE, GRAY, INK, ORANGE, PURPLE, RUST
+from minigrad.view.surface import Surface
+
+__all__ = ["decision_regions", "error_surface", "function", "hidden_units", "learning_curves"]
+
+_COLORS = [BLUE, ORANGE, "#009e73", PURPLE, RUST, "#56b4e9", "#b8ad00", INK, "#999999", "#6a3d9a"]
+_MARKERS = "os^DvP*X<>"
+_CURVES = {"loss": "training", "validation_loss": "validation", "test_loss": "test"}
+_MOST_NAMED = 10  # A longer legend would hide the plot.
+
+
+def learning_curves(history: Any, ax: Any = None) -> Any:
+    """Plot the loss against the epoch, for a `History` or for a dict of them by name.
+
+    >>> history = mg.fit(mg.MLP([2, 4, 1], seed=0), *mg.datasets.xor(), epochs=5)
+    >>> len(mg.plot.learning_curves(history).lines[0].get_ydata())
+    5
+    """
+    runs = history if isinstance(history, Mapping) else {"": history}
+    ax, losses = _axes(ax), []
+    for n, (name, run) in enumerate(runs.items()):
+        curves = {label: getattr(run, key) for key, label in _CURVES.items() if getattr(run, key)}
+        for k, (label, curve) in enumerate(curves.items()):
+            style = {"color": _color(n if len(runs) > 1 else k), "linestyle": ["-", "--", ":"][k]}
+            label = f"{name} {label}".strip() if name == "" or len(curves) > 1 else name
+            marker = "o" if len(curve) == 1 else None
+            ax.plot(np.arange(1, len(curve) + 1), curve, label=label, marker=marker, **style)
+            losses += curve
+        if len(runs) == 1 and run.validation_loss and run.best_epoch is not None:
+            ax.axvline(run.best_epoch + 1, color=GRAY, linewidth=1, label="best validation")
+    wide = min(losses, default=0) > 0 and max(losses) > 10 * min(losses)
+    ax.set(xlabel="epoch", ylabel="loss per pattern", yscale="log" if wide else "linear")
+    ax.locator_params(axis="x", integer=True)
+    return _with_legend(ax)
+
+
+def decision_regions(model: Any, X: Any, T: Any = None, ax: Any = None) -> Any:
+    """Color the plane by `model.classify`, around patterns `X` of two features with targets `T`.
+
+    >>> net = mg.MLP.from_weights([[[1, 1]]], [[-1.5]], output="heaviside")
+    >>> mg.plot.decision_regions(net, [[0, 0], [0, 1], [1, 1]], [0, 0, 1]).get_xlabel()
+    '$x_1$'
+    """
+    X, T = _patterns(X, T, (2,), "decision_regions")
+    u, v, points = _plane(X, 300)
+    classes = model.classify(points).reshape(u.shape)
+    ax = _axes(ax)
+    for k in np.unique(classes):
+        ax.contourf(u, v, classes == k, [0.5, 1.5], colors=[_color(k)], alpha=0.22)
+    names = model.classify(X) if T is None else T[:, 0] if T.shape[1] == 1 else T.argmax(axis=1)
+    found, single = np.unique(names), model.predict(X[:1]).size == 1
+    for name in found:
+        k = int(name > (found.mean() if len(found) > 1 else 0) if single else name)
+        marker = _MARKERS[k % len(_MARKERS)]
+        look = {"color": _color(k), "marker": marker, "edgecolors": "white", "linewidths": 0.6}
+        ax.scatter(*X[names == name].T, label=f"class {name:g}", **look)
+    ax.set(xlabel="$x_1$", ylabel="$x_2$")
+    return _with_legend(ax)
+
+
+def function(model: Any, X: Any, T: Any = None, ax: Any = None) -> Any:
+    """Plot a model's output around patterns `X` and targets `T`: a curve, or for two inputs a map.
+
+    >>> x = np.linspace(-3, 3, 20)
+    >>> len(mg.plot.function(mg.RBF.from_data(x, np.sin(x), seed=0), x, np.sin(x)).lines)
+    1
+    """
+    X, T = _patterns(X, T, (1, 2), "function")
+    if X.shape[1] == 2:
+        u, v, points = _plane(X, 120)
+        heights = model.predict(points).reshape(*u.shape, -1)[..., 0]
+        ax = _axes(ax)
+        levels = ax.contourf(u, v, heights, 20)
+        ax.figure.colorbar(levels, ax=ax, label="output")
+        shades = {"color": "white"} if T is None else {"c": T[:, 0], "norm": levels.norm}
+        ax.scatter(*X.T, edgecolors=INK, linewidths=0.6, **shades)
+        ax.set(xlabel="$x_1$", ylabel="$x_2$")
+        return ax
+    x = _span(X[:, 0], 400, margin=0.03)
+    outputs = model.predict(x[:, None]).reshape(len(x), -1)
+    ax = _axes(ax)
+    for k, output in enumerate(outputs.T):
+        label = f"output {k + 1}" if outputs.shape[1] > 1 else "output"
+        ax.plot(x, output, color=_color(k), label=label, zorder=3)
+    for k, target in enumerate([] if T is None else T.T):
+        color = GRAY if T.shape[1] == 1 else _color(k)
+        ax.scatter(X[:, 0], target, s=14, color=color, label=None if k else "targets")
+    ax.set(xlabel="$x$")
+    return _with_legend(ax)
+
+
+def hidden_units(model: Any, X: Any, T: Any = None, ax: Any = None, layer: int = 0) -> Any:
+    """Plot how each unit of a layer responds around patterns `X`, and an RBF network's centers.
+
+    With one input a unit is a curve. With two it is the line on which it is half on.
+
+    >>> len(mg.plot.hidden_units(mg.MLP([1, 3, 1], seed=0), [-2, 2]).lines)
+    3
+    """
+    X, T = _patterns(X, T, (1, 2), "hidden_units")
+    layers = read_layers(model)
+    last, radial = layers[layer], layers[layer].radial is not None
+    if X.shape[1] == 1:
+        points = _span(X[:, 0], 400, margin=0.03)[:, None]
+    else:
+        u, v, points = _plane(X, 150, margin=0.3)
+    responses = points
+    for each in layers[: layer % len(layers) + 1]:
+        responses = each.respond(responses, each.weight, each.bias)[1]
+    ax = _axes(ax)
+    for k, response in enumerate(responses.T):
+        label = f"unit {k + 1}" if responses.shape[1] < _MOST_NAMED else None
+        if X.shape[1] == 1:
+            ax.plot(points[:, 0], response, color=_color(k), label=label)
+        elif response.min() < (half := _half_on(last.unit(k), response)) < response.max():
+            ax.contour(u, v, response.reshape(u.shape), [half], colors=[_color(k)], linestyles="-")
+            ax.plot([], [], color=_color(k), label=label)
+    if X.shape[1] == 2:
+        shades = "white" if T is None else T[:, 0] if T.shape[1] == 1 else T.argmax(axis=1)
+        cmap = None if T is None else "Greys"
+        ax.scatter(*X.T, s=24, c=shades, cmap=cmap, edgecolors=GRAY, linewidths=0.6, zorder=3)
+    if radial and last.weight.shape[1] == X.shape[1]:
+        heights = last.weight[:, 1] if X.shape[1] == 2 else np.zeros(len(last.weight))
+        ax.scatter(last.weight[:, 0], heights, 70, RUST, marker="x", label="centers", zorder=4)
+    labels = ("$x_1$", "$x_2$") if X.shape[1] == 2 else ("$x$", "response")
+    ax.set(xlabel=labels[0], ylabel=labels[1])
+    return _with_legend(ax)
+
+
+def error_surface(
+    model: Any,
+    X: Any,
+    T: Any,
+    path: Any = None,
+    ax: Any = None,
+    *,
+    weights: tuple[int, int] = (0, 1),
+    lr: float | None = None,
+    steps: int = 40,
+    loss: Any = None,
+) -> Any:
+    """Map the loss over two of a model's weights, with a path of descent. The model is unchanged.
+
+    Args:
+        model: Any `Module`. Its other weights are held where they are.
+        X: The patterns.
+        T: Their targets.
+        path: Rows of the two weights. By default, steepest descent from where they are now.
+        ax: The axes to draw on.
+        weights: Which two, counting through the entries of all `model.parameters()`.
+        lr: The rate of that descent. By default it is halved until no step overshoots.
+        steps: The number of its steps.
+        loss: `loss(output, target)`; by default `mg.sse`.
+
+    >>> line = mg.MLP.from_weights([[[0.0]]], [[0.0]])
+    >>> ax = mg.plot.error_surface(line, [-1, 0, 1], [-1, 1, 3], lr=0.2)
+    >>> ax.lines[0].get_xydata()[-1].round(3)
+    array([2., 1.])
+    """
+    surface = Surface(model, X, T, weights, loss)
+    path = surface.descend(lr, steps) if path is None else as_numbers(path, "path")
+    if path.ndim != 2 or path.shape[1] != 2 or not (len(path) and np.isfinite(path).all()):
+        raise ValueError(f"path needs rows of two finite weights, but has shape {path.shape}.")
+    reach = np.maximum(abs(path - path[-1]).max(axis=0), 0.4 * np.ptp(path, axis=0).max() or 1)
+    u, v, points = _plane(np.vstack([path, path[-1] - 0.6 * reach, path[-1] + 0.6 * reach]), 41)
+    heights = np.reshape([surface.height(point) for point in points], u.shape)
+    low, high = np.nanmin(heights), np.nanmax(heights)
+    levels = low + ((high - low) or 1) * np.linspace(0, 1, 15) ** 2  # Closer near the minimum.
+    ax = _axes(ax)
+    filled = ax.contourf(u, v, heights, levels, cmap="Blues")
+    ax.contour(filled, colors=GRAY, linewidths=0.4)
+    ax.figure.colorbar(filled, ax=ax, label="loss", format="%.3g")
+    ax.plot(*path.T, ".-", color=RUST, label="descent")
+    ax.plot(*path[0], "o", color=RUST, markerfacecolor="white", label="start")
+    ax.set(xlabel=_literal(surface.names[0]), ylabel=_literal(surface.names[1]))
+    return _with_legend(ax)
+
+
+def _axes(ax: Any) -> Any:
+    if ax is None:
+        _, ax = require("matplotlib.pyplot", "plot").subplots(figsize=(6, 4), layout="constrained")
+    return ax
+
+
+def _with_legend(ax: Any) -> Any:
+    handles, labels = ax.get_legend_handles_labels()
+    if 0 < len(labels) <= _MOST_NAMED:
+        ax.legend(handles, map(_literal, labels), fontsize="small")
+    return ax
+
+
+def _literal(text: str) -> str:
+    return text.replace("$", r"\$")
+
+
+def _color(index: int) -> str:
+    return _COLORS[index % len(_COLORS)]
+
+
+def _patterns(X: Any, T: Any, features: tuple[int, ...], plot: str) -> tuple[np.ndarray, Any]:
+    X, rows = training_data(X, X if T is None else T)
+    if X.shape[1] not in features:
+        raise ValueError(
+            f"{plot} needs patterns of {' or '.join(map(str, features))} features, as rows, but X "
+            f"has shape {X.shape}."
+        )
+    return X, None if T is None else rows.reshape(len(X), -1)
+
+
+def _span(values: np.ndarray, count: int, margin: float) -> np.ndarray:
+    extra = margin * np.ptp(values) or 1
+    return np.linspace(values.min() - extra, values.max() + extra, count)
+
+
+def _plane(X: np.ndarray, count: int, margin: float = 0.12) -> tuple[Any, Any, Any]:
+    """Return a grid around two-feature rows: its coordinates, and its points as rows."""
+    u, v = np.meshgrid(*(_span(column, count, margin) for column in X.T))
+    return u, v, np.column_stack([u.ravel(), v.ravel()])
+
+
+def _half_on(activation: Any, response: np.ndarray) -> float:
+    """Return the level between off and on: where a rectifier wakes, or else the middle."""
+    if activation.name in ("relu", "leaky_relu"):
+        return 1e-9
+    return float(np.mean(activation.bounds or (response.min(), response.max())))

@@ -1,0 +1,71 @@
+"""A model's loss as a function of two of its weights."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.backward import gradients
+from minigrad.engine.mode import no_grad, switch
+from minigrad.engine.tensor import Tensor
+from minigrad.nn import Module, sse
+from minigrad.nn.data import as_numbers, as_rows
+from minigrad.nn.module import float_type
+
+
+class Surface:
+    """Works on its own copy of the model, with dropout off.
+
+    Attributes:
+        names: What the two weights are called.
+    """
+
+    def __init__(self, model: Module, X: Any, T: Any, weights: tuple[int, int], loss: Any) -> None:
+        self._model, self._loss = copy.deepcopy(model).eval(), loss or sse
+        self._X = Tensor(as_rows(as_numbers(X, "X", float_type(model)), model._n_in))
+        self._T = as_numbers(T, "T")
+        parameters = self._model.named_parameters()
+        starts = np.cumsum([0, *(parameter.size for _, parameter in parameters)])
+        if len(weights) != 2 or len({w for w in weights if 0 <= w < starts[-1]}) != 2:
+            raise ValueError(
+                f"weights must be two different numbers below {starts[-1]}, which is how many "
+                f"weights this model has; not {weights}."
+            )
+        self._entries, self.names = [], []
+        for weight in weights:
+            which = np.searchsorted(starts, weight, side="right") - 1
+            name, parameter = parameters[which]
+            index = tuple(map(int, np.unravel_index(weight - starts[which], parameter.shape)))
+            self._entries.append((parameter, index))
+            self.names.append(f"{name}{list(index)}" if parameter.size > 1 else name)
+
+    def _at(self, point: np.ndarray) -> Tensor:
+        for (parameter, index), value in zip(self._entries, point):
+            parameter.data[index] = value
+        return self._loss(self._model(self._X), self._T)
+
+    def height(self, point: np.ndarray) -> float:
+        """Return the loss where the two weights are `point`."""
+        with no_grad(), np.errstate(all="ignore"):
+            return self._at(point).item()
+
+    def descend(self, lr: float | None, steps: int) -> np.ndarray:
+        """Return the path of steepest descent. Without `lr`, a step that overshoots is halved."""
+        path = [np.array([parameter.data[index] for parameter, index in self._entries])]
+        rate = 1.0 if lr is None else lr
+        for _ in range(steps):
+            with switch(grad=True):
+                loss = self._at(path[-1])
+                found = gradients(loss, [parameter for parameter, _ in self._entries])
+            slope = np.array([g[index] for g, (_, index) in zip(found, self._entries)])
+            while lr is None and rate:
+                gain = loss.item() - self.height(path[-1] - rate * slope)
+                if gain >= rate * (slope @ slope) / 2:
+                    break
+                rate /= 2
+            if not np.isfinite(self.height(path[-1] - rate * slope)):
+                break
+            path.append(path[-1] - rate * slope)
+        return np.array(path)

@@ -1,0 +1,64 @@
+"""Writing drawings to files, with and without Graphviz."""
+
+import sys
+
+import graphviz
+import pytest
+
+import minigrad as mg
+
+
+@pytest.fixture
+def square():
+    return mg.Tensor(3.0, requires_grad=True) ** 2
+
+
+@pytest.fixture
+def no_graphviz(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+
+
+@pytest.mark.parametrize(
+    "suffix, start",
+    [("svg", b"<?xml"), ("PNG", b"\x89PNG"), ("pdf", b"%PDF"), ("html", b"<!DOCTYPE")],
+)
+def test_the_suffix_chooses_the_format(square, tmp_path, suffix, start):
+    pytest.importorskip("pygraphviz")
+    for thing in (square, mg.MLP([2, 1])):
+        assert isinstance(mg.draw(thing, tmp_path / f"a.{suffix}"), graphviz.Digraph)
+        assert (tmp_path / f"a.{suffix}").read_bytes().startswith(start)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_jupyter_gets_an_svg(square):
+    pytest.importorskip("pygraphviz")
+    assert "<svg" in mg.draw(square)._repr_mimebundle_()["image/svg+xml"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="The stand-in for dot is a shell script.")
+def test_the_systems_dot_is_used_where_there_is_one(square, tmp_path, no_graphviz):
+    (tmp_path / "dot").write_text('#!/bin/sh\nwhile read -r line; do :; done\necho "$@"\n')
+    (tmp_path / "dot").chmod(0o755)
+    assert mg.draw(square)._repr_mimebundle_() == {"image/svg+xml": "-Kdot -Tsvg\n"}
+
+
+def test_without_graphviz_the_error_names_both_remedies(square, tmp_path, no_graphviz):
+    (tmp_path / "a.svg").write_text("older")
+    with pytest.raises(ImportError, match=r"`dot`.*\[render\]"):
+        mg.draw(square, tmp_path / "a.svg")
+    assert (tmp_path / "a.svg").read_text() == "older"
+
+
+def test_dot_source_needs_no_graphviz(square, tmp_path, no_graphviz):
+    drawing = mg.draw(square, str(tmp_path / "a.dot"))
+    assert (tmp_path / "a.dot").read_text("utf-8") == drawing.source
+
+
+def test_bad_arguments_are_refused_with_the_way_out(square, tmp_path):
+    with pytest.raises(ValueError, match=r"\.svg, \.png"):
+        mg.draw(square, tmp_path / "a.gif")
+    with pytest.raises(ValueError, match="max_nodes"):
+        mg.draw(square, max_nodes=0)
+    with pytest.raises(TypeError, match="requires_grad=True"):
+        mg.draw(square.data)

@@ -1,0 +1,190 @@
+"""Worked steps: their numbers, and the arithmetic that they print."""
+
+import copy
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+
+PUBLISHED = Path(__file__).parents[3] / "shared" / "data" / "worked_examples.json"
+ACTIVATIONS = ["tanh", "sigmoid", "linear", "radbas", "relu", "softmax", np.sin]
+ACTIVATIONS += [mg.activation("sigmoid", beta=2), mg.activation(["tanh", "softplus"])]
+BASES = ["gaussian", "multiquadric", "inverse_multiquadric", "thin_plate"]
+notations = st.sampled_from(["sensitivity", "error"])
+
+
+@st.composite
+def problems(draw):
+    rng = np.random.default_rng(draw(st.integers(0, 1000)))
+    if draw(st.booleans()):
+        *hidden, output = draw(st.lists(st.sampled_from(ACTIVATIONS), min_size=1, max_size=3))
+        net = mg.MLP([3] + [2] * (len(hidden) + 1), hidden, output, draw(st.booleans()), seed=rng)
+    else:
+        width, basis = draw(st.sampled_from([1.5, [1, 2]])), draw(st.sampled_from(BASES))
+        normalized = basis != "thin_plate" and draw(st.booleans())
+        net = mg.RBF(rng.normal(size=(2, 3)), width, 2, basis, normalized, seed=rng)
+        net.input_scale = draw(st.sampled_from([1, [1, 2, 3]]))
+    count = draw(st.integers(1, 3))
+    return net, rng.normal(size=(count, 3)), rng.uniform(size=(count, 2))
+
+
+def examples(kind):
+    if not PUBLISHED.exists():
+        pytest.skip("The published examples are not beside this checkout.")
+    return [x for x in json.loads(PUBLISHED.read_text())["examples"] if x["kind"] == kind]
+
+
+def assert_as_published(example, found):
+    for key, expected in example["expected"].items():
+        pairs = zip(found[key], expected, strict=True) if np.iterable(expected) else None
+        for ours, theirs in pairs or [(found[key], expected)]:
+            assert_allclose(ours, theirs, 0, example["tolerance"], err_msg=f"{example['id']} {key}")
+
+
+def take_step(net, step):
+    for layer, weight, bias in zip(net.layers, step.new_weights, step.new_biases):
+        layer.weight.data = weight
+        if bias is not None:
+            layer.bias.data = bias
+
+
+def test_published_mlp_examples_are_reproduced():
+    for example in examples("mlp"):
+        *hidden, output = example["activations"]
+        get, X, T = example.get, example["x"], example.get("t")
+        net = mg.MLP.from_weights(get("weights"), get("biases"), hidden, output, get("links"))
+        for i, layer in enumerate(net.layers):
+            masks = [
+                get(key)[i] if get(key) else False for key in ("frozen_weights", "frozen_biases")
+            ]
+            layer.freeze(*masks)
+        first = mg.explain(net, X, T)
+        found = {"outputs": first.outputs[-1], "hidden": first.outputs[:-1]}
+        found |= {"deltas": first.deltas, "loss": first.loss}
+        for _ in range(get("epochs", 0)):
+            for x, t in zip(X, T) if get("mode") == "online" else [(X, T)]:
+                take_step(net, step := mg.explain(net, x, t, get("lr")))
+                found |= {"new_weights": step.new_weights, "new_biases": step.new_biases}
+        last = mg.explain(net, X, T)
+        assert_as_published(
+            example, found | {"new_outputs": last.outputs[-1], "new_loss": last.loss}
+        )
+
+
+def test_published_perceptron_runs_are_reproduced():
+    for example in examples("perceptron"):
+        net = mg.MLP.from_weights([[example["weights"]]], [[example["bias"]]], output="heaviside")
+        for x, t in list(zip(example["x"], example["t"])) * example["epochs"]:
+            take_step(net, step := mg.explain(net, x, t, example["lr"]))
+        found = {"weights": step.new_weights[0][0], "bias": step.new_biases[0][0]}
+        assert_as_published(example, found)
+
+
+def test_the_published_rbf_for_xor_is_reproduced():
+    example = examples("rbf")[0]
+    net = mg.RBF.from_data(example["x"], example["t"], example["centers"], width="max")
+    expected = example["expected"]
+    assert_allclose(mg.explain(net, example["x"]).outputs[0], expected["hidden"], 0, 5e-8)
+    assert_allclose(
+        mg.explain(net, example["queries"]).outputs[1].flat, expected["outputs"], 0, 5e-8
+    )
+
+
+@given(problems(), notations)
+def test_the_step_is_that_of_the_network_itself_which_stays_as_it_was(problem, notation):
+    net, X, T = problem
+    twin = copy.deepcopy(net)
+    with mg.no_grad():
+        step = mg.explain(net, X, T, 0.3, notation)
+    for ours, theirs in zip(net.parameters(), twin.parameters()):
+        assert ours.grad is None
+        assert_array_equal(ours.data, theirs.data)
+    assert_allclose(step.outputs[-1], twin.predict(X), atol=1e-12)
+    mg.sse(twin(X), T).backward()
+    new = [x for pair in zip(step.new_weights, step.new_biases) for x in pair if x is not None]
+    for ours, theirs in zip(new, twin.parameters(), strict=True):
+        assert_allclose(ours, theirs.data - 0.3 * theirs.grad, atol=1e-12)
+
+
+@given(problems(), notations)
+def test_the_printed_arithmetic_is_right(problem, notation):
+    signs = {"×": "*", "−": "-", "²": "**2", "³": "**3", "√": "sqrt", "½": "0.5"}
+    known = {"tanh": np.tanh, "exp": np.exp, "sqrt": np.sqrt, "ln": np.log}
+    checked = 0
+    for line in repr(mg.explain(*problem, 0.3, notation)).splitlines():
+        *_, filled, result = ["", *re.split(" = | ← ", line.translate(str.maketrans(signs)))]
+        words = set(re.findall(r"(?<!\d)[^\W\d]+", filled))
+        if re.fullmatch(r"[-\d.e]+", result) and filled and words <= known.keys():
+            assert eval(filled, known) == pytest.approx(float(result), rel=0.02, abs=0.02), line
+            checked += 1
+    assert checked >= 8
+
+
+@given(problems(), notations)
+def test_the_latex_is_plain_ascii_with_balanced_braces(problem, notation):
+    latex = mg.explain(*problem, 0.3, notation)._repr_latex_()
+    assert latex.isascii() and latex.count("$") == 4
+    assert all(line.count("{") == line.count("}") for line in latex.splitlines())
+
+
+def test_the_two_notations_have_opposite_deltas_and_their_own_rules():
+    net = mg.MLP([2, 2, 1], "sigmoid", "sigmoid", seed=0)
+    first, second = (mg.explain(net, [1, 0], 1, 0.5, name) for name in ("sensitivity", "Error"))
+    assert first.deltas[1][0] > 0
+    assert_array_equal(first.deltas[0], -second.deltas[0])
+    assert "w_kj ← w_kj + η δ_k y_j" in repr(first)
+    assert "Δ_k = (o_k − d_k) × o_k × (1 − o_k)" in repr(second)
+    assert "v_pi ← v_pi − λ Δ_p x_i" in repr(second)
+
+
+def test_without_a_target_only_the_forward_pass_is_worked():
+    step = mg.explain(mg.MLP([2, 3, 1], dropout=0.9, seed=0), [1, 0])
+    assert [x.shape for x in step.outputs] == [(3,), (1,)] and step.outputs[0].all()
+    assert step.loss is step.deltas is step.new_weights is None
+    assert "Backward" not in repr(step)
+
+
+def test_a_class_number_stands_for_its_row_of_targets():
+    net = mg.MLP([2, 3], seed=0)
+    assert mg.explain(net, [1, 0], 2).loss == mg.explain(net, [1, 0], [0, 0, 1]).loss
+
+
+def test_identical_units_are_pointed_out_only_if_they_can_never_part():
+    def text(outgoing):
+        return repr(mg.explain(mg.MLP.from_weights([[[1], [2], [1]], [outgoing]]), [1], 1))
+
+    assert "Units 1, 3 of hidden layer 1 are identical" in text([5, 5, 5])
+    assert "identical" not in text([5, 5, 6])
+
+
+def test_a_hard_hidden_layer_is_said_to_pass_no_error():
+    assert "derivative zero" in repr(mg.explain(mg.MLP([2, 2, 1], "signum"), [1, 0], 1))
+
+
+def test_a_large_network_is_abbreviated_in_print_only():
+    step = mg.explain(mg.MLP([784, 128, 10], seed=0), np.ones(784), 3, 0.1)
+    assert len(repr(step).splitlines()) < 250 and "At most 8" in repr(step)
+    assert step.new_weights[0].shape == (128, 784)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ((np.ones((2, 4)),), r"X\.T"),
+        (([1, np.nan],), "NaN in row 0, column 1"),
+        (([1, 0], [1, 2]), "one target for each output"),
+        (([1, 0], None, 0.1), "needs a target"),
+        (([1, 0], 1, -1), "lr must be"),
+        (([1, 0], 1, 0.1, "duda"), '"sensitivity" or "error"'),
+    ],
+)
+def test_bad_input_is_refused_with_its_cause(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        mg.explain(mg.MLP([2, 1]), *arguments)

@@ -1,0 +1,101 @@
+"""What the plots show, read back from their axes."""
+
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+
+plt = pytest.importorskip("matplotlib.pyplot")
+X, T = mg.datasets.xor()
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_learning_curves_show_each_loss_and_the_best_epoch():
+    history = mg.fit(mg.MLP([2, 4, 1], seed=0), X, T, epochs=9, validation=(X, T), test=(X, 1 - T))
+    _, ax = plt.subplots()
+    assert history.plot(ax=ax) is ax
+    assert legend(ax) == ["training", "validation", "test", "best validation"]
+    assert_array_equal(ax.lines[2].get_xydata(), np.c_[1:10, history.test_loss])
+    assert ax.lines[3].get_xdata()[0] == np.argmin(history.validation_loss) + 1
+
+
+def test_runs_are_compared_under_their_names_which_stay_text():
+    history = mg.fit(mg.MLP([2, 1], seed=0), X, T, epochs=2)
+    ax = mg.plot.learning_curves({0.1: history, r"$\bad$": history})
+    ax.figure.canvas.draw()
+    assert legend(ax) == ["0.1", r"\$\bad\$"]
+
+
+@pytest.mark.parametrize("targets", [[0, 0, 0, 1], [-1, -1, -1, 1], np.eye(2)[[0, 0, 0, 1]]])
+def test_a_region_has_the_color_of_the_patterns_that_it_gets_right(targets):
+    both = mg.MLP.from_weights([[[1, 1]]], [[-1.5]], output="signum")
+    _, region, _, points = mg.plot.decision_regions(both, X.tolist(), targets).collections
+    assert points.get_offsets().tolist() == [[1, 1]]
+    assert region.get_paths()[0].contains_points([[1, 1], [0, 1]]).tolist() == [True, False]
+    assert_array_equal(region.get_facecolor()[0, :3], points.get_facecolor()[0, :3])
+
+
+def test_a_function_of_one_input_is_a_curve_through_the_data():
+    ax = mg.plot.function(mg.MLP.from_weights([[[2.0]]], [[1.0]]), [0, 1, 2], [1, 3, 4])
+    x, y = ax.lines[0].get_data()
+    assert_allclose(y, 2 * x + 1)
+    assert ax.collections[0].get_offsets().tolist() == [[0, 1], [1, 3], [2, 4]]
+
+
+def test_a_function_of_two_inputs_is_a_map():
+    heights = mg.plot.function(mg.MLP.from_weights([[[1, 1]]]), X, T).collections[0]
+    assert_allclose([heights.zmin, heights.zmax], [-0.24, 2.24])
+
+
+def test_a_hidden_unit_of_two_inputs_is_the_line_where_its_net_is_zero():
+    net = mg.MLP.from_weights([[[1, 2]], [[1]]], [[-1], [0]], "sigmoid")
+    line = mg.plot.hidden_units(net, X).collections[0].get_paths()[0].vertices
+    assert_allclose(line @ [1, 2], 1, atol=1e-4)
+
+
+def test_radial_units_are_shown_with_their_centers():
+    net = mg.RBF([-1.0, 2.0], 0.5)
+    ax = mg.plot.hidden_units(net, [-3, 3])
+    x, y = ax.lines[1].get_data()
+    assert_allclose(y, net.hidden(x).data[:, 1])
+    assert ax.collections[0].get_offsets().tolist() == [[-1, 0], [2, 0]]
+
+
+def test_the_descent_reaches_the_least_squares_line_and_leaves_the_model_alone():
+    x, t, line = [-1, 0, 2], [0, 1, 5], mg.MLP.from_weights([[[0.0]]], [[0.0]])
+    ax = mg.plot.error_surface(line, x, t)
+    assert_allclose(ax.lines[0].get_xydata()[[0, -1]], [[0, 0], np.polyfit(x, t, 1)], atol=1e-3)
+    assert ax.get_ylabel() == "layers.0.bias"
+    assert not any(p.data.any() or p.grad is not None for p in line.parameters())
+
+
+def test_a_given_path_is_drawn_over_the_chosen_weights():
+    ax = mg.plot.error_surface(mg.MLP([2, 2, 1], seed=0), X, T, [[0, 1], [2, 3]], weights=(3, 6))
+    assert ax.lines[0].get_xydata().tolist() == [[0, 1], [2, 3]]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("layers.0.weight[1, 1]", "layers.1.weight[0, 0]")
+
+
+def test_bad_input_is_refused_before_a_figure_is_opened():
+    with pytest.raises(ValueError, match="2 features"):
+        mg.plot.decision_regions(mg.MLP([3, 1]), np.eye(3))
+    with pytest.raises(ValueError, match="two different numbers below 3"):
+        mg.plot.error_surface(mg.MLP([2, 1]), X, T, weights=(0, 3))
+    assert not plt.get_fignums()
+
+
+def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    with pytest.raises(ImportError, match=r"\[plot\]"):
+        mg.plot.function(mg.MLP([1, 1]), [0, 1])
