@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.tensor import Tensor, value_of
+from minigrad.train.compiled import CompiledEpochs, pays
 from minigrad.train.epochs import Epochs
 from minigrad.train.monitor import Monitor, Snapshot
 from minigrad.train.objective import Objective, mass
@@ -18,10 +19,11 @@ from minigrad.train.optimizers import Optimizer, in_range
 from minigrad.train.perceptron import Separability
 from minigrad.train.stopping import Convergence, Plateau, Tolerance
 
-_CHUNK_SECONDS = 0.1  # Python looks in about this often.
+_CHUNK_SECONDS = 0.4  # Python looks in about this often.
 _CHUNK_ENTRIES = 2**17  # The most entries of shuffled orders that are drawn at once.
 _BLOWN_UP = 1e12  # A loss that has grown by this factor has diverged, though it is finite.
-_MOST_STEPS, _MOST_EPOCHS = 200_000, 200  # epochs=None ends when both are reached.
+_MOST_STEPS, _MOST_EPOCHS = 1_000_000, 500  # epochs=None gives up when both are reached.
+_LIKELY_STEPS = 5000  # What epochs=None is expected to take, in judging whether to compile.
 
 
 def make_step(objective: Objective, optimizer: Any) -> Callable[..., Any]:
@@ -91,9 +93,14 @@ class Descent:
             if monitor.epochs is None:
                 self.judge = Convergence(plateau, steps, schedule == "auto", floor=tol is None)
 
-        self.epochs = Epochs(
-            make_step(objective, optimizer), objective.arrays, batch_size, optimizer
-        )
+        if jit is True and not isinstance(optimizer, Optimizer):
+            raise ValueError("jit=True needs one of minigrad's optimizers, or a subclass of one.")
+        parts = make_step(objective, optimizer), objective.arrays, batch_size, optimizer
+        weights = sum(p.size for p in objective.parameters)
+        likely = monitor.epochs * steps if monitor.epochs else max(_LIKELY_STEPS, 20 * steps)
+        native = jit is True or (jit and pays(likely, weights, batch_size))
+        native = native and isinstance(optimizer, Optimizer)
+        self.epochs = CompiledEpochs(*parts, insists=jit is True) if native else Epochs(*parts)
         monitor.start(self.epochs.evaluator, patience=max(20, 500 // steps))
 
     def run(self) -> None:

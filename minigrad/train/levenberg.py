@@ -34,11 +34,11 @@ def levenberg_marquardt(
                 "A derivative of the model's output is NaN or infinite. Start from other values; "
                 "mg.detect_anomaly() finds the operation at fault."
             )
-        scale = np.maximum(scale, norms if rescale else norms.max())
+        scale = np.maximum(scale / 2, norms if rescale else norms.max())
         units = np.where(scale > 0, scale, 1)
         J /= units
         solve, gradient = _solver(J), r @ J
-        damping, growth = damping or 1e-2, 2.0
+        damping, growth = damping or 0.1, 2.0
         while True:
             step = solve(r, damping)
             promised = (damping * step - gradient) @ step / 2

@@ -7,7 +7,8 @@ import math
 import numpy as np
 
 _NEGLIGIBLE = 1e-5  # A loss this small, as a share of the baseline, is as good as none.
-_PROGRESS = 0.01  # A window of epochs counts as progress if it lowers the loss by this share.
+_PROGRESS = 0.01  # A window of epochs counts as progress if it lowers the loss by this share,
+_IMPATIENCE = 5000  # and by as much again for each this many steps that have been taken.
 _WINDOW = 200  # The fewest steps in a window.
 
 
@@ -64,7 +65,7 @@ class Convergence:
     """
 
     def __init__(self, plateau: Plateau, steps: int, anneal: bool, floor: bool) -> None:
-        self.plateau, self.anneal, self.floor = plateau, anneal, floor
+        self.plateau, self.steps, self.anneal, self.floor = plateau, steps, anneal, floor
         self.due = self.shortest = max(_WINDOW // steps, 2)
         self.start, self.stalls, self.best, self.rate = 0, 0, math.inf, 1.0
 
@@ -75,14 +76,14 @@ class Convergence:
         level, baseline = window.mean(), self.plateau.baseline
         if self.floor and baseline is not None and window[-1] <= _NEGLIGIBLE * baseline:
             return "converged: the loss is negligible"
-        falling = level + _PROGRESS * abs(level) < self.best
+        falling = level + _PROGRESS * (1 + epoch * self.steps / _IMPATIENCE) * abs(level) < self.best
         self.stalls = 0 if falling else self.stalls + 1
         self.best = level if falling else self.best
         if falling or not self.plateau.is_past(epoch, level, losses[0]):
             return None
-        if self.anneal and (np.diff(window) > 0).any():
-            self.rate /= 2
+        if self.anneal:
+            self.rate /= 2 if (np.diff(window) > 0).any() else 1.1
         diverging = level > 10 * max(abs(losses[0]), baseline or 0) and window[-1] > window[0]
-        if self.stalls >= (5 if self.anneal else 10) and not diverging:
+        if (self.stalls >= (5 if self.anneal else 10) or self.rate < 0.01) and not diverging:
             return "converged: the loss stopped falling"
         return None
