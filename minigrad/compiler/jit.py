@@ -141,7 +141,7 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        grad, anomaly, transforming, traces = current_mode()
+        grad, anomaly, transforming, traces, evaluating = current_mode()
         if anomaly or transforming or traces:  # Whatever is watching has to see each op.
             return f(*args, **kwargs)
         leaves: Any = args
@@ -149,11 +149,11 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
         if kwargs or None in key:
             leaves, structure = trees.flatten((args, kwargs))
             key = [structure, *map(_signature, leaves)]
-        for variant in cache.variants.get((grad, *key), ()):
+        for variant in cache.variants.get((grad, evaluating, *key), ()):
             if (result := variant(leaves)) is not MISS:
                 cache.hits += 1
                 return result
-        return cache.miss(f, (grad, *key), args, kwargs)
+        return cache.miss(f, (grad, evaluating, *key), args, kwargs)
 
     compiled.cache_info = lambda: CacheInfo(cache.hits, cache.misses)  # type: ignore[attr-defined]
     return compiled

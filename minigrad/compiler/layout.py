@@ -65,7 +65,7 @@ def choose_orders(kernels: Sequence[Kernel], machine: Machine) -> None:
 
     # Rows that lie a large power of two apart would all compete for the same few cache lines.
     for buffer in users:
-        if not buffer.pinned and buffer.shape:
+        if not buffer.pinned and buffer.size > 1:
             row = buffer.shape[buffer.order[-1]]
             if row * buffer.dtype.itemsize % 1024 == 0 and buffer.size >= 16 * row:
                 buffer.padding = CACHE_LINE // buffer.dtype.itemsize

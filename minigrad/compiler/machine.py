@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -52,6 +53,11 @@ def host() -> Machine:
     )
 
 
+def _close_in_turn(*resources: Any) -> None:
+    for resource in resources:
+        resource.close()
+
+
 class Code:
     """Machine code, which lives as long as this object."""
 
@@ -60,8 +66,8 @@ class Code:
         target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
             machine.cpu, machine.features, opt=2, jit=True
         )
-        self._context = llvm.create_context()  # The global one would keep every constant for ever.
-        module = llvm.parse_assembly(source, self._context)
+        context = llvm.create_context()  # The global one would keep every constant for ever.
+        module = llvm.parse_assembly(source, context)
         module.data_layout = str(target.target_data)
         # The code is vectorized and tiled already. These few passes only tidy it.
         builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(1))
@@ -73,14 +79,11 @@ class Code:
         passes.run(module, builder)
         self._engine = llvm.create_mcjit_compiler(module, target)
         self._engine.finalize_object()
+        weakref.finalize(self, _close_in_turn, self._engine, context).atexit = False
 
     def function(self, name: str) -> Callable[[int, int, int], None]:
         """Return a function of (arena, this thread's number, number of threads)."""
         return Native(self._engine.get_function_address(name))
-
-    def __del__(self) -> None:
-        if hasattr(self, "_engine"):
-            self._engine.close()  # Before its context goes.
 
 
 @functools.cache

@@ -44,6 +44,7 @@ class Mode(NamedTuple):
     anomaly: bool = False
     transforming: bool = False  # Inside the function given to grad, jvp, vmap and the like.
     traces: tuple[Trace, ...] = ()
+    evaluating: bool = False  # Inside `predict` and the like, where no module is training.
 
 
 _mode = ContextVar("minigrad_mode", default=Mode())  # noqa: B039  (a Mode is immutable)

@@ -88,6 +88,7 @@ class Tensor(ArrayLike):
     def requires_grad(self, wanted: bool) -> None:
         if wanted != self.requires_grad:
             fresh = Tensor(self.detach(), wanted, self.name)
+            fresh._node.notes = self._node.notes if self._node.op is None else fresh._node.notes
             self._node, self._alias = fresh._node, None
 
     @property
