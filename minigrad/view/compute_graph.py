@@ -45,11 +45,12 @@ def draw_boxes(boxes: list[Box], values: bool, grads: Mapping[Node | None, Any])
         above, below = _beside(box)
         for source, label in _arrows(box):
             look = {"class": ids[box], "weight": "8" if source.inputs else "1"}
-            if source is above:  # Within one column, Graphviz sets an arrow's head over its tail.
+            if source is above:  # Graphviz sets all the tails in one column on the same side.
                 drawing.edge(ids[box], ids[source], dir="back", minlen="0", **look)
+            elif source is below:
+                drawing.edge(ids[source], ids[box], minlen="0", **look)
             else:
-                span = "0" if source is below else None
-                drawing.edge(ids[source], ids[box], headlabel=label, minlen=span, **look)
+                drawing.edge(ids[source], ids[box], headlabel=label, **look)
     drawing.edge_attr.update(labelfontsize="11", labeldistance="1.5", labelangle="35")
     drawing.graph_attr["label"] = _legend(boxes, values, bool(grads))
     return drawing
@@ -67,7 +68,9 @@ def _size(array: Any) -> float:
 
 def _alarm(box: Box, grads: Mapping[Node | None, Any], floor: float) -> tuple[str, dict[str, str]]:
     """Return a warning about a box, if it has earned one, and the style that goes with it."""
-    style = _ROLES[box.role] | ({"shape": "box3d"} if box.role == "fold" else {})
+    style = _ROLES[box.role] | (
+        {"shape": "box3d", "margin": "0.16,0.1"} if box.role == "fold" else {}
+    )
     members = box.members or [box]
     values = np.concatenate([member.value for member in members], axis=None)
     gradients = np.concatenate([grads.get(member.node, []) for member in members], axis=None)

@@ -10,7 +10,7 @@ from minigrad.nn import Module
 from minigrad.view.boxes import read_graph
 from minigrad.view.compute_graph import draw_boxes
 from minigrad.view.explanation import Explanation
-from minigrad.view.folding import fold
+from minigrad.view.folding import MAX_NODES, fold
 from minigrad.view.layers import read_layers
 from minigrad.view.network import draw_network
 from minigrad.view.page import stepping_page
@@ -23,7 +23,7 @@ def draw(
     path: str | os.PathLike[str] | None = None,
     values: bool = True,
     grads: bool = True,
-    max_nodes: int = 300,
+    max_nodes: int = MAX_NODES,
 ) -> Drawing:
     """Draw a tensor's compute graph, or a network's neurons and links.
 

@@ -11,6 +11,7 @@ from minigrad.engine.mode import switch
 from minigrad.nn.data import as_numbers, as_rows, class_numbers, one_hot, require_finite
 from minigrad.nn.losses import matched
 from minigrad.view import typeset
+from minigrad.view.folding import MAX_NODES
 from minigrad.view.layers import NOTATIONS, Layer, read_layers
 from minigrad.view.network import draw_network
 from minigrad.view.render import Drawing
@@ -59,7 +60,7 @@ class Explanation:
         path: str | os.PathLike[str] | None = None,
         values: bool = True,
         grads: bool = True,
-        max_nodes: int = 300,
+        max_nodes: int = MAX_NODES,
         pattern: int = 0,
     ) -> Drawing:
         """Draw the network as `mg.draw` does, with each unit's output and delta for one pattern."""

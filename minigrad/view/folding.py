@@ -13,13 +13,19 @@ import numpy as np
 from minigrad.view.boxes import Box
 from minigrad.view.numbers import counted
 
+MAX_NODES = 300
+_MOST_COLUMNS = (
+    100  # A longer picture is a thin strip, so its loops fold unless more was asked for.
+)
 _LONGEST_PERIOD = 256
 _Groups = list[tuple[str, list[Box]]]  # The name of each fold, and what goes into it.
 
 
 def fold(boxes: list[Box], max_nodes: int) -> list[Box]:
     """Fold repeats, then layers, then leaves, then the middle, until `max_nodes` are left."""
-    for find in (_repeats, _layers, _leaves):
+    if len(boxes) > max_nodes or (max_nodes <= MAX_NODES and _columns(boxes) > _MOST_COLUMNS):
+        boxes = _merge(boxes, _repeats(boxes))
+    for find in (_layers, _leaves):
         if len(boxes) > max_nodes:
             boxes = _merge(boxes, find(boxes))
     if len(boxes) > max_nodes:
@@ -35,6 +41,13 @@ def contents(box: Box) -> list[str]:
     names = [name for name, _ in ops.most_common(4)] + ["…"] * (len(ops) > 4)
     lines = [", ".join(counted(count, role) for role, count in roles.most_common())]
     return lines + [", ".join(names)] * bool(names)
+
+
+def _columns(boxes: list[Box]) -> int:
+    column: dict[Box, int] = {}
+    for box in boxes:
+        column[box] = 1 + max((column[source] for source, _ in box.inputs), default=0)
+    return max(column.values())
 
 
 def _repeats(boxes: list[Box]) -> _Groups:

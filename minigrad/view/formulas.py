@@ -32,6 +32,7 @@ _UNORDERED = {
     "logaddexp",
     "hypot",
     "squared_error",
+    "cross_entropy",
 }
 _LONGEST = 160
 

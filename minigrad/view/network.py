@@ -49,8 +49,8 @@ def draw_network(
     tallest = max(map(len, columns))
     radii = [12 + 9 * max(map(len, column.values())) for column in texts]
     radius = max(radii)
-    pitch = 2 * radius + (44 if tallest <= 6 else 8)
-    stride = 2 * radius + max(min(70 * tallest, 320), 1.25 * tallest * pitch / len(layers))
+    pitch = max(2 * radius + 14, 86) if tallest <= 6 else 2 * radius + 8
+    stride = 2 * radius + max(min(60 * tallest, 320), 1.25 * tallest * pitch / len(layers))
 
     drawing = render.new_drawing(layout="nop2", outputorder="edgesfirst")
     drawing.engine = "neato"

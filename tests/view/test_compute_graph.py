@@ -111,7 +111,7 @@ def test_the_same_graph_gives_the_same_source():
 
 
 def test_a_loop_is_folded_after_its_first_pass_and_the_picture_says_so():
-    drawing = mg.draw(rnn_loss(50), max_nodes=100)
+    drawing = mg.draw(rnn_loss(50))
     assert "196 ops, 49 inputs" in node_named(drawing, "49 more times")
     assert "Folded 245 nodes" in drawing.source
     assert count_boxes(drawing) == 11
@@ -119,6 +119,7 @@ def test_a_loop_is_folded_after_its_first_pass_and_the_picture_says_so():
 
 def test_a_graph_within_max_nodes_is_not_folded():
     assert count_boxes(mg.draw(rnn_loss(10), max_nodes=55)) == 55
+    assert count_boxes(mg.draw(rnn_loss(50), max_nodes=301)) == 255
 
 
 def test_layers_are_folded():
@@ -158,7 +159,7 @@ def test_folding_keeps_to_max_nodes_loses_nothing_and_makes_no_cycle(seed, max_n
     drawing = mg.draw(made[-1], max_nodes=max_nodes)
     hidden, blocks = map(int, re.search(r"Folded (\d+) nodes into (\d+)", drawing.source).groups())
     assert count_boxes(drawing) <= max_nodes
-    assert count_boxes(drawing) - blocks + hidden == count_boxes(mg.draw(made[-1]))
+    assert count_boxes(drawing) - blocks + hidden == count_boxes(mg.draw(made[-1], max_nodes=999))
     order = graphlib.TopologicalSorter()
     for tail, head in arrows(drawing):
         order.add(head, tail)
