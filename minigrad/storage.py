@@ -1,0 +1,265 @@
+"""Models in safetensors files: numbers and a JSON description, and never any code."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import warnings
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save as serialize
+
+from minigrad.engine.tensor import Tensor
+from minigrad.nn import MLP, Linear, Module
+from minigrad.nn.parameters import as_mask, freeze, frozen
+from minigrad.nn.rbf import RBF
+from minigrad.train.optimizers import Optimizer
+
+FORMAT = 1
+_EXTRA = "minigrad."  # Tensors that are not in `state_dict` are named minigrad.<group>.<name>.
+Arrays = dict[str, np.ndarray]
+
+
+def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | None = None) -> None:
+    """Write a model, and its optimizer's state if given. An old file is replaced all at once.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     mg.save(mg.MLP([2, 4, 1], "relu"), f"{folder}/net.safetensors")
+    ...     mg.load(f"{folder}/net.safetensors")
+    MLP([2, 4, 1], activation=[relu], output=linear)
+    """
+    if not isinstance(model, Module):
+        raise TypeError(
+            f"save takes an mg.Module and then a path, not a {type(model).__name__}. "
+            "For a scikit-learn estimator, save its .module_, or pickle it."
+        )
+    architecture = _architecture(model)
+    if architecture is None and type(model) is MLP:
+        warnings.warn(
+            "This MLP has an activation written in Python, and code is not saved. To load it, "
+            "build the same network and pass it as into=.",
+            stacklevel=2,
+        )
+    tensors = model.named_tensors()
+    groups = {
+        "frozen": {name: frozen(tensor) for name, tensor in tensors.items()},
+        "links": {name: layer.links for name, layer in _layers(model).items()},
+        "dropout": {name: key.data.astype(np.int64) for name, key in _dropout_keys(model).items()},
+        "optimizer": {} if optimizer is None else optimizer.state_dict(),
+    }
+    arrays = model.state_dict()
+    description = {
+        "class": type(model).__name__,
+        "architecture": architecture,
+        "constants": [name for name in arrays if not tensors[name].requires_grad],
+        "training": model.training,
+        "target_midpoint": model.target_midpoint,
+        "optimizer": None if optimizer is None else _settings(optimizer),
+    }
+    for group, members in groups.items():
+        arrays |= {f"{_EXTRA}{group}.{name}": x for name, x in members.items() if x is not None}
+    metadata = {"minigrad.format": str(FORMAT), "minigrad.model": json.dumps(description)}
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    _replace(Path(path).resolve(), serialize(arrays, metadata))
+
+
+def _replace(path: Path, content: bytes) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent} to save into.")
+    draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def load(
+    path: str | os.PathLike[str], into: Module | None = None, optimizer: Optimizer | None = None
+) -> Any:
+    """Return the model in a file. See `save` for an example.
+
+    Args:
+        path: A file that `save` wrote.
+        into: A model built like the saved one, to fill. Only an MLP or RBF can do without.
+        optimizer: An optimizer of `into`, built like the saved one, to take over its state.
+
+    Raises:
+        ValueError: The file is damaged, foreign or newer, or does not fit. Nothing has changed.
+    """
+    if not (into is None or isinstance(into, Module)):
+        raise TypeError(f"into must be an instance of mg.Module, not {into!r}.")
+    if optimizer is not None and into is None:
+        raise TypeError("An optimizer belongs to a model. Pass that model as into=.")
+    os.close(os.open(path, os.O_RDONLY))  # Python's own errors name a missing or locked file.
+    try:
+        description, arrays = _read(path)
+        model = _build(description, arrays) if into is None else into
+        _fill(model, optimizer, description, arrays)
+    except ValueError as error:
+        raise ValueError(f"Cannot load {path}. {error}") from None
+    except (SafetensorError, OSError) as error:
+        raise ValueError(
+            f"Cannot load {path}. It is truncated, damaged or not a safetensors file ({error})."
+        ) from None
+    except (KeyError, IndexError, TypeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"Cannot load {path}. Its description is damaged ({error!r}).") from None
+    if into is None:
+        for name, tensor in model.named_tensors().items():
+            tensor.requires_grad = tensor.requires_grad and name not in description["constants"]
+    return model
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Arrays]:
+    with safe_open(path, framework="numpy") as file:  # It checks all sizes against the file's.
+        metadata = file.metadata() or {}
+        if "minigrad.format" not in metadata:
+            raise ValueError(
+                "It is a safetensors file, but not a minigrad model. To use its weights, pass "
+                "safetensors.numpy.load_file(path) to a model's load_state_dict."
+            )
+        if (version := metadata["minigrad.format"]) != str(FORMAT):
+            raise ValueError(
+                f"It has format {version[:20]}, and this minigrad reads format {FORMAT}. "
+                "Upgrade to a newer minigrad."
+            )
+        try:
+            description = json.loads(metadata["minigrad.model"])
+        except json.JSONDecodeError as error:
+            raise ValueError(f"Its description is damaged ({error}).") from None
+        description["constants"] = set(description["constants"])
+        return description, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+
+def _architecture(model: Module) -> dict[str, Any] | None:
+    """Describe a model that `_build` can make again. A subclass has code of its own."""
+    if type(model) is RBF:
+        sizes = [model.centers.shape[1], *model.output.weight.shape[::-1]]
+        return {"type": "RBF", "sizes": sizes, "basis": model.basis, "normalized": model.normalized}
+    if type(model) is not MLP:
+        return None
+    try:
+        activations = [each.spec() for each in model.activations]
+    except ValueError:  # One of them is the user's function.
+        return None
+    return {
+        "type": "MLP",
+        "sizes": model.sizes,
+        "activations": activations,
+        "bias": [layer.bias is not None for layer in model.layers],
+        "dropout": model.dropout.p if model.dropout else 0,
+    }
+
+
+def _build(description: dict[str, Any], arrays: Arrays) -> Module:
+    """Make a network in the saved one's shape, once the tensors bear out its sizes."""
+    if (plan := description["architecture"]) is None:
+        raise ValueError(
+            f"It holds the weights of a {description['class']}, but not its code. "
+            "Build the same model, and pass it as into=."
+        )
+    sizes = plan["sizes"]
+    names = {"RBF": ["centers", "output.weight"], "MLP": []}[plan["type"]]
+    names = names or [f"layers.{i}.weight" for i in range(len(sizes) - 1)]
+    for name, (n_in, n_out) in zip(names, pairwise(sizes), strict=True):
+        if name not in arrays or arrays[name].shape != (n_out, n_in):
+            raise ValueError(
+                f"Its description claims a tensor {name} of shape {(n_out, n_in)}, "
+                "but it holds no such tensor."
+            )
+    dtype = arrays[names[0]].dtype
+    if plan["type"] == "RBF":
+        width = np.ones_like(arrays["width"])  # Training may have made a width negative.
+        centers = np.zeros_like(arrays["centers"])
+        return RBF(centers, width, sizes[2], plan["basis"], plan["normalized"], 0, dtype)
+    *hidden, output = plan["activations"]
+    net = MLP(sizes, hidden, output, dropout=plan["dropout"], seed=0, dtype=dtype)
+    for layer, has_bias in zip(net.layers, plan["bias"], strict=True):
+        layer.bias = layer.bias if has_bias else None
+    return net
+
+
+def _fill(
+    model: Module, optimizer: Optimizer | None, description: dict[str, Any], arrays: Arrays
+) -> None:
+    """Check everything first, and only then change anything."""
+    state = {name: array for name, array in arrays.items() if not name.startswith(_EXTRA)}
+    tensors, layers = model.named_tensors(), _layers(model)
+    saved, built = description["architecture"], _architecture(model)
+    if saved and built:
+        _require_same({**saved, "dropout": None}, {**built, "dropout": None}, "model")
+    _require_same(_layout(state), _layout(model.state_dict()), "model")
+    masks, links = (
+        {name: as_mask(x, state[name].shape, name) for name, x in _group(arrays, group).items()}
+        for group in ("frozen", "links")
+    )
+    keys = {name: x.reshape(1).astype(np.uint32) for name, x in _group(arrays, "dropout").items()}
+    midpoint, training = description["target_midpoint"], description["training"]
+    midpoint = None if midpoint is None else float(midpoint)
+    if optimizer is not None:
+        if description["optimizer"] is None:
+            raise ValueError("It holds no optimizer. Pass one to save as optimizer=.")
+        memory = _group(arrays, "optimizer")
+        _require_same(dict(description["optimizer"]), _settings(optimizer), "optimizer")
+        _require_same(_layout(memory), _layout(optimizer.state_dict()), "optimizer")
+        optimizer.load_state_dict(memory)
+
+    model.load_state_dict(state)
+    for name in state:
+        freeze(tensors[name], masks.get(name, False))
+    for name, layer in layers.items():
+        layer.links = links.get(name)
+    for name, key in _dropout_keys(model).items():
+        key.data = keys.get(name, key.data)
+    model.target_midpoint = midpoint
+    model.train(training)
+
+
+def _require_same(saved: dict[str, Any], given: dict[str, Any], what: str) -> None:
+    for key in saved | given:
+        if saved.get(key) != given.get(key):
+            raise ValueError(
+                f"It does not match this {what}: {key} is {saved.get(key, 'missing')} in the file, "
+                f"but {given.get(key, 'missing')} here."
+            )
+
+
+def _layout(arrays: Arrays) -> dict[str, str]:
+    return {name: f"{array.dtype} of shape {array.shape}" for name, array in arrays.items()}
+
+
+def _group(arrays: Arrays, group: str) -> Arrays:
+    prefix = f"{_EXTRA}{group}."
+    return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+
+
+def _settings(optimizer: Optimizer) -> dict[str, Any]:
+    """Return the class and the constants of an optimizer, as JSON gives them back."""
+    constants = {
+        name: value
+        for name, value in vars(optimizer).items()
+        if not name.startswith("_") and isinstance(value, (int, float, tuple))
+    }
+    return json.loads(json.dumps({"class": type(optimizer).__name__, **constants}))
+
+
+def _layers(model: Module) -> dict[str, Linear]:
+    """Return each `Linear` by the name of its weight."""
+    names = {id(tensor): name for name, tensor in model.named_tensors().items()}
+    return {names[id(part.weight)]: part for part in model.modules() if isinstance(part, Linear)}
+
+
+def _dropout_keys(model: Module) -> dict[str, Tensor]:
+    return {name: t for name, t in model.named_tensors().items() if name.endswith("._dropout_key")}
