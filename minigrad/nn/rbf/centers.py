@@ -60,7 +60,7 @@ def grow(
     directions[0] = rows[:, 0] / np.linalg.norm(rows[:, 0])
     rest = rows[:, 1:] - np.outer(directions[0], directions[0] @ rows[:, 1:])
     columns, residual = rest[:, :k].T.copy(), rest[:, k:].copy()
-    floor = 1e-18 * np.vecdot(rows[:, 1 : k + 1], rows[:, 1 : k + 1], axis=0)
+    floor = 1e-18 * np.sum(rows[:, 1 : k + 1] ** 2, axis=0)
     lengths = exact = np.vecdot(columns, columns)
     chosen: list[int] = []
     errors: list[float] = []

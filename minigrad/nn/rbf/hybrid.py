@@ -95,16 +95,16 @@ class Learner:
     def _enough(self, method: str) -> Solution:
         """Take more centers for as long as the error falls by 2% or more, and still matters."""
         n, negligible = len(self.patterns.X), 1e-12 * self.patterns.variance()
-        counts = [count for count in (100, 400) if 2 * count <= n]
-        best = None
-        for count in [*counts, n if n <= _MOST_AUTO else 1200]:
-            found = self._try(self._place(count, method), scored=True)
-            if best is not None and not found.error < 0.98 * best.error:
-                return found if found.error < best.error else best
-            best = found
-            if found.error <= negligible:
+        first, *more = *(k for k in (100, 400) if 3 * k <= n), n if n <= _MOST_AUTO else 1200
+        best = self._try(self._place(first, method), scored=bool(more))
+        for count in more:
+            if best.error <= negligible:
                 break
-        return found
+            before, trial = best.error, self._try(self._place(count, method), scored=True)
+            best = trial if trial.error < before else best
+            if not trial.error < 0.98 * before:
+                break
+        return best
 
     def _candidates(self, most: int | None) -> Units:
         """Return units on a pool of patterns, as wide as suits as many k-means centers."""

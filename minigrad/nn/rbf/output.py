@@ -26,7 +26,7 @@ def design(units: Units, patterns: Patterns) -> np.ndarray:
 
     Past one block, QR folds the rows into a triangle that poses the same least-squares problems.
     """
-    rows = np.empty((0, 1 + len(units.centers) + patterns.T.shape[1]))
+    rows: Any = np.empty((0, 1 + len(units.centers) + patterns.T.shape[1]))
     for X, T, weight in patterns.blocks(len(units.centers)):
         block = np.column_stack([np.ones(len(X)), units.respond(X), T]) * np.sqrt(weight)[:, None]
         rows = np.linalg.qr(np.vstack([rows, block]), mode="r") if len(rows) else block
@@ -75,16 +75,23 @@ def cross_validated(units: Units, patterns: Patterns, ridge: float | None, eps: 
     ridges = np.array([ridge]) if ridge else _RIDGES * values.max(initial=1e-300)
     gains = 1 / (values[:, None] + ridges)
     slack = 1 - (weight / total)[:, None] - (features * features) @ gains
-    errors = np.full(len(ridges), np.inf)
+    errors, costs = np.full((2, len(ridges)), np.inf)
     for i in np.flatnonzero(slack.min(axis=0) > 1e-9):  # Below that, the quotient is round-off.
         coefficients = gains[:, i, None] * products
-        misses = (T * np.sqrt(weight)[:, None] - features @ coefficients) / slack[:, i, None]
+        squares = np.sum((T * np.sqrt(weight)[:, None] - features @ coefficients) ** 2, axis=1)
         # Large weights of opposite signs magnify the rounding of the hidden outputs.
         rounding = eps * (to_weights @ coefficients) * np.maximum(abs(mean_hidden), 1)[:, None]
-        errors[i] = np.sum(misses**2) / weight.sum() + np.sum(rounding**2)
+        errors[i] = squares @ slack[:, i] ** -2 / weight.sum() + np.sum(rounding**2)
+        costs[i] = squares.sum() * total / weight.sum() + ridges[i] * np.sum(coefficients**2)
         if ridge == 0:
             break
-    best = errors.argmin()
+    # A small ridge can win by luck, or where close patterns give each other away, as in a time
+    # series. So none is taken below that of greatest likelihood (Wahba's GML), and each degree of
+    # freedom costs a little extra.
+    logdet = np.log1p(values[:, None] / ridges).sum(axis=0)
+    likeliest = np.argmin(costs * np.exp(logdet / max(len(patterns.X) - 1, 1)))
+    caution = 1 + values @ gains / (2 * len(patterns.X))
+    best = likeliest + np.argmin((errors * caution)[likeliest:])
     weights = to_weights @ (gains[:, best, None] * products)
     return Solution(units, weights, mean - mean_hidden @ weights, errors[best])
 
@@ -119,10 +126,10 @@ def _tall_spectrum(units: Units, patterns: Patterns, roughness: bool) -> _Spectr
     scales, axes = _eigen(units.respond(units.centers)) if roughness else (np.ones(k), np.eye(k))
     axes = axes / np.sqrt(abs(scales))
     gram, products = np.zeros((len(scales),) * 2), np.zeros((len(scales), patterns.T.shape[1]))
-    origin, offset = None, np.zeros(k)
-    for block in patterns.blocks(k):
+    origin, offset = np.zeros((2, k))
+    for i, block in enumerate(patterns.blocks(k)):
         hidden, root = units.respond(block.X), np.sqrt(block.weight)[:, None]
-        origin = hidden.mean(axis=0) if origin is None else origin  # Close to the mean of all.
+        origin = origin if i else hidden.mean(axis=0)  # Close to the mean of all.
         hidden -= origin
         offset += block.weight @ hidden / total
         features = hidden @ axes * root

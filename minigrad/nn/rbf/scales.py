@@ -7,11 +7,12 @@ matter, whatever their units (automatic relevance determination).
 
 from __future__ import annotations
 
-from itertools import product
+from operator import itemgetter
 
 import numpy as np
 
 from minigrad.nn.rbf.bases import Units
+from minigrad.nn.rbf.output import cross_validated
 from minigrad.nn.rbf.patterns import Patterns
 
 _LEAST_NOISE = 1e-9  # As a share of the signal's variance. It keeps the covariance invertible.
@@ -20,37 +21,58 @@ _PRIOR = 1.5  # The standard deviation expected of one feature's log length abou
 
 def length_scales(patterns: Patterns, rng: np.random.Generator) -> np.ndarray:
     """Return, for each feature, the distance over which the targets change."""
-    X, size = patterns.X, abs(patterns.X).max(axis=0)
-    ranges = np.ptp(X, axis=0)
+    size, ranges = abs(patterns.X).max(axis=0), np.ptp(patterns.X, axis=0)
     varies = ranges > 1e-15 * size
     lengths = 1e9 * np.maximum(size, 1)  # A constant feature says nothing, so it must not count.
     if varies.any():
-        deviations = (X / np.where(varies, ranges, 1)).std(axis=0) * ranges
-        X, T, weight = patterns.sample(min(max(len(X) // 3, 300), 700), rng)
-        sample = Patterns((X - X.mean(axis=0))[:, varies], T - T.mean(axis=0), weight)
-        # Equal ranges suit pixels and other sparse features, and equal variances most others.
-        spreads = [each[varies] for each in (deviations, ranges)]
-        spreads = [each * np.linalg.norm(deviations[varies] / each) for each in spreads]
-        lengths[varies] = _most_probable(sample, spreads) if np.ptp(T, 0).any() else spreads[0]
+        X = (patterns.X - patterns.X.min(axis=0))[:, varies] / ranges[varies]
+        lengths[varies] = ranges[varies] * _choose(patterns._replace(X=X), rng)
     return lengths
 
 
-def _most_probable(patterns: Patterns, spreads: list[np.ndarray]) -> np.ndarray:
-    """Start from the best of a coarse grid, and tune one common length, then one per feature."""
-    X, T, weight = patterns
-    starts = []
-    for spread, width in product(spreads[: X.shape[1]], 2.0 ** np.arange(1, -6, -1)):
-        kernel = _kernel(X / (spread * width))
-        for noise in (0.5, 0.01):
-            starts.append((_surprise(kernel, noise, patterns), noise, spread * width))
-    _, noise, lengths = min(starts, key=lambda start: start[0])
+def _choose(patterns: Patterns, rng: np.random.Generator) -> np.ndarray:
+    """Propose lengths on some of the patterns, and judge them on others where there are enough."""
+    deviations, order = patterns.X.std(axis=0), rng.permutation(len(patterns.X))
+    size = min(max(len(order) // 3, 300), 700)
+    X, T, weight = patterns.rows(order[:size])
+    # An output that the others imply, as one class's is, must not count as more evidence.
+    parts, sizes, _ = np.linalg.svd(T - T.mean(axis=0), full_matrices=False)
+    sample = Patterns(X, (parts * sizes)[:, sizes > 1e-12 * np.linalg.norm(T)], weight)
+    # Equal variances suit most features, and equal ranges suit pixels and other sparse ones.
+    spreads = [deviations * len(deviations) ** 0.5]
+    if not sample.T.size:
+        return spreads[0]
+    if deviations.max() > 1.5 * deviations.min():
+        spreads.append(np.full_like(deviations, np.linalg.norm(deviations)))
+    proposals = _proposals(sample, spreads)
+    if len(proposals) == 1:
+        return proposals[0]
+    judges = patterns.rows(order[-min(2 * size, 700) :])
+    errors = [
+        cross_validated(Units(judges.X, 1.0, each), judges, None, 0).error for each in proposals
+    ]
+    handicaps = [1] * len(spreads) + [1.1]  # A length per feature has to win clearly.
+    return proposals[np.argmin([error * each for error, each in zip(errors, handicaps)])]
 
-    scaled, d = Patterns(X / lengths, T, weight), X.shape[1]
-    common, logs = _descend(scaled, np.r_[np.log(noise), np.zeros(1 + d)], free=2, steps=8)
-    separate, own = _descend(scaled, logs, free=2 + d, steps=25 * (d > 1))
-    # Each free length gains about half a unit by chance alone.
-    logs = own if separate < common - d / 2 else logs
-    return lengths * np.exp(logs[1] + logs[2:])
+
+def _proposals(patterns: Patterns, spreads: list[np.ndarray]) -> list[np.ndarray]:
+    """Return the most probable multiple of each spread and, if better, a length per feature."""
+    d, found = patterns.X.shape[1], []
+    for spread in spreads:
+        starts = []
+        for width in 2.0 ** np.arange(1, -6, -1):
+            kernel = _kernel(patterns.X / (spread * width))
+            starts += [(_surprise(kernel, noise, patterns), noise, width) for noise in (0.5, 0.01)]
+        scaled = patterns._replace(X=patterns.X / spread)
+        surprise, logs = _descend(scaled, np.log([*min(starts)[1:], *np.ones(d)]), free=2, steps=7)
+        found.append((surprise, logs, spread))
+    common, logs, spread = min(found, key=itemgetter(0))
+    if d > 1:
+        scaled = patterns._replace(X=patterns.X / spread)
+        surprise, logs = _descend(scaled, logs, free=2 + d, steps=25)
+        if surprise < common - d:  # Akaike's price for each free length.
+            found.append((surprise, logs, spread))
+    return [spread * np.exp(logs[1] + logs[2:]) for _, logs, spread in found]
 
 
 def _kernel(Z: np.ndarray) -> np.ndarray:
@@ -93,7 +115,7 @@ def _descend(
         by_kernel -= A * (len(T) / np.sum(T * A)) @ A.T
         by_noise = by_kernel.diagonal() @ (1 / weight)
         by_kernel *= kernel
-        by_length = T.shape[1] * np.vecdot(Z, by_kernel.sum(1)[:, None] * Z - by_kernel @ Z, axis=0)
+        by_length = T.shape[1] * (by_kernel.sum(axis=1) @ Z**2 - np.sum(by_kernel @ Z * Z, 0))
         slope = np.sign(np.r_[by_noise, by_length.sum(), by_length + logs[2:] / _PRIOR**2])
         turn = slope * previous
         size = np.minimum(size * np.select([turn > 0, turn < 0], [1.4, 0.5], 1), 1)
