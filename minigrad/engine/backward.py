@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from minigrad.engine.graph import Node, between, history
 from minigrad.engine.mode import current_mode, is_traced, require_finite, switch
 from minigrad.engine.op import Op, as_array, operand
 from minigrad.engine.tensor import Tensor, is_tracked, value_of, wrap
+
+_FLOAT = np.float64
 
 
 class Piece(NamedTuple):
@@ -24,7 +27,8 @@ class Piece(NamedTuple):
 class Sums(dict[Node, Any]):
     """The gradient of each node, added up over all its uses."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: Any = ()) -> None:
+        self.update(start)
         self.pieces: dict[Node, list[Piece]] = {}
 
     def add(self, node: Node, part: Any) -> None:
@@ -33,10 +37,11 @@ class Sums(dict[Node, Any]):
             self.pieces.setdefault(node, []).append(part)
             return
         value = node.value
-        if part.shape != value.shape:
-            part = unbroadcast(part, value.shape)
-        if part.dtype != value.dtype:
-            part = part.astype(value.dtype)
+        if type(part) is not _FLOAT or type(value) is not _FLOAT:
+            if part.shape != value.shape:
+                part = unbroadcast(part, value.shape)
+            if part.dtype != value.dtype:
+                part = part.astype(value.dtype)
         self[node] = self[node] + part if node in self else part
 
     def total(self, node: Node) -> Any:
@@ -51,7 +56,7 @@ def unbroadcast(g: Any, shape: tuple[int, ...]) -> Any:
     """Sum `g` over the axes along which an array of `shape` was broadcast."""
     extra = g.ndim - len(shape)
     if g.shape[extra:] == shape:
-        return g.sum(tuple(range(extra)))
+        return g.sum(tuple(range(extra)) if shape else None)
     stretched = [extra + axis for axis, length in enumerate(shape) if length == 1]
     return g.sum((*range(extra), *stretched)).reshape(shape)
 
@@ -82,19 +87,37 @@ def operands(node: Node, differentiable: bool) -> tuple[Any, Sequence[Any]]:
     return wrap(node), [operand(*pair) for pair in zip(node.inputs, node.args)]
 
 
-def _sweep(nodes: list[Node], seeds: dict[Node, Any], keep: Container[Node] | None) -> Sums:
-    sums, wanted = Sums(), set(nodes)
-    sums.update(seeds)
+def _quick_sweep(nodes: list[Node], sums: Sums, keep: Container[Node] | None) -> bool:
+    """Apply the chain rule to plain arrays. Tell whether the result can be trusted.
+
+    It cannot if it is not finite and some op left entries out: the NaN may have come from those.
+    """
+    wanted, selects, pieces = set(nodes), False, sums.pieces
     for node in reversed(nodes):
-        g = sums.total(node)
-        if node.op is not None:
+        g, op = sums.total(node) if pieces else sums[node], node.op
+        if op is None:
+            continue
+        selects = selects or op.selects
+        if op.binary:  # What the other branch does, without its calls: this is most of a graph.
+            (a, b), (x, y), (by_x, by_y) = node.inputs, node.args, op.vjps
+            if a in wanted:
+                part = by_x(g, node.value, x, y)
+                if type(part) is type(x) is _FLOAT and a not in sums:
+                    sums[a] = part
+                else:
+                    sums.add(a, part)
+            if b in wanted:
+                sums.add(b, by_y(g, node.value, x, y))
+        else:
             for position, part in pull_back(node, g, node.value, node.args, wanted):
                 sums.add(node.inputs[position], part)
-            if keep is not None and node not in keep:
-                del sums[node]
-    return sums
+        if keep is not None and node not in keep:
+            del sums[node]
+    ends = (g for node, g in sums.items() if keep is not None or node.op is None)
+    return not selects or all(math.isfinite(np.vdot(g, g)) for g in ends)
 
 
+@np.errstate(all="ignore")
 def sweep(
     nodes: list[Node],
     seeds: dict[Node, Any],
@@ -111,27 +134,23 @@ def sweep(
         create_graph: Record the sweep, so that it can be differentiated in turn.
         live: For a root, the mask of the entries that count as selected; by default all.
     """
-    mode = current_mode()
-    with np.errstate(all="ignore"):
-        if not (create_graph or mode.traces or mode.anomaly or live):
-            sums = _sweep(nodes, seeds, keep)
-            if not any(node.op.selects for node in nodes if node.op) or all(
-                np.isfinite(sums[node]).all() for node in nodes if node in (keep or sums)
-            ):
-                return sums
-        # The same sweep with more care: it can be recorded, and it knows what was selected.
-        sums, wanted = Sums(), set(nodes)
-        sums.update(seeds)
-        selected = selection.Selection(wanted, seeds, live or {})
-        with switch(grad=create_graph, anomaly=False):
-            for node in reversed(nodes):
-                g = sums.total(node)
-                if node.op is None or wanted.isdisjoint(node.inputs):
-                    continue
-                for position, part in selected.pull_back(node, g, *operands(node, create_graph)):
-                    if mode.anomaly:
-                        _require_finite_gradient(node, part)
-                    sums.add(node.inputs[position], part)
+    mode, sums = current_mode(), Sums(seeds)
+    if not (create_graph or mode.traces or mode.anomaly or live) and _quick_sweep(
+        nodes, sums, keep
+    ):
+        return sums
+    # The same sweep with more care: it can be recorded, and it knows what was selected.
+    sums, wanted = Sums(seeds), set(nodes)
+    selected = selection.Selection(wanted, seeds, live or {})
+    with switch(grad=create_graph, anomaly=False):
+        for node in reversed(nodes):
+            g = sums.total(node)
+            if node.op is None or wanted.isdisjoint(node.inputs):
+                continue
+            for position, part in selected.pull_back(node, g, *operands(node, create_graph)):
+                if mode.anomaly:
+                    _require_finite_gradient(node, part)
+                sums.add(node.inputs[position], part)
     return sums
 
 
@@ -171,12 +190,11 @@ def backward(tensor: Tensor, grad: Any) -> None:
         )
     nodes = history([root])
     sums = sweep(nodes, {root: value_of(seed_for(root.value, grad))})
-    for node in nodes:
-        for trace in traces:
+    for trace in traces:
+        for node in nodes:
             trace.touch_grad(node, reading=node.op is None)
-        node.grad = (
-            node.grad + sums[node] if node.op is None and node.grad is not None else sums[node]
-        )
+    for node, g in sums.items():
+        node.grad = g if node.grad is None or node.op is not None else node.grad + g
 
 
 def gradients_of(

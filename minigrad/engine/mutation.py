@@ -104,9 +104,9 @@ def assign(tensor: Tensor, value: Any) -> None:
     if type(tensor._alias) is View:
         with switch(grad=False):
             return write(tensor, value)
-    tensor._alias = None
-    node = tensor.node
-    if node.op is None and not isinstance(value, Tensor) and not is_traced(node):
+    tensor._alias, traces = None, current_mode().traces
+    node = tensor.node if traces else tensor._node
+    if node.op is None and type(value) is not Tensor and not (traces and is_traced(node)):
         node.value = value
         return None
     with switch(grad=True):

@@ -13,7 +13,7 @@ from minigrad.engine.tensor import Tensor, wrap
 
 Function = Callable[..., Any]
 KINDS = ("elementwise", "linear", "bilinear", "reduction", None)
-_IMMUTABLE = frozenset({float, int, bool, str, type(None), np.float64, np.float32})
+_READY = frozenset({Tensor, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32})
 
 
 class Op:
@@ -33,18 +33,6 @@ class Op:
         variadic: Any number of arrays, then one setting. One VJP lists all the gradients.
     """
 
-    __slots__ = (
-        "__dict__",
-        "batch",
-        "forward",
-        "kind",
-        "name",
-        "plain",
-        "selects",
-        "variadic",
-        "vjps",
-    )
-
     def __init__(
         self,
         name: str,
@@ -63,6 +51,7 @@ class Op:
         self.selects = selects
         self.variadic = variadic
         self.plain = not any(vjps)
+        self.binary = False  # Set for the ops that `shortcuts` serves.
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -73,17 +62,19 @@ class Op:
         args: list[Any] = []
         any_tensor = requires_grad = borrowed = False
         for x in operands:
-            if type(x) is not Tensor and type(x) not in _IMMUTABLE:
-                if type(x) is not np.ndarray and len(args) < self._arrays(operands):
-                    x = as_array(x)
-                borrowed = borrowed or type(x) is np.ndarray
-            if isinstance(x, Tensor):
+            kind = type(x)
+            if kind not in _READY and len(args) < (
+                len(operands) - 1 if self.variadic else len(self.vjps)
+            ):
+                kind = type(x := as_array(x))
+            if kind is Tensor or (kind not in _READY and isinstance(x, Tensor)):
                 node = x._node if x._alias is None and not mode.traces else x.node
                 any_tensor = True
                 requires_grad = requires_grad or node.requires_grad
                 inputs.append(node)
                 args.append(node.value)
             else:
+                borrowed = borrowed or kind is np.ndarray
                 inputs.append(None)
                 args.append(x)
         if not any_tensor:
@@ -100,9 +91,6 @@ class Op:
         if (value.dtype.kind == "f" or _refuse_unreal(value)) and requires_grad:
             return wrap(Node(value, True, self, inputs, args))
         return wrap(Node(value))
-
-    def _arrays(self, operands: Sequence[Any]) -> int:
-        return len(operands) - 1 if self.variadic else len(self.vjps)
 
     def _watched(self, mode: Mode, requires_grad: bool, inputs: Any, args: Any) -> Any:
         """Finish a call under `jit`, `vmap` or `detect_anomaly`."""

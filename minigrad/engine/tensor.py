@@ -211,6 +211,8 @@ def value_of(x: Any) -> Any:
     """Return the value of `x`, to read only. Under a trace it stays a tensor, with no gradient."""
     if not isinstance(x, Tensor):
         return x
+    if x._alias is None and not current_mode().traces:
+        return x._node.value
     return op.detach(x) if is_traced(x.node) else x._node.value
 
 
