@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.check.differences import EPS, RATIO, RTOL, Lines, Slopes, Status, extrapolate, measure
+from minigrad.check.differences import (
+    EPS,
+    RATIO,
+    RTOL,
+    UNDERFLOW,
+    Lines,
+    Slopes,
+    Status,
+    extrapolate,
+    measure,
+)
 
 SAMPLE = 12  # The entries of a large array that are measured to show the pattern of an error.
 
@@ -55,19 +65,29 @@ class Comparison(NamedTuple):
         return Status(self.slopes.status.max(initial=0))
 
     def errors(self) -> Any:
-        """Return each gap: relative to the entry if it is at fault, else to the largest entry."""
+        """Return each gap: relative to the entry if it is at fault, else to the largest entry.
+
+        It is NaN where the measurement is too coarse to tell.
+        """
         sizes = np.fmax(np.abs(self.claim), np.abs(self.slopes.value))
         largest = np.abs(self.claim).max(initial=0)
         failed = self.slopes.status >= Status.KINK
         resolved = self.slopes.error <= 1e-6 * largest
-        gaps = np.abs(self.claim - self.slopes.value) / np.where(failed, sizes, largest)
-        return np.where((failed | resolved) & np.isfinite(gaps), gaps, 0)
+        gaps = np.abs(self.claim - self.slopes.value)
+        return np.where(
+            failed | resolved, gaps / np.where(failed, sizes, largest).clip(1e-300), np.nan
+        )
+
+    @property
+    def max_error(self) -> float:
+        """The largest of `errors`, if any is known."""
+        return float(np.fmax.reduce(self.errors(), axis=None))
 
     def worst(self) -> tuple[int, int]:
-        """Return the line and the output that fared worst or, if all passed, have the largest slope."""
+        """Return the line and output that fared worst or, if all passed, with the largest slope."""
         rank = np.abs(self.claim)
         if self.status >= Status.KINK:
-            rank = np.where(self.slopes.status == self.status, self.errors(), -1)
+            rank = np.where(self.slopes.status == self.status, np.fmax(self.errors(), 0), -1)
         line, output = np.unravel_index(rank.argmax(), rank.shape)
         return int(line), int(output)
 
@@ -97,7 +117,7 @@ def lengths(x: Any) -> tuple[Any, Any, Any]:
 
 def slack(claim: Any, largest: Any, precision: float) -> Any:
     """Return how far claims may be off. In float32, cancellation blurs even the small ones."""
-    return RTOL * np.abs(claim) + (100 * precision * largest if precision > EPS else 0)
+    return RTOL * np.abs(claim) + UNDERFLOW + (100 * precision * largest if precision > EPS else 0)
 
 
 def compare(subject: Subject, limit: int, rng: Any) -> Comparison:
@@ -110,7 +130,8 @@ def compare(subject: Subject, limit: int, rng: Any) -> Comparison:
     effects = np.abs(claim * direction).max(axis=0)
     if limit and effects.any():  # Once more, with the weak entries as loud as the strong.
         weak = np.quantile(effects[effects > 0], 0.05)
-        directions.append(direction * rng.uniform(-1, 1, x.size) * weak / effects.clip(weak))
+        volume = np.fmax(weak / effects.clip(weak), 1e-9)
+        directions.append(direction * volume * rng.uniform(0.5, 1, x.size))
     found = along_directions(subject, np.array(directions))
     if found.status == Status.AGREES or (found.status == Status.UNRESOLVED and not limit):
         return found

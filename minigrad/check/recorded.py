@@ -137,9 +137,9 @@ def _blame(report: Report, program: Program, graph: Graph, cotangents: Any, rng:
 def _wrong_rule(report: Report, fault: rules.Fault, program: Program, graph: Graph) -> Report:
     node, position, found = fault
     entry = entry_of(found, np.shape(node.args[position]))
-    slip = slips.of_values(found)
+    slip = f": {slip}" if (slip := slips.of_values(found)) else ""
     message = (
-        f"The rule of {node.op.name} for its argument {position} is wrong{': ' * bool(slip)}{slip}. "
+        f"The rule of {node.op.name} for its argument {position} is wrong{slip}. "
         f"{f'At entry {subscript(entry)} it' if entry else 'It'} gives {contrast(found)}."
     )
     if report.verdict == "wrong":
@@ -154,6 +154,6 @@ def _wrong_rule(report: Report, fault: rules.Fault, program: Program, graph: Gra
         node.op.name,
         names[0],
         entry if parent.op is None else None,
-        float(found.errors().max()),
+        found.max_error,
         report.table,
     )

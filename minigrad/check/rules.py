@@ -13,7 +13,7 @@ import numpy as np
 
 from minigrad.check import comparison
 from minigrad.check.comparison import Comparison, Subject, guarded
-from minigrad.check.differences import EPS, Lines, Status, measure
+from minigrad.check.differences import EPS, UNDERFLOW, Lines, Status, measure
 from minigrad.check.program import widened
 from minigrad.engine.backward import Piece, Sums, pull_back
 from minigrad.engine.forward import tangents_of
@@ -49,7 +49,10 @@ def faults(cotangents: dict[Node, Any], suspicious: bool, rng: Any) -> Iterator[
                 uses[node.op, position] += _is_built_in(node)
                 (first if uses[node.op, position] <= USES else rest).append((node, position))
     for node, position in first + rest * suspicious:
-        rule = _Rule(node, position, cotangents[node])
+        g = cotangents[node]
+        if not _is_built_in(node):  # An even g can hide a fault, as the sum of a softmax does.
+            g = g * rng.uniform(0.5, 1.5, g.shape)
+        rule = _Rule(node, position, g)
         found = rule.check(1 if _is_built_in(node) else 32, rng)
         if found.status == Status.KINK or (
             found.status == Status.WRONG and rule.matters(found, cotangents, rng)
@@ -138,7 +141,7 @@ class _Rule:
         x, g, out = np.ravel(self.x), np.ravel(self.g), np.ravel(self.out).astype(np.float64)
         value, gradient = guarded(self.value, x.shape), guarded(self.gradient, x.shape)
         slopes = gradient(x) / g
-        entries = np.flatnonzero(np.isfinite(slopes + out) & (np.abs(g) > 1e-200))
+        entries = np.flatnonzero(np.isfinite(slopes + out))
 
         def moved(t: Any, which: Any) -> Any:
             y = x.copy()
@@ -151,7 +154,8 @@ class _Rule:
             lambda t, which: (value(moved(t, which)) - out)[entries[which], None],
             lambda t, line: (gradient(moved(t, line)) / g)[entries[line], None],
             claim,
-            comparison.slack(claim, np.abs(claim), self.precision),
+            comparison.slack(claim, np.abs(claim), self.precision)
+            + UNDERFLOW / abs(g[entries, None]),
             size,
             self.precision * size + EPS * np.abs(claim) * lengths[0],
             *lengths,

@@ -147,16 +147,16 @@ def summarize(compared: list[tuple[Variable, Comparison]], source: str) -> Repor
         checked = f"{count} of {size}" if entry is not None else f"{size} together"
         shown = "a direction" if entry is None else subscript(entry)
         numbers = number(found.claim[at]), number(found.slopes.value[at])
-        error = f"{found.errors().max():.1e}"
+        error = "unknown" if np.isnan(found.max_error) else f"{found.max_error:.1e}"
         table.append((variable.name, checked, shown, *numbers, error, VERDICTS[found.status]))
-    max_error = max((float(found.errors().max()) for _, found in compared), default=0.0)
+    max_error = float(np.fmax.reduce([0, *(found.max_error for _, found in compared)]))
     failed = [pair for pair in compared if pair[1].status >= Status.KINK]
     if not failed:
         message = f"The {source} gradient agrees with finite differences."
         if any(found.status == Status.UNRESOLVED for _, found in compared):
             message += " Some entries are too small beside the result's rounding error to measure."
         return Report("ok", message, max_error=max_error, table=table)
-    variable, found = max(failed, key=lambda pair: (pair[1].status, pair[1].errors().max()))
+    variable, found = max(failed, key=lambda pair: (pair[1].status, pair[1].max_error))
     entry = entry_of(found, variable.value.shape)
     where = variable.name + subscript(entry) + " along a random direction" * (entry is None)
     if found.status == Status.KINK:

@@ -40,7 +40,7 @@ SMOOTH_STEPS = (
     "np.stack([{a}, {b}], axis=-1)",
     "{a}.copy(); {new}[0] = {b}",
     "{a}.copy(); {new}[..., -1] *= {b}",
-    "{a}.copy(); {new} += {b}",
+    "{a}.copy(); {new}[:] += {b}",
 )
 KINKED_STEPS = (
     "np.abs({a})",

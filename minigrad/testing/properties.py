@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from hypothesis import assume, given, note, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from minigrad.check import GradientError, gradcheck
@@ -42,7 +42,13 @@ def check_primitive(
     else:
         drawn = shapes().flatmap(lambda shape: st.tuples(*[arrays(shape)] * count))
 
-    @settings(deadline=None, database=None, report_multiple_bugs=False)
+    @settings(
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        phases=[Phase.generate, Phase.shrink],
+        suppress_health_check=[HealthCheck.filter_too_much, HealthCheck.too_slow],
+    )
     @given(drawn)
     def check(args: tuple[Any, ...]) -> None:
         args = tuple(np.float64(x) if type(x) is float else x for x in args)
@@ -52,7 +58,6 @@ def check_primitive(
                 check_op(f, *args, order=1, vmap=vmap)
         except GradientError as error:
             assume(error.report.verdict not in ("kink", "nonfinite"))
-            note(f"Smallest counter-example: {args}")
             raise
 
     check()
