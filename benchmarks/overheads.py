@@ -108,10 +108,8 @@ def main():
     ]:
         ours, theirs = best_seconds(*functions)
         unit, scale = ("µs", 1e6) if ours < 1e-3 else ("ms", 1e3)
-        print(
-            f"| {task} | {ours * scale:.3g} {unit} | {peer} | {theirs * scale:.3g} {unit} | {theirs / ours:.2f}× |",
-            flush=True,
-        )
+        times = [f"{seconds * scale:.3g} {unit}" for seconds in (ours, theirs)]
+        print(f"| {task} | {times[0]} | {peer} | {times[1]} | {theirs / ours:.2f}× |", flush=True)
 
 
 if __name__ == "__main__":

@@ -106,9 +106,8 @@ def main():
     parser.add_argument("--others", action="store_true", help="odd, deep and shuffled networks")
     options = parser.parse_args()
     problems, peak = OTHERS if options.others else TABLE, peak_flops()
-    print(
-        f"{machine.host().cpu}, {machine.thread_limit()} threads, peak {peak / 1e9:.0f} GFLOPS in float32\n"
-    )
+    print(f"{machine.host().cpu}, {machine.thread_limit()} threads", end=", ")
+    print(f"peak {peak / 1e9:.0f} GFLOPS in float32\n")
     print(
         "| network | batch | type, optimizer | compiled µs | JAX µs | against JAX | uncompiled µs "
         "| PyTorch µs | against PyTorch | NumPy by hand µs | compiling s | share of peak |"

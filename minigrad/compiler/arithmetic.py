@@ -39,7 +39,7 @@ def _polynomial(x: Reg, coefficients: Sequence[Any]) -> Reg:
 
 
 def _format(x: Reg) -> tuple[str, int, int]:
-    """Return the integer dtype of the same size, the bits of the mantissa, and the exponent's bias."""
+    """Return the integer dtype of this size, the mantissa's bits, and the exponent's bias."""
     info = np.finfo(x.dtype)
     return f"i{x.dtype.itemsize}", int(info.nmant), int(info.maxexp) - 1
 

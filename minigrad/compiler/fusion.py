@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.compiler.values import Graph, Index, Shape, axes_of, compose, whole
+from minigrad.compiler.values import Graph, Index, Shape, compose, whole
 
 _MAX_STEPS = 200  # LLVM's time per instruction grows with the length of a loop's body.
 Key = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
@@ -160,16 +160,10 @@ class _Fuser:
         if x in self.in_memory or not uses:
             return False
         for kernel, in_body, at in uses:
-            loops = [
-                n for n in (kernel.sizes if in_body else kernel.sizes[: kernel.outer]) if n > 1
-            ]
-            lengths = [n for n in value.shape if n > 1]
-            if len(axes_of(at)) != len(loops) or sorted(lengths) != sorted(loops):
-                return False
-            if any(
-                n > 1 and (step != 1 or kernel.sizes[loop] != n)
-                for n, (loop, step, _) in zip(value.shape, at)
-            ):
+            # The loops have to run over exactly the entries of the value.
+            sizes = kernel.sizes if in_body else kernel.sizes[: kernel.outer]
+            loops = {(loop, 1, 0): n for loop, n in enumerate(sizes) if n > 1}
+            if loops != {entry: n for entry, n in zip(at, value.shape) if n > 1}:
                 return False
             if len(kernel.body) + len(kernel.epilogue) > _MAX_STEPS or (in_body and kept):
                 return False

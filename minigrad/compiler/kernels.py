@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from minigrad.compiler import arithmetic
 from minigrad.compiler.fusion import Step
 from minigrad.compiler.ir import INDEX, Function, Reg
@@ -158,7 +160,8 @@ class KernelWriter:
         corners = {n: self._corner(n, tile, n in self.panels) for n in steps if n in nest.access}
         loaded: dict[tuple[int, int, int], Reg] = {}
         for point in self._points(tile, vector):
-            count, values = min(width, tile[vector].length - point[vector]), {}
+            count = min(width, tile[vector].length - point[vector])
+            values: dict[Any, Reg] = {}
             for number in steps:
                 step = nest.steps[number]
                 args = [values[key] for key in step.operands]
@@ -191,7 +194,7 @@ class KernelWriter:
     def _compute(self, step: Step, args: list[Reg], count: int, width: int) -> Any:
         code = self.code
         if step.op == "literal":
-            return code.constant(memoryview(step.index).cast(step.dtype.char)[0], step.dtype)
+            return code.constant(np.frombuffer(step.index, step.dtype)[0], step.dtype)
         if step.op not in ("gather", "deposit"):
             return arithmetic.compute(step.op, step.dtype, args, count)
         # After a failed guard positions may be anything, and must still stay inside the buffer.

@@ -15,7 +15,7 @@ CACHE_LINE = 64
 
 
 def _moves(kernels: Iterable[Kernel]) -> list[dict[Buffer, int]]:
-    """Group the axes that kernels run through together, such as those of a weight and its moments."""
+    """Group the axes that kernels run through together, as for a weight and its moments."""
     links: dict[Any, list[Any]] = defaultdict(list)
     for kernel in kernels:
         for step in kernel.accesses():
@@ -83,7 +83,7 @@ class Arena:
         return start
 
     def place_temporaries(self, kernels: Sequence[Kernel]) -> None:
-        """Place the buffers that have no place yet. A large one takes over from one that is done."""
+        """Place the buffers that have no place yet. Large ones reuse memory that is done with."""
         last_use = {buffer.memory: kernel for kernel in kernels for buffer in kernel.buffers()}
         temporaries = {buffer for buffer in last_use if buffer.place < 0}
         spare: dict[int, list[int]] = defaultdict(list)

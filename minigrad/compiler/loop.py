@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigrad.compiler.instance import Instance
 from minigrad.compiler.ir import BOOL, INDEX, Function, Reg
 from minigrad.compiler.lowering import Lowering
-from minigrad.compiler.program import ARGUMENTS, Instance, Program, compile_graph
+from minigrad.compiler.program import ARGUMENTS, Program, compile_graph
 from minigrad.compiler.tracing import CHANGES_STATE, NOT_REPEATABLE, Cell, Recording, Uncompilable
 from minigrad.compiler.watch import Watch
 from minigrad.engine.graph import Node
@@ -113,7 +114,7 @@ class Loop:
         ignore: Sequence[Any] = (),
     ) -> None:
         self._arrays, self._rows = (
-            [np.require(x, requirements="CA") for x in arrays],
+            [np.require(x, requirements=["C", "A"]) for x in arrays],
             len(arrays[0]),
         )
         self._watch = Watch([step], [*arrays, *ignore])

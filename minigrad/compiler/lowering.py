@@ -171,7 +171,7 @@ def _elementwise(lowering: Lowering, node: Node) -> int | None:
         return lowering.graph.map(op.name, bool, *lowering.operands(node, len(op.vjps), bool))
     if op.kind != "elementwise" or len(node.args) != len(op.vjps):
         return None
-    common = np.result_type(*node.args) if dtype == bool else dtype
+    common = np.result_type(*node.args) if dtype.kind == "b" else dtype
     if not has_form(op.name, common, node.value.size):
         return None
     try:

@@ -83,7 +83,7 @@ class Nest:
         }
 
     def count(self, loops: list[int], vector: int | None = None) -> int:
-        """Return the number of passes through `loops`, if `vector` advances a whole vector at a time."""
+        """Return the number of passes through `loops`, of which `vector` runs in lanes."""
         return math.prod(ceil_div(self.sizes[i], self.lanes if i == vector else 1) for i in loops)
 
     def _body_loads(self) -> list[tuple[int, Access]]:

@@ -1,22 +1,18 @@
-"""From a graph of values to one module of machine code, and the memory that it runs in."""
+"""From a graph of values to one module of machine code."""
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from minigrad.compiler import machine as machines
 from minigrad.compiler.fusion import Buffer, Kernel, fuse
 from minigrad.compiler.ir import INDEX, Function, Reg
 from minigrad.compiler.kernels import KernelWriter
 from minigrad.compiler.layout import CACHE_LINE, Arena, choose_orders
-from minigrad.compiler.lowering import Lowering
 from minigrad.compiler.nests import Nest
 from minigrad.compiler.tracing import Uncompilable
 from minigrad.compiler.values import Graph, Value
@@ -24,12 +20,10 @@ from minigrad.compiler.values import Graph, Value
 Assignments = tuple[tuple[int, int], ...]  # Pairs of a slot and the value that it is to get.
 PARAMETERS = "ptr noalias align 64 %arena, i64 %thread, i64 %threads"
 ARGUMENTS = "ptr %arena, i64 %thread, i64 %threads"
-_BARRIER, _CALLBACK = 0, CACHE_LINE  # The first two lines of an arena.
-_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+BARRIER, CALLBACK = 0, CACHE_LINE  # The first two lines of an arena.
 
 _CYCLES_PER_SHARED_KERNEL = 8_000  # Less work than this is not worth a barrier,
-_CYCLES_PER_THREAD = 40_000  # nor this, in a whole entry, another thread,
-_CYCLES_PER_TEAM = 2_000_000  # nor this, in a whole call, starting the threads.
+_CYCLES_PER_THREAD = 40_000  # nor this, in a whole entry, another thread.
 _MAX_LINES = 150_000  # About five seconds in LLVM.
 _MAX_INLINED = 3_000
 
@@ -128,15 +122,14 @@ class Program:
 
         def call(kernel: Kernel) -> None:
             if kernel.host:
-                callback = code.emit(f"load ptr, ptr {code.offset('%arena', _CALLBACK)}")
+                callback = code.emit(f"load ptr, ptr {code.offset('%arena', CALLBACK)}")
                 code.lines.append(f"call void {callback}(i64 {self.hosts.index(kernel.host)})")
                 return
             writer = writers[kernel]
             pointers = "".join(f"ptr noalias %p{i}, " for i in range(len(writer.memories)))
-            text = (
-                f"define internal void @kernel({pointers}ptr noalias %panel, i64 %thread, i64 %threads) "
-                f"{'alwaysinline' if inline and writer.straight else 'noinline'} #0 {writer.code.text()}"
-            )
+            head = f"@kernel({pointers}ptr noalias %panel, i64 %thread, i64 %threads)"
+            inlining = "alwaysinline" if inline and writer.straight else "noinline"
+            text = f"define internal void {head} {inlining} #0 {writer.code.text()}"
             name = self._definitions.setdefault(text, f"@kernel{len(self._definitions)}")
             given = "".join(f"ptr {self.address(code, memory)}, " for memory in writer.memories)
             code.lines.append(f"call void {name}({given}ptr {panel}, i64 %thread, i64 %threads)")
@@ -159,12 +152,14 @@ class Program:
 
 
 def _attributes(machine: machines.Machine) -> str:
-    bits = 8 * machine.vector_bytes
-    return f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" }}'
+    widths = [
+        f'"{key}-vector-width"="{8 * machine.vector_bytes}"' for key in ("min-legal", "prefer")
+    ]
+    return f"attributes #0 = {{ nounwind {' '.join(widths)} }}"
 
 
 def _barrier(machine: machines.Machine) -> str:
-    """Return a function that spins until all threads have called it, and yields if that takes long."""
+    """Return a function that spins until all threads have called it, yielding now and then."""
     give_way = "SwitchToThread" if os.name == "nt" else "sched_yield"
     pause = "call void @llvm.x86.sse2.pause()" if "+sse2" in machine.features.split(",") else ""
     return f"""
@@ -216,97 +211,3 @@ def compile_graph(
             tuple(graph), ready, tuple(external), tuple(pinned), driver, machines.host(), threads
         )
     )
-
-
-class Instance:
-    """A program with memory of its own, for one caller at a time.
-
-    Attributes:
-        arrays: Each slot inside the arena, as an array to fill or read.
-    """
-
-    def __init__(self, program: Program, lowering: Lowering) -> None:
-        self.program = program
-        block = np.zeros(program.arena.size + CACHE_LINE, np.uint8)
-        self.memory = block[-block.ctypes.data % CACHE_LINE :][: program.arena.size]
-        self.address = self.memory.ctypes.data
-        self._words = self.memory.view(np.uint64)
-        self._outside: dict[Buffer, np.ndarray] = {}
-        self.arrays = {x: self._array(b) for x, b in program.slots.items() if not b.external}
-        for slot, constant in lowering.constants.items():
-            self.fill(slot, constant)
-        self._errors: list[BaseException] = []
-        if program.hosts:
-            hosts = functools.partial(
-                _call_host, program, lowering.hosts, self.memory, self._outside, self._errors
-            )
-            self._callback = _Callback(hosts)
-            self._words[_CALLBACK // 8] = ctypes.cast(self._callback, ctypes.c_void_p).value
-
-    def _array(self, buffer: Buffer) -> np.ndarray:
-        return _array(buffer, self.memory, self._outside)
-
-    def fill(self, slot: int, array: Any) -> None:
-        """Copy an array into a slot, or point an external slot at it."""
-        if slot in self.arrays:
-            self.arrays[slot][...] = array
-        else:
-            buffer = self.program.slots[slot]
-            self._outside[buffer] = array = np.require(array, buffer.dtype, "CA")
-            self._words[buffer.place // 8] = array.ctypes.data
-
-    def take(self, slot: int) -> np.ndarray:
-        """Return a slot's contents as an array that no later run will write into."""
-        return (
-            self.arrays[slot].copy()
-            if slot in self.arrays
-            else self._outside.pop(self.program.slots[slot])
-        )
-
-    def release(self) -> None:
-        """Let go of the arrays behind the external slots."""
-        self._outside.clear()
-
-    def run(
-        self, function: Callable[[int, int, int], None], cycles: float, held: Any = None
-    ) -> Exception | None:
-        """Call one of the program's functions, which will take about `cycles`.
-
-        If one of its calls to NumPy fails, return the error: the results are then void.
-        """
-        if self.program.threads > 1 and cycles > _CYCLES_PER_TEAM:
-            self._words[_BARRIER] = 0
-            threads = min(self.program.threads, machines.thread_limit())
-            # Should the wait be interrupted, the threads still hold on to their memory.
-            memory = self, dict(self._outside), held
-            machines.run_together(lambda *place: function(memory[0].address, *place), threads)
-        else:
-            function(self.address, 0, 1)
-        error = self._errors.pop() if self._errors else None
-        if error is None or isinstance(error, Exception):
-            return error
-        raise error  # Ctrl-C.
-
-
-def _array(buffer: Buffer, memory: np.ndarray, outside: dict[Buffer, np.ndarray]) -> np.ndarray:
-    if buffer.memory.external:
-        return outside[buffer.memory].reshape(buffer.shape)
-    strides = [stride * buffer.dtype.itemsize for stride in buffer.strides()]
-    return np.ndarray(buffer.shape, buffer.dtype, memory, buffer.memory.place, strides)
-
-
-def _call_host(
-    program: Program, functions: Any, memory: Any, outside: Any, errors: list[Any], number: int
-) -> None:
-    """Run one op in NumPy. An exception cannot pass through native code, so it is kept."""
-    try:
-        if not errors:
-            value, buffers = program.hosts[number]
-            out, *inputs = [_array(buffer, memory, outside) for buffer in buffers]
-            with np.errstate(all="ignore"):
-                result = functions[value](*inputs)
-            if (result.shape, result.dtype) != (out.shape, out.dtype):
-                raise Uncompilable("the shape of an op's result depends on the values")
-            out[...] = result
-    except BaseException as error:
-        errors.append(error)

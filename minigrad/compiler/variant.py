@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
 
+from minigrad.compiler.instance import Instance
 from minigrad.compiler.lowering import Lowering
-from minigrad.compiler.program import Instance, compile_graph
+from minigrad.compiler.program import compile_graph
 from minigrad.compiler.tracing import NOT_REPEATABLE, Recording, Uncompilable
 from minigrad.compiler.watch import Watch
 from minigrad.engine import trees
@@ -151,7 +153,7 @@ class Variant:
         self.idle: list[Instance] = []
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
-        """Return the function's result, or `MISS`, having changed nothing, if this variant does not hold."""
+        """Return the result. If this variant does not hold, change nothing and return `MISS`."""
         if not self.watch.unchanged() or (
             self.floats and any(leaves[i].hex() != text for i, text in self.floats)
         ):
@@ -191,18 +193,13 @@ class Variant:
         return trees.unflatten(self.layout, results)
 
     def _with_graph(self, result: Tensor, position: int, leaves: Sequence[Any]) -> Tensor:
-        """Machine code records no graph, so a backward pass through a result calls the function anew."""
+        """Machine code records no graph, so a backward pass calls the function anew."""
         nodes = [cell.tensor._node for cell, _, _ in self.reads if not cell.grad]
         values = [node.value for node in nodes]
         stateful = bool(self.writes or self.cleared)
-        leaves = [
-            x.copy()
-            if type(x) is np.ndarray
-            else x.detach()
-            if type(x) is Tensor and not x.requires_grad
-            else x
-            for x in leaves * (not stateful)
-        ]
+        leaves = list(leaves)
+        for i, _ in () if stateful else self.arguments:
+            leaves[i] = copy.copy(leaves[i])
 
         def vjp(g: Any, out: Any, *args: Any) -> Any:
             now = [cell.tensor.node.value for cell, _, _ in self.reads if not cell.grad]
@@ -212,8 +209,8 @@ class Variant:
                 or any(a is not b for a, b in zip(now, values))
             ):
                 raise RuntimeError(
-                    "This tensor came from mg.jit, and what it was computed from has changed since. "
-                    "Call backward() inside the compiled function, or before the change."
+                    "This tensor came from mg.jit, and what it was computed from has changed "
+                    "since. Call backward() inside the compiled function, or before the change."
                 )
             with switch(grad=True):
                 root = trees.flatten(self.call(leaves))[0][position].node

@@ -175,7 +175,7 @@ def grad_of(tensor: Tensor) -> Any:
 
 
 def lend_grad(tensor: Tensor) -> Any:
-    """Return the array behind `.grad`. A sweep shares arrays between nodes, so it is copied once."""
+    """Return the array behind `.grad`. A sweep shares arrays among nodes, so it is a copy."""
     node = _grad_holder(tensor, reading=True)
     if not (
         node.grad is None

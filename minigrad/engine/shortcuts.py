@@ -1,8 +1,8 @@
 """Faster operators for the commonest case. They only save time: skip this file on first reading.
 
-In a program of scalars, nearly all the time goes to Python's own calls. So where a tensor that needs
-a gradient meets another tensor or a number, and nothing is watching, the operator makes its node
-itself. All else goes to the op.
+In a program of scalars, nearly all the time goes to Python's own calls. So where a tensor that
+needs a gradient meets another tensor or a number, and nothing is watching, the operator makes its
+node itself. All else goes to the op.
 """
 
 from __future__ import annotations

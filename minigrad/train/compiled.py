@@ -76,9 +76,9 @@ class CompiledEpochs(Epochs):
             self.optimizer.lr = rates[-1]
         return totals
 
-    def evaluator(
+    def evaluator(  # type: ignore[override]
         self, loss: Callable[..., Any], arrays: Sequence[np.ndarray]
-    ) -> Callable[[], float]:  # type: ignore[override]
+    ) -> Callable[[], float]:
         in_numpy = super().evaluator(loss, arrays)
         make = partial(
             Loop, partial(evaluate, loss), arrays, _EVALUATED_AT_ONCE, ignore=self.arrays

@@ -2,7 +2,7 @@ import pytest
 
 pytest.importorskip("llvmlite")
 
-from minigrad.compiler import machine  # noqa: E402
+from minigrad.compiler import machine
 
 CUT_DOWN = {
     "sse2": ("x86-64", "+sse2"),

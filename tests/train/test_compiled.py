@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import minigrad as mg
-from minigrad.compiler import machine, program
+from minigrad.compiler import instance, machine, program
 from minigrad.testing import networks
 
 pytest.importorskip("llvmlite")
@@ -86,7 +86,7 @@ def test_every_option_of_fit_is_compiled(options):
     "activation", ["relu", "leaky_relu", "gelu", "softplus", "radbas", "sigmoid"]
 )
 def test_every_activation_is_native(activation, monkeypatch):
-    monkeypatch.setattr(program, "_call_host", None)  # A program that calls NumPy now fails.
+    monkeypatch.setattr(instance, "_call_host", None)  # A program that calls NumPy now fails.
     assert_same_training(mlp(activation=activation, output="softmax", dropout=0.1), T=CLASSES)
 
 

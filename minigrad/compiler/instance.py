@@ -1,0 +1,114 @@
+"""The memory that a program runs in, and the calls into and back out of its machine code."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler import machine as machines
+from minigrad.compiler.fusion import Buffer
+from minigrad.compiler.layout import CACHE_LINE
+from minigrad.compiler.lowering import Lowering
+from minigrad.compiler.program import BARRIER, CALLBACK, Program
+from minigrad.compiler.tracing import Uncompilable
+
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+_CYCLES_PER_TEAM = 2_000_000  # A call with less work than this is not worth starting threads for.
+
+
+class Instance:
+    """A program with memory of its own, for one caller at a time.
+
+    Attributes:
+        arrays: Each slot inside the arena, as an array to fill or read.
+    """
+
+    def __init__(self, program: Program, lowering: Lowering) -> None:
+        self.program = program
+        block = np.zeros(program.arena.size + CACHE_LINE, np.uint8)
+        self.memory = block[-block.ctypes.data % CACHE_LINE :][: program.arena.size]
+        self.address = self.memory.ctypes.data
+        self._words = self.memory.view(np.uint64)
+        self._outside: dict[Buffer, np.ndarray] = {}
+        self.arrays = {x: self._array(b) for x, b in program.slots.items() if not b.external}
+        for slot, constant in lowering.constants.items():
+            self.fill(slot, constant)
+        self._errors: list[BaseException] = []
+        if program.hosts:
+            hosts = functools.partial(
+                _call_host, program, lowering.hosts, self.memory, self._outside, self._errors
+            )
+            self._callback = _Callback(hosts)
+            self._words[CALLBACK // 8] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+
+    def _array(self, buffer: Buffer) -> np.ndarray:
+        return _array(buffer, self.memory, self._outside)
+
+    def fill(self, slot: int, array: Any) -> None:
+        """Copy an array into a slot, or point an external slot at it."""
+        if slot in self.arrays:
+            self.arrays[slot][...] = array
+        else:
+            buffer = self.program.slots[slot]
+            self._outside[buffer] = array = np.require(array, buffer.dtype, ["C", "A"])
+            self._words[buffer.place // 8] = array.ctypes.data
+
+    def take(self, slot: int) -> np.ndarray:
+        """Return a slot's contents as an array that no later run will write into."""
+        return (
+            self.arrays[slot].copy()
+            if slot in self.arrays
+            else self._outside.pop(self.program.slots[slot])
+        )
+
+    def release(self) -> None:
+        """Let go of the arrays behind the external slots."""
+        self._outside.clear()
+
+    def run(
+        self, function: Callable[[int, int, int], None], cycles: float, held: Any = None
+    ) -> Exception | None:
+        """Call one of the program's functions, which will take about `cycles`.
+
+        If one of its calls to NumPy fails, return the error: the results are then void.
+        """
+        if self.program.threads > 1 and cycles > _CYCLES_PER_TEAM:
+            self._words[BARRIER] = 0
+            threads = min(self.program.threads, machines.thread_limit())
+            # Should the wait be interrupted, the threads still hold on to their memory.
+            memory = self, dict(self._outside), held
+            machines.run_together(lambda *place: function(memory[0].address, *place), threads)
+        else:
+            function(self.address, 0, 1)
+        error = self._errors.pop() if self._errors else None
+        if error is None or isinstance(error, Exception):
+            return error
+        raise error  # Ctrl-C.
+
+
+def _array(buffer: Buffer, memory: np.ndarray, outside: dict[Buffer, np.ndarray]) -> np.ndarray:
+    if buffer.memory.external:
+        return outside[buffer.memory].reshape(buffer.shape)
+    strides = [stride * buffer.dtype.itemsize for stride in buffer.strides()]
+    return np.ndarray(buffer.shape, buffer.dtype, memory, buffer.memory.place, strides)
+
+
+def _call_host(
+    program: Program, functions: Any, memory: Any, outside: Any, errors: list[Any], number: int
+) -> None:
+    """Run one op in NumPy. An exception cannot pass through native code, so it is kept."""
+    try:
+        if not errors:
+            value, buffers = program.hosts[number]
+            out, *inputs = [_array(buffer, memory, outside) for buffer in buffers]
+            with np.errstate(all="ignore"):
+                result = functions[value](*inputs)
+            if (result.shape, result.dtype) != (out.shape, out.dtype):
+                raise Uncompilable("the shape of an op's result depends on the values")
+            out[...] = result
+    except BaseException as error:
+        errors.append(error)
