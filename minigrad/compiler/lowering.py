@@ -114,7 +114,7 @@ class Lowering:
         if op in (identity, detach, overwrite):
             return self.operand(node.inputs[-1], node.args[-1])
         result = None
-        if OPS.get(op.name) is op and all(getattr(arg, "size", 1) for arg in node.args):
+        if op in OPS.values() and all(getattr(arg, "size", 1) for arg in node.args):
             result = _FORMS.get(op.name, _elementwise)(self, node)
         if result is None:
             result = self._expand(node)

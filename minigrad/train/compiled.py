@@ -27,7 +27,7 @@ def pays(steps: float, weights: int, batch_size: int) -> bool:
 
 
 class CompiledEpochs(Epochs):
-    """Does what `Epochs` does, faster. Where it cannot, it becomes an `Epochs`, unless it `insists`."""
+    """`Epochs` in machine code. Where that fails it runs in Python, unless it `insists`."""
 
     def __init__(
         self,
@@ -56,7 +56,8 @@ class CompiledEpochs(Epochs):
         except Uncompilable as reason:
             if self.insists:
                 raise Uncompilable(
-                    f'The training step cannot be compiled: {reason}. With jit="auto" it runs uncompiled.'
+                    f"The training step cannot be compiled: {reason}. "
+                    'With jit="auto" it runs uncompiled.'
                 ) from reason.__cause__
             self.compiled = False
             return None
