@@ -49,6 +49,22 @@ def _packed(sizes: tuple[Any, ...]) -> Any:
     return sizes[0] if len(sizes) == 1 else sizes
 
 
+class _Flat:
+    """What `t.flat` gives: the entries of a tensor as one row, to read or to write."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def __len__(self) -> int:
+        return self.tensor.size
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.tensor.ravel()[index].copy()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.tensor.put(np.arange(len(self))[index], value)
+
+
 class ArrayLike:
     """The part of `Tensor` that only forwards to the dispatch table."""
 
@@ -76,6 +92,7 @@ class ArrayLike:
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
     __hash__ = object.__hash__
+    __pandas_priority__ = 5000  # Above a DataFrame's, so that `frame * t` is left to the tensor.
 
     all, any = _method(np.all), _method(np.any)
     argmax, argmin = _method(np.argmax), _method(np.argmin)
@@ -84,12 +101,13 @@ class ArrayLike:
     sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
     max, min, std, var = _method(np.max), _method(np.min), _method(np.std), _method(np.var)
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
-    astype, round = _method(np.astype), _method(np.round)
+    put, round = _method(np.put), _method(np.round)
     __round__ = round
     dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat, choose = _method(np.take), _method(np.repeat), _method(np.choose)
     conj = conjugate = _unary(np.conjugate)
+    flat = property(_Flat)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
@@ -125,6 +143,12 @@ class ArrayLike:
         """Call `np.transpose` on this tensor."""
         return RULES["function"](np.transpose, (self, _packed(axes) if axes else None), {})
 
+    def astype(self, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> Any:
+        """Call `np.astype` on this tensor."""
+        if casting != "unsafe":
+            np.empty(0, self.dtype).astype(dtype, casting=casting)  # NumPy judges the cast.
+        return RULES[np.astype](self, dtype, copy=copy)
+
     def copy(self, order: str = "C") -> Any:
         """Call `np.copy` on this tensor."""
         return RULES[np.copy](self, order)
@@ -133,9 +157,9 @@ class ArrayLike:
         """Return a copy with one axis."""
         return self.ravel(order).copy()
 
-    def clip(self, min: Any = None, max: Any = None) -> Any:
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         """Call `np.clip` on this tensor."""
-        return RULES["function"](np.clip, (self, min, max), {})
+        return RULES["function"](np.clip, (self, min, max, out), {})
 
     def compress(self, condition: Any, axis: int | None = None) -> Any:
         """Call `np.compress` on this tensor."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,22 +17,26 @@ from minigrad.engine.trees import tree_map
 from minigrad.ops.registry import VIEWS, implements
 
 
-def _name(function: Any) -> str:
-    module = getattr(function, "__module__", None) or "numpy"
-    return f"{module.replace('numpy', 'np')}.{function.__name__}"
+def name_of(function: Any) -> str:
+    """Spell a function as users write it."""
+    if getattr(np, function.__name__, None) is function:
+        return f"np.{function.__name__}"
+    module = getattr(function, "__module__", None) or ""
+    return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")
 
 
-def _without_rule(function: Any, what: str, args: Any, kwargs: Any) -> Any:
+def without_rule(function: Any, what: str, args: Any, kwargs: Any) -> Any:
     """Call NumPy on the plain values, unless a gradient would be dropped."""
 
     def plain(x: Any) -> Any:
         if not isinstance(x, Tensor):
             return x
         if x.requires_grad and current_mode().grad:
+            reason = " (it does not support complex numbers)" if ".fft." in what else ""
             raise UntrackableError(
-                f"minigrad has no derivative for {what}. Write it with other NumPy functions, "
-                "define it with mg.primitive, or, if no gradient should flow through it, pass "
-                ".data or .detach()."
+                f"minigrad has no derivative for {what}{reason}. Write it with other NumPy "
+                "functions, define it with mg.primitive, or, if no gradient should flow through "
+                "it, pass .data or .detach()."
             )
         value = np.array(concrete(x, what))
         value.flags.writeable = False  # A write into it would never reach the tensor.
@@ -39,16 +45,38 @@ def _without_rule(function: Any, what: str, args: Any, kwargs: Any) -> Any:
     return function(*tree_map(plain, args), **tree_map(plain, kwargs))
 
 
-def _into(out: Any, result: Any) -> Any:
+def write_into(out: Any, result: Any) -> Any:
+    """Do what NumPy's `out=` asks."""
     if isinstance(out, Tensor):
         return out._update(result)
     if isinstance(result, Tensor) and result.requires_grad:
         raise UntrackableError(
-            "An ndarray cannot hold a gradient, so it cannot be updated in place by a tensor. "
-            "Write a = a + t in place of a += t, or make the buffer with np.zeros(n, like=t)."
+            "An ndarray cannot hold a gradient, so a tensor cannot be written into it. Write "
+            "a = a + t in place of a += t, or make the buffer with np.zeros(n, like=t) or "
+            "np.full(n, t, like=t)."
         )
     np.copyto(out, np.asarray(result))
     return out
+
+
+@cache
+def _place_of_out(function: Any) -> int:
+    """Return where NumPy takes `out` among the positional arguments. Rules leave it out."""
+    code = getattr(inspect.unwrap(function), "__code__", None)  # A function in C has none.
+    names = code.co_varnames[: code.co_argcount] if code else ()
+    return names.index("out") if "out" in names else sys.maxsize
+
+
+def _unshared(result: Tensor, args: Any) -> Tensor:
+    """Cut the ties of a result that NumPy would return as a new array."""
+    for x in args:
+        if x is result:
+            return result.copy("K")
+    if type(result._alias) is View:
+        if not result.node.value.flags.c_contiguous:
+            return result.copy("C")
+        result._alias = None
+    return result
 
 
 @implements("function")
@@ -56,37 +84,23 @@ def call_function(function: Any, args: Any, kwargs: Any) -> Any:
     """Handle `function(*args, **kwargs)`, where some argument is a tensor."""
     rule = RULES.get(function)
     if rule is None:
-        return _without_rule(function, _name(function), args, kwargs)
+        return without_rule(function, name_of(function), args, kwargs)
+    out = None
     if "out" in kwargs:
         kwargs = dict(kwargs)
         out = kwargs.pop("out")
-        result = call_function(function, args, kwargs)
-        return result if out is None else _into(out, result)
+    elif len(args) > 1 and len(args) > (place := _place_of_out(function)):
+        out, args = args[place], args[:place] + args[place + 1 :]
     try:
         result = rule(*args, **kwargs)
     except TypeError:
         try:
             inspect.signature(rule).bind(*args, **kwargs)
         except TypeError as mismatch:
-            what = f"{_name(function)} with these arguments ({mismatch})"
+            what = f"{name_of(function)} with these arguments ({mismatch})"
         else:
             raise
-    else:
-        if type(result) is Tensor and function not in VIEWS:
-            shared = type(result._alias) is View or any(result is x for x in args)
-            return result.copy("K") if shared else result
-        return result
-    return _without_rule(function, what, args, kwargs)
-
-
-@implements("ufunc")
-def call_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> Any:
-    """Handle a ufunc call with keywords or with no rule, or a method such as `np.add.reduce`."""
-    if "out" in kwargs and len(kwargs["out"]) == 1 and "where" not in kwargs:
-        (out,) = kwargs.pop("out")
-        return _into(out, getattr(ufunc, method)(*args, **kwargs))
-    if (ufunc, method) in RULES:
-        return RULES[ufunc, method](*args, **kwargs)
-    what = _name(ufunc) + ("" if method == "__call__" else f".{method}")
-    what += f" with {', '.join(kwargs)}=" if kwargs else ""
-    return _without_rule(getattr(ufunc, method), what, args, kwargs)
+        result = without_rule(function, what, args, kwargs)
+    if type(result) is Tensor and function not in VIEWS:
+        result = _unshared(result, (*args, *kwargs.values()) if kwargs else args)
+    return result if out is None else write_into(out, result)

@@ -1,12 +1,16 @@
-"""Elementwise functions and their derivatives."""
+"""NumPy's ufuncs and their derivatives."""
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
 import numpy as np
 
+from minigrad.engine import shortcuts
+from minigrad.engine.dispatch import RULES
+from minigrad.engine.op import as_array
 from minigrad.engine.tensor import Tensor, concrete
 from minigrad.ops.registry import define, elementwise, implements
 
@@ -16,18 +20,50 @@ def flat(g: Any, out: Any, *args: Any) -> Any:
     return np.zeros(g.shape, g.dtype)
 
 
+def may_hold(condition: Any) -> bool:
+    """Tell whether a rare case needs handling. A traced condition may hold on the next replay."""
+    return isinstance(condition, Tensor) or bool(np.count_nonzero(condition))
+
+
+def masked(g: Any, keep: Any) -> Any:
+    """Return `np.where(keep, g, 0)`: unlike `g * keep`, it lets no NaN through."""
+    if type(keep) is np.ndarray and keep.size > 1000 and type(g) is not Tensor and g.itemsize <= 8:
+        return (g.view(f"i{g.itemsize}") * keep).view(g.dtype)  # No branch to mispredict.
+    return np.where(keep, g, 0)
+
+
+def _nonzero(x: Any) -> Any:
+    """Replace each 0 by 1."""
+    return x + (x == 0) if may_hold(x == 0) else x
+
+
 def _power_base(g: Any, out: Any, x: Any, y: Any) -> Any:
     if isinstance(y, (int, float)):
         return g * (2 * x) if y == 2 else flat(g, out) if y == 0 else g * (y * x ** (y - 1))
-    return g * y * np.where((x == 0) & (y == 0), 1, x) ** (y - 1)
+    if may_hold(y == 0):
+        x = x + ((x == 0) & (y == 0))  # x ** 0 is constant, even at 0.
+    return g * y * x ** (y - 1.0)
 
 
 def _power_exponent(g: Any, out: Any, x: Any, y: Any) -> Any:
-    return g * out * np.log(np.where(x == 0, 1, x))
+    return g * out * np.log(_nonzero(cast(x, out.dtype)))  # 0 ** y is constant.
 
 
 def _share(g: Any, loses: Any, ties: Any) -> Any:
-    return np.where(loses, 0, np.where(ties, g / 2, g))
+    return masked(np.where(ties, g / 2, g) if may_hold(ties) else g, ~loses)
+
+
+def _extreme(ufunc: np.ufunc, loses: Any) -> None:
+    elementwise(
+        ufunc,
+        lambda g, out, a, b: _share(g, loses(a, b), (a == b)),
+        lambda g, out, a, b: _share(g, loses(b, a), (a == b)),
+        selects=True,
+    )
+
+
+def _divisor(g: Any, out: Any, a: Any, b: Any) -> Any:
+    return -g * np.rint((a - out) / b)  # out = a - n b, with n a whole number.
 
 
 # Python's operators are several times faster than ufuncs on scalars.
@@ -45,46 +81,88 @@ elementwise(
 elementwise(np.power, _power_base, _power_exponent, forward=operator.pow)
 elementwise(np.negative, lambda g, out, x: -g, forward=operator.neg)
 elementwise(np.positive, lambda g, out, x: g)
+elementwise(np.conjugate, lambda g, out, x: g)
 elementwise(np.absolute, lambda g, out, x: g * np.sign(x))
+elementwise(np.fabs, lambda g, out, x: g * np.sign(x))
+elementwise(np.copysign, lambda g, out, a, b: g * (np.sign(a) * np.sign(out)), flat)
 elementwise(np.square, lambda g, out, x: g * (2 * x))
 elementwise(np.reciprocal, lambda g, out, x: -g * out * out)
 elementwise(np.sqrt, lambda g, out, x: g / (2 * out))
+elementwise(np.cbrt, lambda g, out, x: g / (3 * out * out))
 elementwise(np.exp, lambda g, out, x: g * out)
+elementwise(np.exp2, lambda g, out, x: g * out * math.log(2))
 elementwise(np.expm1, lambda g, out, x: g * np.exp(x))
+elementwise(np.ldexp, lambda g, out, x, n: np.ldexp(g, n), None)
 elementwise(np.log, lambda g, out, x: g / x)
+elementwise(np.log2, lambda g, out, x: g / (x * math.log(2)))
+elementwise(np.log10, lambda g, out, x: g / (x * math.log(10)))
 elementwise(np.log1p, lambda g, out, x: g / (1 + x))
 elementwise(np.sin, lambda g, out, x: g * np.cos(x))
-elementwise(np.cos, lambda g, out, x: -g * np.sin(x))
+elementwise(np.cos, lambda g, out, x: -np.sin(x) * g)
+elementwise(np.tan, lambda g, out, x: g * (1 + out * out))
+elementwise(np.arcsin, lambda g, out, x: g / np.sqrt(1 - x * x))
+elementwise(np.arccos, lambda g, out, x: -(g / np.sqrt(1 - x * x)))
+elementwise(np.arctan, lambda g, out, x: g / (1 + x * x))
+elementwise(
+    np.arctan2,
+    lambda g, out, a, b: g * b / (a * a + b * b),
+    lambda g, out, a, b: -g * a / (a * a + b * b),
+)
+elementwise(
+    np.hypot,
+    lambda g, out, a, b: g * (a / _nonzero(out)),
+    lambda g, out, a, b: g * (b / _nonzero(out)),
+)
+elementwise(np.sinh, lambda g, out, x: g * np.cosh(x))
+elementwise(np.cosh, lambda g, out, x: g * np.sinh(x))
 elementwise(np.tanh, lambda g, out, x: g * (1 - out * out))
-elementwise(
-    np.maximum,
-    lambda g, out, a, b: _share(g, a < b, a == b),
-    lambda g, out, a, b: _share(g, b < a, a == b),
-    selects=True,
+elementwise(np.arcsinh, lambda g, out, x: g / np.sqrt(x * x + 1))
+elementwise(np.arccosh, lambda g, out, x: g / np.sqrt(x * x - 1))
+elementwise(np.arctanh, lambda g, out, x: g / (1 - x * x))
+elementwise(np.deg2rad, lambda g, out, x: g * (math.pi / 180))
+elementwise(np.radians, lambda g, out, x: g * (math.pi / 180))
+elementwise(np.rad2deg, lambda g, out, x: g * (180 / math.pi))
+elementwise(np.degrees, lambda g, out, x: g * (180 / math.pi))
+elementwise(np.remainder, lambda g, out, a, b: g, _divisor)
+elementwise(np.fmod, lambda g, out, a, b: g, _divisor)
+elementwise(np.floor_divide, flat, flat)
+elementwise(np.nextafter, lambda g, out, a, b: g, flat)
+implements(np.heaviside)(  # The op named heaviside is the activation.
+    define("step", np.heaviside, flat, lambda g, out, x, at_zero: g * (x == 0), kind="elementwise")
 )
-elementwise(
-    np.minimum,
-    lambda g, out, a, b: _share(g, a > b, a == b),
-    lambda g, out, a, b: _share(g, b > a, a == b),
-    selects=True,
-)
-for _step in (np.sign, np.floor, np.ceil, np.trunc, np.rint):
+_extreme(np.maximum, operator.lt)
+_extreme(np.minimum, operator.gt)
+_extreme(np.fmax, lambda a, b: (a < b) | np.isnan(a))
+_extreme(np.fmin, lambda a, b: (a > b) | np.isnan(a))
+for _step in (np.sign, np.floor, np.ceil, np.trunc, np.rint, np.spacing):
     elementwise(_step, flat)
 
 for _plain in (
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
-    *(np.isnan, np.isinf, np.isfinite, np.signbit),
+    *(np.isnan, np.isinf, np.isfinite, np.signbit, np.gcd, np.lcm, np.bitwise_count),
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
 ):
     elementwise(_plain)
 
+_OPERATORS = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "pow": np.power,
+}
+for _name, _ufunc in _OPERATORS.items():
+    shortcuts.install(_name, RULES[_ufunc])
+
+_fraction = define("fraction", lambda x: np.modf(x)[0], lambda g, out, x: g, kind="elementwise")
+_exponent = define("exponent", lambda x: np.frexp(x)[1], None, kind="elementwise")
 _where = define(
     "where",
     np.where,
     None,
-    lambda g, out, condition, a, b: np.where(condition, g, 0),
-    lambda g, out, condition, a, b: np.where(condition, 0, g),
+    lambda g, out, condition, a, b: masked(g, condition),
+    lambda g, out, condition, a, b: masked(g, ~condition),
     kind="elementwise",
     selects=True,
 )
@@ -96,13 +174,51 @@ _copy = define(
 )
 
 
+def as_floats(x: Any) -> Any:
+    """Do `as_array`, with integers and booleans turned into float64."""
+    x = as_array(x)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def as_mask(x: Any) -> Any:
+    """Do `as_array`, with numbers turned into booleans."""
+    x = as_array(x)
+    return x if x.dtype == bool else x != 0
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """Do `as_array`, in `dtype` unless that is `None`."""
+    x = as_array(x)
+    return x if dtype is None or x.dtype == dtype else _astype(x, np.dtype(dtype))
+
+
+@implements(np.float_power)
+def float_power(x: Any, y: Any) -> Any:
+    return cast(x, np.float64) ** cast(y, np.float64)
+
+
+@implements(np.divmod)
+def divmod_(a: Any, b: Any) -> Any:
+    return np.floor_divide(a, b), np.remainder(a, b)
+
+
+@implements(np.modf)
+def modf(x: Any) -> Any:
+    fraction = _fraction(x)
+    return fraction, cast(np.trunc(x), fraction.dtype)
+
+
+@implements(np.frexp)
+def frexp(x: Any) -> Any:
+    exponent = _exponent(x)
+    return np.ldexp(x, -exponent), exponent
+
+
 @implements(np.where)
 def where(condition: Any, *branches: Any) -> Any:
     if not branches:
         return np.nonzero(concrete(condition, "np.where with one argument"))
-    if isinstance(condition, Tensor) and condition.dtype != bool:
-        condition = condition != 0
-    return _where(condition, *branches)
+    return _where(as_mask(condition), *branches)
 
 
 @implements(np.astype, view=True)
@@ -111,5 +227,26 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "K") -> Any:
+def copy(a: Any, order: str = "K", subok: bool = False) -> Any:
     return _copy(a, order)
+
+
+@implements(np.real, view=True)
+def real(val: Any) -> Any:
+    return val
+
+
+@implements(np.real_if_close, view=True)
+def real_if_close(a: Any, tol: float = 100) -> Any:
+    return a
+
+
+@implements(np.imag)
+def imag(val: Any) -> Any:
+    return np.zeros_like(val)
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    radians = np.arctan2(0, np.copysign(1, z))
+    return np.degrees(radians) if deg else radians

@@ -14,6 +14,7 @@ from minigrad.engine.mutation import view
 from minigrad.engine.op import Op, as_array
 from minigrad.engine.tensor import Tensor, concrete
 from minigrad.ops.registry import all_batched, define, implements
+from minigrad.ops.shapes import stand_in
 
 Index = tuple[Any, ...]
 _BASIC = frozenset({int, slice, type(None), type(...)})
@@ -24,6 +25,10 @@ def is_basic(index: Index) -> bool:
     return _BASIC.issuperset(map(type, index))
 
 
+def _is_mask(index: Index) -> bool:
+    return len(index) == 1 and getattr(index[0], "dtype", None) == np.bool_
+
+
 def _positions(shape: tuple[int, ...], index: Index) -> Any:
     """Return the flat position of each entry that `index` picks."""
     return np.arange(math.prod(shape)).reshape(shape)[index]
@@ -32,11 +37,13 @@ def _positions(shape: tuple[int, ...], index: Index) -> Any:
 def _scatter(*args: Any) -> Any:
     *parts, (shape, indices) = args
     total = np.zeros(shape, parts[0].dtype)
-    for index, part in zip(indices, parts):
-        if is_basic(index):
+    for number, (index, part) in enumerate(zip(indices, parts)):
+        if not (is_basic(index) or _is_mask(index)):
+            np.add.at(total, index, part)
+        elif number:
             total[index] += part
         else:
-            np.add.at(total, index, part)
+            total[index] = part
     return total
 
 
@@ -78,7 +85,9 @@ def _gather_batch(op: Op, batched: Any, x: Any, positions: Any) -> Any:
 
 
 def _deposit(values: Any, positions: Any, length: int) -> Any:
-    return np.bincount(np.ravel(positions), np.ravel(values), length).astype(values.dtype)
+    return np.bincount(np.ravel(positions), np.ravel(values), length).astype(
+        values.dtype, copy=False
+    )
 
 
 def _deposit_batch(op: Op, batched: Any, values: Any, positions: Any, length: int) -> Any:
@@ -88,12 +97,13 @@ def _deposit_batch(op: Op, batched: Any, values: Any, positions: Any, length: in
 
 
 def _checked(index: Any, length: int) -> Any:
+    index = index.astype(np.intp)
     outside = (index < -length) | (index >= length)
     if outside.any():
         raise IndexError(
             f"index {np.extract(outside, index)[0]} is out of bounds for size {length}"
         )
-    return np.where(index < 0, index + length, index).astype(np.intp)
+    return np.where(index < 0, index + length, index)
 
 
 _picks = {"kind": "linear", "selects": True}
@@ -202,24 +212,19 @@ def setitem(x: Any, index: Any, value: Any) -> Any:
         raise TypeError(f"A tensor of {x.dtype} cannot hold a gradient. Make it with dtype=float.")
     if value.dtype != x.dtype:
         value = value.astype(x.dtype)
-    if isinstance(index, Tensor) and index.dtype == bool and value.size == 1:
-        mask = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))
+    if _is_mask((index,)) and value.size == 1 and index.shape == x.shape[: index.ndim]:
+        mask = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))  # It may be traced.
         return np.where(mask, value.reshape(()), x)
     index = _parsed(index)
     if Tensor in map(type, index):
         return _set_traced(x, _traced_positions(x.shape, index), value)
-    if is_basic(index):
-        return set_op(x, _spread(value, np.shape(_example(x)[index])), index)
-    positions = _positions(x.shape, index)
-    value, positions = _spread(value, positions.shape).reshape(-1), positions.reshape(-1)
+    value = _spread(value, np.asarray(stand_in(x))[index].shape)
+    if is_basic(index) or _is_mask(index) or not x.ndim:
+        return set_op(x, value, index)
+    positions = _positions(x.shape, index).reshape(-1)
     places, last = np.unique(positions[::-1], return_index=True)  # Only the last write counts.
-    return (
-        set_op(x.reshape(-1), value[len(positions) - 1 - last], (places,)).reshape(x.shape).copy()
-    )
-
-
-def _example(x: Any) -> Any:
-    return np.asarray(x._node.value if isinstance(x, Tensor) else x)
+    value = gather_op(value.reshape(-1), len(positions) - 1 - last)
+    return set_op(x, value, np.unravel_index(places, x.shape))
 
 
 def _spread(value: Any, shape: tuple[int, ...]) -> Any:
@@ -238,6 +243,8 @@ _last_writers_op = define("last_writers", _last_writers, None)
 
 
 def _set_traced(x: Any, positions: Any, value: Any) -> Any:
+    if not positions.size:
+        return x.copy("K")
     writers = _last_writers_op(positions, x.size).reshape(x.shape)
     written = gather_op(_spread(value, positions.shape).reshape(-1), np.maximum(writers, 0))
     return np.where(writers >= 0, written, x)

@@ -50,6 +50,11 @@ def axes_batch(op: Op, batched: Sequence[bool], x: Any, axes: Any) -> Any:
     return op(x, tuple(range(1, x.ndim)) if axes is None else tuple(axis + 1 for axis in axes))
 
 
+def axis_batch(op: Op, batched: Sequence[bool], x: Any, axis: int, *settings: Any) -> Any:
+    """Batch `op(x, axis, *settings)`, where `axis` counts from 0 up."""
+    return op(x, axis + 1, *settings)
+
+
 def stacked_batch(op: Op, batched: Sequence[bool], *args: Any) -> Any:
     """Batch an op that already works on stacks: its arrays all get the batch axis."""
     return op(*all_batched(batched, args, len(op.vjps)), *args[len(op.vjps) :])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import accumulate
 from operator import index
 from typing import Any
@@ -12,11 +13,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from minigrad.engine.batching import with_rank
 from minigrad.engine.mutation import view
 from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor
+from minigrad.ops.elementwise import cast
 from minigrad.ops.registry import all_batched, define, implements
 
 
 def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
-    if not x.ndim:  # Five times faster than np.broadcast_to, and the gradient of every sum.
+    if isinstance(x, np.generic):  # Faster, and the gradient of every sum.
         return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
     return np.broadcast_to(x, shape)
 
@@ -24,7 +27,7 @@ def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
 def _split_gradient(g: Any, out: Any, *args: Any) -> list[Any]:
     *arrays, axis = args
     ends = list(accumulate(x.shape[axis] for x in arrays))
-    return [g[(slice(None),) * axis + (slice(a, b),)] for a, b in zip([0, *ends], ends)]
+    return [g[along(axis, slice(a, b))] for a, b in zip([0, *ends], ends)]
 
 
 reshape_op = define(
@@ -63,17 +66,45 @@ def as_shape(shape: Any) -> tuple[int, ...]:
     return tuple(map(index, shape)) if np.iterable(shape) else (index(shape),)
 
 
+def stand_in(x: Any) -> Any:
+    """Return a plain value to ask NumPy about shapes and types. Under a trace its entries vary."""
+    return x._node.value if isinstance(x, Tensor) else x
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """Return the index that applies `part` to one axis, counted from 0 up."""
+    return (slice(None),) * axis + (part,)
+
+
+def one_axis(a: Any, axis: int | None) -> tuple[Any, int]:
+    """Read an `axis` for which `None` means the flattened array."""
+    if axis is None or not a.ndim:
+        a, axis = reshape_op(a, (a.size,)), axis or 0
+    return a, normalize_axis_index(axis, a.ndim)
+
+
+def axes_last(a: Any, axes: tuple[int, ...]) -> Any:
+    """Merge `axes` into one, at the end."""
+    kept = [axis for axis in range(a.ndim) if axis not in axes]
+    shape = (*[a.shape[axis] for axis in kept], math.prod([a.shape[axis] for axis in axes]))
+    return reshape_op(transpose_op(a, (*kept, *axes)), shape)
+
+
 @implements(np.reshape, view=True)
-def reshape(a: Any, shape: Any, order: str = "C") -> Any:
-    if order == "F":
-        return reshape(a.T, as_shape(shape)[::-1]).T
-    if order != "C":
-        raise ValueError(f"A tensor has no memory order, so order is 'C' or 'F', not {order!r}.")
+def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+    if order != "C" or copy is not None:
+        np.reshape(stand_in(a), shape, order=order, copy=copy)  # NumPy judges these two.
+        if copy:
+            return reshape(a, shape, order).copy("K")
+        if order in ("F", "f") or (order in ("A", "a") and stand_in(a).flags.fnc):
+            return reshape(a.T, as_shape(shape)[::-1]).T
     return view(reshape_op, a, as_shape(shape))
 
 
 @implements(np.ravel, view=True)
 def ravel(a: Any, order: str = "C") -> Any:
+    if order in ("K", "k"):
+        a, order = transpose(a, np.argsort(-np.abs(stand_in(a).strides), stable=True)), "C"
     return reshape(a, (a.size,), order)
 
 
@@ -98,36 +129,72 @@ def matrix_transpose(x: Any) -> Any:
 
 @implements(np.moveaxis, view=True)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
-    # NumPy moves the axes of an empty stand-in whose lengths are the axis numbers.
-    return transpose(a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+    # NumPy moves the axes of an empty array whose lengths are the axis numbers.
+    return view(transpose_op, a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+
+
+@implements(np.rollaxis, view=True)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    return view(transpose_op, a, np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
 
 
 @implements(np.expand_dims, view=True)
 def expand_dims(a: Any, axis: Any) -> Any:
-    return reshape(a, np.expand_dims(a._node.value, axis).shape)
+    return view(reshape_op, a, np.expand_dims(stand_in(a), axis).shape)
 
 
 @implements(np.squeeze, view=True)
 def squeeze(a: Any, axis: Any = None) -> Any:
-    return reshape(a, np.squeeze(a._node.value, axis).shape)
+    return view(reshape_op, a, stand_in(a).squeeze(axis).shape)
+
+
+def _at_least(function: Any) -> Any:
+    @implements(function, view=True)
+    def rule(*arys: Any) -> Any:
+        shapes = [(x, function(stand_in(x)).shape) for x in map(as_array, arys)]
+        results = tuple([x if x.shape == shape else reshape(x, shape) for x, shape in shapes])
+        return results[0] if len(results) == 1 else results
+
+    return rule
+
+
+atleast_1d, atleast_2d, atleast_3d = map(_at_least, (np.atleast_1d, np.atleast_2d, np.atleast_3d))
 
 
 @implements(np.broadcast_to, view=True)
-def broadcast_to(array: Any, shape: Any) -> Any:
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     return view(broadcast_op, array, as_shape(shape))
 
 
-@implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0) -> Any:
+@implements(np.broadcast_arrays, view=True)
+def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
+    arrays = [as_array(x) for x in args]
+    shape = np.broadcast_shapes(*[x.shape for x in arrays])
+    return tuple([x if x.shape == shape else broadcast_to(x, shape) for x in arrays])
+
+
+def _cast_all(arrays: Any, dtype: Any, casting: Any) -> list[Any]:
     arrays = [as_array(x) for x in arrays]
+    if dtype is None and casting == "same_kind":
+        return arrays
+    samples = [np.empty(0, x.dtype) for x in arrays]
+    dtype = np.concatenate(samples, dtype=dtype, casting=casting).dtype
+    return [cast(x, dtype) for x in arrays]
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: str = "same_kind"
+) -> Any:
+    arrays = _cast_all(arrays, dtype, casting)
     if axis is None:
-        arrays, axis = [x.ravel() for x in arrays], 0
+        arrays, axis = [reshape_op(x, (x.size,)) for x in arrays], 0
     return concatenate_op(*arrays, normalize_axis_index(axis, arrays[0].ndim))
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0) -> Any:
-    arrays = [as_array(x) for x in arrays]
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    arrays = _cast_all(arrays, dtype, casting)
     shape = arrays[0].shape
     if any(x.shape != shape for x in arrays):
         raise ValueError(

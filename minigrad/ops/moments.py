@@ -1,0 +1,165 @@
+"""Weighted means, variances and covariances."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor, value_of
+from minigrad.ops.elementwise import as_floats, cast, masked
+from minigrad.ops.reductions import as_axes, count, filled, numbers_in, reduce, sum_op
+from minigrad.ops.registry import define, implements, reduction
+
+
+def _centered(x: Any, axes: Any, where: Any = True) -> Any:
+    x = filled(x, where, 0)
+    number = count(x, axes, axes is not None, where)
+    return filled(x - sum_op(x, axes) / (number + (number == 0)), where, 0)
+
+
+def _sum_of_squares(x: Any, axis: Any, keepdims: bool) -> Any:
+    deviations = _centered(x, axis)
+    deviations *= deviations
+    return sum_op(deviations, axis)
+
+
+# Centering again removes the rounding error of the mean, so a constant has gradient exactly 0.
+_squares = reduction(
+    "sum_of_squares",
+    _sum_of_squares,
+    lambda g, out, x, axes: _centered(_centered(x, axes), axes) * (2 * g),
+)
+# A square root with slope 0 at 0, as befits a length.
+_root = define(
+    "root",
+    np.sqrt,
+    lambda g, out, x: masked(g, out != 0) / (2 * out + (out == 0)),
+    kind="elementwise",
+)
+
+
+def _register(function: Any, skips_nan: bool, root: bool) -> None:
+    @implements(function)
+    def spread(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+        *,
+        where: Any = True,
+        mean: Any = None,
+        correction: float | None = None,
+    ) -> Any:
+        if correction is not None and ddof:
+            raise ValueError("ddof and correction mean the same. Give only one of them.")
+        a = as_floats(cast(a, dtype))
+        where = numbers_in(a, where) if skips_nan else where
+        if mean is not None:
+            squares = reduce(sum_op, filled(a - mean, where, 0) ** 2, axis, keepdims)
+        elif where is not True:
+            deviations = _centered(a, as_axes(axis, a.ndim), where)
+            squares = reduce(_squares, deviations, axis, keepdims)
+        else:
+            squares = reduce(_squares, a, axis, keepdims)
+        freedom = count(a, axis, keepdims, where) - (ddof if correction is None else correction)
+        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan else 0)
+        variance = squares / cast(freedom, squares.dtype)
+        return cast(_root(variance) if root else variance, dtype)
+
+
+_register(np.var, skips_nan=False, root=False)
+_register(np.std, skips_nan=False, root=True)
+_register(np.nanvar, skips_nan=True, root=False)
+_register(np.nanstd, skips_nan=True, root=True)
+
+
+def lined_up(weights: Any, a: Any, axis: Any) -> Any:
+    """Shape weights that are given along `axis` so that they broadcast against `a`."""
+    weights = as_array(weights)
+    if weights.shape == a.shape:
+        return weights
+    axes = as_axes(axis, a.ndim)
+    if weights.shape != tuple(a.shape[i] for i in axes):
+        raise ValueError(
+            f"Weights of shape {weights.shape} do not fit an array of shape {a.shape} along "
+            f"axis={axis}. Give one weight for each entry, or for each place along the axis."
+        )
+    shape = [length if i in axes else 1 for i, length in enumerate(a.shape)]
+    return weights.transpose(np.argsort(axes)).reshape(shape)
+
+
+@implements(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a = as_array(a)
+    if weights is None:
+        result = np.mean(a, axis, keepdims=keepdims)
+        total = result.dtype.type(count(a, axis, keepdims, True))
+    else:
+        weights = lined_up(weights, a, axis)
+        a = as_floats(a)
+        weights = cast(weights, np.result_type(a.dtype, weights.dtype))
+        total = reduce(sum_op, weights, axis, keepdims)
+        vanishes = total == 0
+        if not isinstance(vanishes, Tensor) and vanishes.any():
+            raise ZeroDivisionError("The weights sum to zero, so they give no average.")
+        result = reduce(sum_op, a * weights, axis, keepdims) / total
+    return (result, np.broadcast_to(total, result.shape).copy()) if returned else result
+
+
+def _variables(m: Any, rowvar: bool) -> Any:
+    m = as_array(m)
+    if m.ndim > 2:
+        raise ValueError(f"A covariance needs a vector or a matrix, not shape {m.shape}.")
+    return np.atleast_2d(m if rowvar else m.T)
+
+
+@implements(np.cov)
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Any:
+    x = _variables(m, rowvar)
+    if y is not None:
+        y = np.atleast_2d(as_array(y))  # NumPy takes a y with one row as one variable.
+        x = np.concatenate([x, _variables(y, rowvar or len(y) == 1)])
+    x = cast(x, dtype or np.float64)
+    ddof = int(not bias) if ddof is None else ddof
+    weights = None
+    for given in (fweights, aweights):
+        if given is not None:
+            given = lined_up(cast(given, np.float64).ravel(), x, 1).ravel()
+            negative = given < 0
+            if not isinstance(negative, Tensor) and negative.any():
+                raise ValueError("The weights of np.cov cannot be negative.")
+            weights = given if weights is None else weights * given
+    if weights is None:
+        x = weighted = _centered(x, (1,))
+        freedom = x.shape[1] - ddof
+    else:
+        x = cast(x - average(x, 1, weights, keepdims=True), x.dtype)
+        weighted, total = x * weights, weights.sum()
+        freedom = total - ddof * (1 if aweights is None else (weights * aweights).sum() / total)
+    covariance = x @ weighted.T
+    return np.squeeze(covariance / cast(np.maximum(freedom, 0), covariance.dtype))
+
+
+@implements(np.corrcoef)
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
+    c = cov(x, y, rowvar, dtype=dtype)
+    if not c.ndim:
+        return c / c
+    scale = np.sqrt(np.diagonal(c))
+    c = c / scale[:, None] / scale
+    return c + value_of(np.clip(c, -1, 1) - c)  # Undoing rounding should change no derivative.

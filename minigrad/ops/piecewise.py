@@ -1,0 +1,114 @@
+"""Functions defined by cases: clipping, rounding and choosing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor
+from minigrad.ops.calls import write_into
+from minigrad.ops.elementwise import as_mask, cast, flat, masked, may_hold
+from minigrad.ops.picking import within
+from minigrad.ops.registry import define, implements
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    x = x if low is None else np.maximum(x, low)
+    return x if high is None else np.minimum(x, high)
+
+
+def _below(a: Any, b: Any) -> Any:
+    return np.True_ if a is None or b is None else np.less(a, b)
+
+
+# At an edge the bound gets the gradient, and x none.
+_clip_op = define(
+    "clip",
+    _clip,
+    lambda g, out, x, low, high: masked(g, _below(low, x) & _below(x, high)),
+    lambda g, out, x, low, high: masked(g, (x <= low) & _below(low, high)),
+    lambda g, out, x, low, high: masked(g, out == high),
+    kind="elementwise",
+    selects=True,
+)
+_round = define("round", np.round, flat, kind="elementwise")
+
+
+def common_dtype(values: Any) -> np.dtype:
+    """Return the dtype that holds all of `values`. Python numbers adapt to the others."""
+    return np.result_type(*[x if type(x) in (int, float) else as_array(x).dtype for x in values])
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (min is not None or max is not None) and (a_min is not None or a_max is not None):
+        raise ValueError("np.clip takes its bounds as a_min and a_max or as min and max, not both.")
+    return _clip_op(as_array(a), a_min if min is None else min, a_max if max is None else max)
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0) -> Any:
+    return _round(a, decimals)
+
+
+@implements(np.fix)
+def fix(x: Any) -> Any:
+    return np.trunc(x)
+
+
+@implements(np.nan_to_num, view=True)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    result = x
+    if x.dtype.kind == "f" and may_hold(~np.isfinite(x)):
+        limits = np.finfo(x.dtype)
+        for found, value in (
+            (np.isnan(x), nan),
+            (x == np.inf, limits.max if posinf is None else posinf),
+            (x == -np.inf, limits.min if neginf is None else neginf),
+        ):
+            result = np.where(found, cast(value, x.dtype), result)
+    if copy:
+        return x.copy("K") if result is x else result
+    return write_into(x, result)
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist):
+        raise ValueError(
+            f"np.select has {len(condlist)} conditions but {len(choicelist)} choices. "
+            "Give one choice for each condition."
+        )
+    dtype = common_dtype([*choicelist, default])
+    result = cast(default, dtype)
+    for condition, choice in reversed(list(zip(condlist, choicelist))):
+        result = np.where(condition, cast(choice, dtype), result)
+    return result
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any, mode: str = "raise") -> Any:
+    dtype = common_dtype(choices)
+    a, *choices = np.broadcast_arrays(as_array(a), *[cast(choice, dtype) for choice in choices])
+    if mode == "raise":  # Unlike an index, a choice cannot be negative.
+        a = np.where(a < 0, a - len(choices), a)
+    return np.take_along_axis(np.stack(choices), within(a, len(choices), mode)[None], 0)[0]
+
+
+@implements(np.piecewise)
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Any:
+    x, conditions = as_array(x), as_mask(condlist)
+    conditions = conditions[None] if conditions.ndim == x.ndim else conditions
+    if len(funclist) - len(conditions) not in (0, 1):
+        raise ValueError(
+            f"np.piecewise has {len(conditions)} conditions, so it needs as many functions or one "
+            f"more, not {len(funclist)}."
+        )
+    result = Tensor(np.zeros(x.shape, x.dtype))
+    for condition, piece in zip([*conditions, ~conditions.any(0)], funclist):
+        result[condition] = piece(x[condition], *args, **kwargs) if callable(piece) else piece
+    return result

@@ -1,0 +1,135 @@
+"""Medians and quantiles: entries picked by their rank, and mixed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor, value_of
+from minigrad.ops.elementwise import as_floats, cast
+from minigrad.ops.moments import lined_up
+from minigrad.ops.picking import pick
+from minigrad.ops.piecewise import common_dtype
+from minigrad.ops.reductions import as_axes
+from minigrad.ops.registry import implements
+from minigrad.ops.shapes import axes_last
+from minigrad.ops.sorting import stable_order
+
+
+def _plotting(alpha: float, beta: float) -> Any:
+    return lambda n, q: n * q + (alpha + q * (1 - alpha - beta)) - 1
+
+
+def _halfway(low: Any, high: Any) -> Any:
+    return (low + high) / 2
+
+
+# The rank of quantile q among n entries, counted from 0. The methods are those of np.quantile.
+_WHOLE_RANKS = {
+    "lower": lambda n, q: np.floor((n - 1) * q),
+    "higher": lambda n, q: np.ceil((n - 1) * q),
+    "nearest": lambda n, q: np.rint((n - 1) * q),
+    "inverted_cdf": lambda n, q: np.ceil(n * q - 1),
+    "closest_observation": lambda n, q: np.rint(n * q) - 1,
+}
+_RANKS = _WHOLE_RANKS | {
+    "linear": lambda n, q: (n - 1) * q,
+    "midpoint": lambda n, q: _halfway(np.floor((n - 1) * q), np.ceil((n - 1) * q)),
+    "averaged_inverted_cdf": lambda n, q: _halfway(np.ceil(n * q - 1), np.floor(n * q - 1) + 1),
+    "interpolated_inverted_cdf": _plotting(0, 1),
+    "hazen": _plotting(1 / 2, 1 / 2),
+    "weibull": _plotting(0, 0),
+    "median_unbiased": _plotting(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting(3 / 8, 3 / 8),
+}
+
+
+class _Ranking:
+    """The entries that go into each result, as rows, and their order. NaN ranks last."""
+
+    def __init__(self, a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> None:
+        self.axes = axes = as_axes(axis, a.ndim)
+        lengths = [1 if i in axes else length for i, length in enumerate(a.shape)]
+        self.shape = [length for i, length in enumerate(lengths) if keepdims or i not in axes]
+        rows = axes_last(a, axes)
+        self.rows = rows if rows.shape[-1] else np.mean(rows, -1, keepdims=True)  # NaN, if empty.
+        self.axis = rows.ndim - 1
+        self.order = stable_order(self.rows, self.axis)
+        self.count = (~np.isnan(self.rows)).sum(-1, keepdims=True)
+        self.spoiled = self.count < (1 if skips_nan else self.rows.shape[-1])
+
+    def at(self, ranks: Any) -> Any:
+        """Pick entries by rank. A row that is spoiled by NaN gives NaN."""
+        ranks = np.where(self.spoiled, self.rows.shape[-1] - 1, np.clip(ranks, 0, self.count - 1))
+        return pick(self.rows, pick(self.order, ranks.astype(np.intp), self.axis), self.axis)
+
+    def weighted_ranks(self, weights: Any, q: Any) -> Any:
+        """Find the first entries at which the running share of the weights reaches each q."""
+        _require(weights >= 0, "The weights of a quantile cannot be negative or NaN.")
+        weights = np.where(np.isnan(self.rows), 0, axes_last(weights, self.axes))
+        running = np.cumsum(pick(weights, self.order, self.axis), -1, np.float64)
+        total = running[..., -1:]
+        _require((total > 0) | self.spoiled, "The weights of a quantile cannot all be zero.")
+        shares = cast(running / (total + (total == 0)), q.dtype)[..., None]
+        return ((shares < q) | (shares == 0)).sum(-2)
+
+
+def _require(condition: Any, message: str) -> None:
+    if not isinstance(condition, Tensor) and not condition.all():
+        raise ValueError(message)
+
+
+def _register_median(function: Any, skips_nan: bool) -> None:
+    @implements(function)
+    def median(
+        a: Any, axis: Any = None, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Any:
+        ranking = _Ranking(as_floats(a), axis, keepdims, skips_nan)
+        middle = ranking.at((ranking.count - [1, 0]) // 2)
+        return (middle / 2).sum(-1).reshape(ranking.shape)
+
+
+def _register_quantile(function: Any, whole: int, skips_nan: bool) -> None:
+    @implements(function)
+    def quantile(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+        *,
+        weights: Any = None,
+    ) -> Any:
+        if method not in _RANKS:
+            raise ValueError(f"{method!r} is no method of a quantile. Use one of {list(_RANKS)}.")
+        if weights is not None and method != "inverted_cdf":
+            raise ValueError("A quantile takes weights only with method='inverted_cdf'.")
+        a = as_array(a)
+        dtype = common_dtype([a, q, 1.0])
+        q = as_floats(q) / whole
+        _require((q >= 0) & (q <= 1), f"np.{function.__name__} needs q from 0 to {whole}.")
+        ranking = _Ranking(a, axis, keepdims, skips_nan)
+        if weights is None:
+            ranks = _RANKS[method](cast(ranking.count, q.dtype), q.ravel())
+        else:
+            weights = np.broadcast_to(value_of(lined_up(weights, a, axis)), a.shape)
+            ranks = ranking.weighted_ranks(weights, value_of(q).ravel())
+        if method in _WHOLE_RANKS:
+            result = ranking.at(value_of(ranks))
+        else:
+            below = np.floor(value_of(ranks))
+            low, high = ranking.at(below), ranking.at(below + 1)
+            part, step = cast(ranks - below, dtype), high - low
+            result = np.where(part < 0.5, low + step * part, high - step * (1 - part))
+        return np.moveaxis(result, -1, 0).reshape((*q.shape, *ranking.shape))
+
+
+_register_median(np.median, skips_nan=False)
+_register_median(np.nanmedian, skips_nan=True)
+_register_quantile(np.quantile, 1, skips_nan=False)
+_register_quantile(np.nanquantile, 1, skips_nan=True)
+_register_quantile(np.percentile, 100, skips_nan=False)
+_register_quantile(np.nanpercentile, 100, skips_nan=True)

@@ -1,0 +1,117 @@
+"""Questions about arrays. The answers have no gradient, and are tensors only under a trace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.batching import loop_batch
+from minigrad.engine.op import Op, as_array
+from minigrad.engine.tensor import Tensor, concrete
+from minigrad.engine.trees import tree_map
+from minigrad.ops.registry import define, implements
+from minigrad.ops.shapes import stand_in
+
+
+def _ask(function: Any, plain: Any) -> None:
+    @implements(function)
+    def ask(*args: Any, **options: Any) -> Any:
+        return function(*tree_map(plain, args), **tree_map(plain, options))
+
+
+for _function in (
+    *(np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type),
+    *(np.iscomplex, np.isreal, np.iscomplexobj, np.isrealobj, np.array2string, np.array_str),
+    *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
+    *(np.shares_memory, np.may_share_memory),
+):
+    _ask(_function, stand_in)
+# The shape of these answers depends on the values, so a trace cannot record them.
+for _function in (np.nonzero, np.flatnonzero, np.argwhere):
+    _ask(_function, lambda x: concrete(x, "Listing the nonzero entries"))
+
+
+def _lookup(name: str, forward: Any) -> Op:
+    """Register `op(x, table, *settings)`, which is elementwise in `x` while the table is shared."""
+
+    def batch(op: Op, batched: Any, *args: Any) -> Any:
+        return loop_batch(op, batched, *args) if batched[1] else op(*args)
+
+    return define(name, forward, None, None, batch=batch)
+
+
+_searchsorted = _lookup("searchsorted", lambda v, a, side: np.searchsorted(a, v, side))
+_digitize = _lookup("digitize", np.digitize)
+_isin = _lookup("isin", np.isin)
+_isclose = define("isclose", np.isclose, None, None, None, None, kind="elementwise")
+_lexsort = define("lexsort", np.lexsort, None)
+
+
+def _verdict(answer: Any) -> Any:
+    return answer if isinstance(answer, Tensor) else bool(answer)
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
+    return _searchsorted(
+        v, a if sorter is None else np.take_along_axis(as_array(a), as_array(sorter), 0), side
+    )
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    return _digitize(x, bins, right)
+
+
+@implements(np.isin)
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+) -> Any:
+    return _isin(element, test_elements, False, invert)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: int = -1) -> Any:
+    return _lexsort(keys, axis)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return _isclose(a, b, rtol, atol, equal_nan)
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return _verdict(np.all(_isclose(a, b, rtol, atol, equal_nan)))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = as_array(a1), as_array(a2)
+    if a.shape != b.shape:
+        return False
+    return _verdict(np.all((a == b) | (a != a) & (b != b) if equal_nan else a == b))
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    try:
+        return array_equal(*np.broadcast_arrays(as_array(a1), as_array(a2)))
+    except ValueError:  # They do not broadcast.
+        return False
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(a != 0, axis, keepdims=keepdims)
+
+
+@implements(np.isposinf)
+def isposinf(x: Any) -> Any:
+    return x == np.inf
+
+
+@implements(np.isneginf)
+def isneginf(x: Any) -> Any:
+    return x == -np.inf

@@ -1,0 +1,89 @@
+"""Elementwise functions whose derivatives need more than a line to be stable."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigrad.ops.elementwise import as_floats, may_hold
+from minigrad.ops.registry import define, elementwise, implements
+
+
+@np.errstate(over="ignore")
+def _first_share(gap: Any) -> Any:
+    return 1 / (1 + np.exp(-gap))
+
+
+# The part of exp(a) + exp(b) that is exp(a), from a - b. exp(a - out) would lose a's last digits.
+_share = define(
+    "first_share", _first_share, lambda g, out, gap: g * out * _share(-gap), kind="elementwise"
+)
+
+
+def _gap(out: Any, a: Any, b: Any) -> Any:
+    infinite = np.isinf(out)
+    return np.where(infinite & (a == b), 0, a - b) if may_hold(infinite) else a - b
+
+
+elementwise(
+    np.logaddexp,
+    lambda g, out, a, b: g * _share(_gap(out, a, b)),
+    lambda g, out, a, b: g * _share(_gap(out, b, a)),
+)
+elementwise(
+    np.logaddexp2,
+    lambda g, out, a, b: g * _share(_gap(out, a, b) * math.log(2)),
+    lambda g, out, a, b: g * _share(_gap(out, b, a) * math.log(2)),
+)
+
+
+def _sinc_derivative(x: Any, order: int) -> Any:
+    if not order:
+        return np.sinc(x)
+    y = np.ravel(math.pi * x)
+    waves = np.sin(y), np.cos(y)
+    with np.errstate(all="ignore"):
+        result = waves[0] / y
+        for n in range(1, order + 1):  # y f(y) = sin y, differentiated n times.
+            result = ((waves[n % 2] if n % 4 < 2 else -waves[n % 2]) - n * result) / y
+    near = np.flatnonzero(np.abs(y) < order / 4)  # There that cancels, so use the Taylor series.
+    if len(near):
+        powers = np.arange(order % 2, 2 * order + 14, 2).tolist()
+        terms = [(-1) ** ((k + order) // 2) / (k + order + 1) / math.factorial(k) for k in powers]
+        result[near] = np.polyval(terms[::-1], y[near] ** 2) * y[near] ** (order % 2)
+    return (result * math.pi**order).reshape(x.shape)
+
+
+def _bessel(x: Any, order: int) -> Any:
+    """The modified Bessel function of the first kind. No term of its series is negative."""
+    if not order:
+        return np.i0(x)
+    half = x.astype(np.float64) / 2
+    square, total = half * half, 1.0
+    peak = np.fmin(np.abs(half), 360).max(initial=0)  # The largest term; past 360 it overflows.
+    for k in range(int(peak + 7 * math.sqrt(peak) + 12), 0, -1):
+        total = 1 + total * (square / (k * (k + order)))
+    return (total * half**order / math.factorial(order)).astype(x.dtype)
+
+
+_sinc = define(
+    "sinc", _sinc_derivative, lambda g, out, x, order: g * _sinc(x, order + 1), kind="elementwise"
+)
+_bessel_op = define(
+    "bessel_i",
+    _bessel,
+    lambda g, out, x, n: g * (_bessel_op(x, abs(n - 1)) + _bessel_op(x, n + 1)) / 2,
+    kind="elementwise",
+)
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    return _sinc(as_floats(x), 0)
+
+
+@implements(np.i0)
+def i0(x: Any) -> Any:
+    return _bessel_op(as_floats(x), 0)
