@@ -1,4 +1,4 @@
-"""Classic problems, generated on the spot. Each is `(X, T)`, with one entry of `T` per row of `X`."""
+"""Classic problems, generated on the spot. Each is `(X, T)`, with one target per row of `X`."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def spirals() -> Data:
 
 
 def mackey_glass(n: int = 1000, horizon: int = 6, tau: int = 17) -> Data:
-    """Return a chaotic series to forecast: x(t + horizon) from x(t − 18), x(t − 12), x(t − 6), x(t).
+    """Return a chaotic series to forecast: x(t + horizon) from x at t − 18, t − 12, t − 6 and t.
 
     The series solves x′(t) = 0.2 x(t − τ) / (1 + x(t − τ)¹⁰) − 0.1 x(t), from x(0) = 1.2 and
     x = 0 before. The `n` patterns are in order of time, from t = 118 on.
@@ -61,4 +61,4 @@ def mackey_glass(n: int = 1000, horizon: int = 6, tau: int = 17) -> Data:
         growth = sum(0.2 * value / (1 + value**10) for value in past) / 2
         x.append((x[i] * (1 - 0.05 * h) + h * growth) / (1 + 0.05 * h))
     series, t = np.array(x[::per_unit]), start + np.arange(n)
-    return series[t[:, None] + [-18, -12, -6, 0]], series[t + horizon]
+    return np.column_stack([series[t - lag] for lag in (18, 12, 6, 0)]), series[t + horizon]

@@ -17,7 +17,7 @@ def as_numbers(values: Any, name: str, dtype: Any = np.float64) -> np.ndarray:
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(dtype).filled(np.nan)
+        values = np.ma.filled(values.astype(dtype), np.nan)
     try:
         array = np.asarray(values)
         if array.dtype.kind not in "fiubO":

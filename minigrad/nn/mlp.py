@@ -16,6 +16,7 @@ from minigrad.nn import activations
 from minigrad.nn.data import as_numbers, as_rows, require_finite
 from minigrad.nn.layers import Dropout, Linear
 from minigrad.nn.module import Module, evaluate, mark_scope
+from minigrad.nn.parameters import frozen
 
 _BLOCK = 2**15  # `predict` takes as many rows at once as give a layer about this many values.
 
@@ -63,7 +64,7 @@ class MLP(Module):
         if len(activation) != depth:
             raise ValueError(
                 f"activation lists {len(activation)}, but needs one for each of the {depth} hidden "
-                "layers. Give the last layer's as output=, and one per unit as mg.activation([...])."
+                "layers. The last layer's is output=, and mg.activation([...]) sets one per unit."
             )
         rng = np.random.default_rng(seed)
         self.layers = [Linear(n_in, n_out, bias, rng, dtype) for n_in, n_out in pairwise(sizes)]
@@ -73,6 +74,14 @@ class MLP(Module):
         self.dropout = Dropout(dropout, rng) if dropout else None
         self._n_in = int(sizes[0])
         self.output_range = self.activations[-1].bounds
+        self._drawn = self._checksum()
+
+    def _checksum(self) -> list[float]:
+        return [float(value_of(p).sum()) for p in self.parameters()]
+
+    def is_untouched(self) -> bool:
+        """Tell whether the weights are still the random ones that it was made with."""
+        return self._checksum() == self._drawn
 
     @classmethod
     def from_weights(
@@ -122,6 +131,17 @@ class MLP(Module):
     def sizes(self) -> list[int]:
         """The number of inputs, and of units in each layer."""
         return [self.layers[0].weight.shape[1], *(len(layer.weight) for layer in self.layers)]
+
+    def uniform_layer(self) -> int | None:
+        """Return the index of a hidden layer whose units no training can tell apart, if any."""
+        for i, (layer, above) in enumerate(pairwise(self.layers)):
+            parts = [p for p in (layer.weight, layer.bias) if p is not None]
+            units = [*map(value_of, parts), value_of(above.weight).T]
+            if len(units[0]) > 1 and all((x[0] == x[1]).all() and (x == x[0]).all() for x in units):
+                masked = any(frozen(p) is not None for p in (*parts, above.weight))
+                if not (masked or self.dropout or self.activations[i].units):
+                    return i
+        return None
 
     def signals(self, x: Any) -> list[tuple[Tensor, Tensor]]:
         """Do a forward pass, and return each layer's net input and output.

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextvars import ContextVar
 from numbers import Number
 from typing import Any, TypeVar
 
 import numpy as np
 
 from minigrad.engine.graph import Node, next_number
-from minigrad.engine.mode import no_grad
+from minigrad.engine.mode import current_mode, switch
 from minigrad.engine.mutation import assign_grad
 from minigrad.engine.op import as_array
 from minigrad.engine.tensor import Tensor, is_tracked, value_of, wrap
@@ -19,7 +18,6 @@ from minigrad.nn.parameters import copies, fill, freeze, frozen
 from minigrad.ops.neural import logits_of
 
 M = TypeVar("M", bound="Module")
-_evaluating = ContextVar("minigrad_evaluating", default=False)
 
 
 class Module:
@@ -114,7 +112,7 @@ class Module:
     @property
     def training(self) -> bool:
         """Whether dropout and the like are on. They never are within `predict`."""
-        return self._training and not _evaluating.get()
+        return self._training and not current_mode().evaluating
 
     @training.setter
     def training(self, mode: bool) -> None:
@@ -181,18 +179,14 @@ class Module:
 
 def evaluate(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function with no gradients and no dropout, leaving other threads as they are."""
-    token = _evaluating.set(True)
-    try:
-        with no_grad():
-            return function(*args)
-    finally:
-        _evaluating.reset(token)
+    with switch(grad=False, evaluating=True):
+        return function(*args)
 
 
 def float_type(model: Module) -> Any:
     """Return the type that a model computes in."""
     types = {t.dtype for t in model.parameters() or model.named_tensors().values()}
-    return np.result_type(*[dtype for dtype in types if dtype.kind == "f"] or [np.float64])
+    return np.result_type(*[dtype for dtype in types if dtype.kind == "f"] or [np.dtype(float)])
 
 
 def mark_scope(output: Any, label: str, first: int) -> Any:

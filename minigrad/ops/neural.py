@@ -41,8 +41,8 @@ def logits_of(x: Any, axes: tuple[int, ...] | None) -> Any:
 
 
 def _sigmoid(x: Any) -> Any:
-    small = np.exp(-np.abs(x))
-    return np.where(x >= 0, 1, small) / (1 + small)
+    with np.errstate(over="ignore"):  # 1 / (1 + infinity) is the right 0.
+        return 1 / (1 + np.exp(-x))
 
 
 def _shifted(x: Any, axes: Any) -> tuple[Any, Any]:

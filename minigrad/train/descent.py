@@ -4,36 +4,39 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from minigrad.engine.mutation import assign_grad
 from minigrad.engine.tensor import Tensor, value_of
 from minigrad.train.compiled import CompiledEpochs, pays
 from minigrad.train.epochs import Epochs
 from minigrad.train.monitor import Monitor, Snapshot
 from minigrad.train.objective import Objective, mass
 from minigrad.train.optimizers import Optimizer, in_range
-from minigrad.train.perceptron import Separability
+from minigrad.train.perceptron import Separability, is_separable
 from minigrad.train.stopping import Convergence, Plateau, Tolerance
 
 _CHUNK_SECONDS = 0.4  # Python looks in about this often.
 _CHUNK_ENTRIES = 2**17  # The most entries of shuffled orders that are drawn at once.
 _BLOWN_UP = 1e12  # A loss that has grown by this factor has diverged, though it is finite.
 _MOST_STEPS, _MOST_EPOCHS = 1_000_000, 500  # epochs=None gives up when both are reached.
-_LIKELY_STEPS = 5000  # What epochs=None is expected to take, in judging whether to compile.
 
 
 def make_step(objective: Objective, optimizer: Any) -> Callable[..., Any]:
     """Return one step of training as a function of the batch."""
+    updated = set(map(id, getattr(optimizer, "params", ())))
+    others = [p for p in objective.model.parameters() if id(p) not in updated]
 
     def step(*batch: Tensor) -> Any:
         loss, total = objective.loss(*batch)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        for p in others:
+            assign_grad(p, None)
         return total
 
     return step
@@ -72,7 +75,7 @@ class Descent:
         self.rng = rng if batch_size < self.n else None
         self.schedule = schedule if callable(schedule) else None
         self.first_rate = optimizer.lr if schedule == "auto" else None
-        steps = math.ceil(self.n / batch_size)
+        self.steps = steps = math.ceil(self.n / batch_size)
         self.limit = monitor.epochs or max(_MOST_STEPS // steps, _MOST_EPOCHS)
         self.tensors = list(monitor.tensors)
         self.longest = max(_CHUNK_ENTRIES // (self.n if self.rng else 1), 1)
@@ -87,26 +90,32 @@ class Descent:
             if monitor.epochs is None or tol is not None:
                 self.tolerance = self.judge = Separability(objective, steps)
         elif monitor.epochs is None or tol is not None:
-            plateau = Plateau(objective.baseline, self.n, steps, objective.is_deep)
+            plateau = Plateau(objective.baseline, self.n, steps, objective.output.is_deep)
             if tol is not None:
                 self.tolerance = Tolerance(tol, plateau)
             if monitor.epochs is None:
                 self.judge = Convergence(plateau, steps, schedule == "auto", floor=tol is None)
 
-        if jit is True and not isinstance(optimizer, Optimizer):
-            raise ValueError("jit=True needs one of minigrad's optimizers, or a subclass of one.")
-        parts = make_step(objective, optimizer), objective.arrays, batch_size, optimizer
-        weights = sum(p.size for p in objective.parameters)
-        likely = monitor.epochs * steps if monitor.epochs else max(_LIKELY_STEPS, 20 * steps)
-        native = jit is True or (jit and pays(likely, weights, batch_size))
-        native = native and isinstance(optimizer, Optimizer)
-        self.epochs = CompiledEpochs(*parts, insists=jit is True) if native else Epochs(*parts)
-        monitor.start(self.epochs.evaluator, patience=max(20, 500 // steps))
+        self.jit = jit if isinstance(optimizer, Optimizer) else False
+        self.epochs = Epochs(
+            make_step(objective, optimizer), objective.arrays, batch_size, optimizer
+        )
+        self._consider_compiling(monitor.epochs or 20)
+
+    def _consider_compiling(self, expected_epochs: int) -> None:
+        """Go over to machine code if it is wanted, or if it pays for so many more epochs."""
+        loop, weights = self.epochs, sum(p.size for p in self.objective.parameters)
+        if self.jit is True or (
+            self.jit and pays(expected_epochs * self.steps, weights, loop.batch_size)
+        ):
+            parts = loop.step, loop.arrays, loop.batch_size, loop.optimizer
+            self.epochs, self.jit = CompiledEpochs(*parts, insists=self.jit is True), False
+        self.monitor.start(self.epochs.evaluator, patience=max(20, 500 // self.steps))
 
     def run(self) -> None:
         """Train until a rule says stop."""
-        history, count = self.monitor.history, 1
-        self.optimizer.zero_grad()
+        history, count = self.monitor.history, max(256 // self.n, 1)
+        self.objective.model.zero_grad()
         while history.stopped is None:
             due = min(self.judge.due, self.limit) if self.judge else self.limit
             started = time.perf_counter()
@@ -118,9 +127,13 @@ class Descent:
                 self.monitor.stop(self.judge.verdict(history.loss))
                 if self.first_rate is not None:
                     self.optimizer.lr = self.first_rate * self.judge.rate
+                if self.jit and not history.stopped:
+                    self._consider_compiling(history.epochs)
             if history.epochs == self.limit and not history.stopped:
                 self.monitor.stop(f"limit: not converged after {self.limit} epochs")
-                warnings.warn(f"fit stopped at its {history.stopped}.", stacklevel=4)
+        unsolved = self.objective.name == "perceptron" and not self.judge and history.loss[-1]
+        if unsolved and not is_separable(self.objective):
+            history.stopped += "; the patterns are not linearly separable"
 
     def _advance(self, count: int) -> int:
         """Run and record up to `count` epochs, and return how many it was."""
@@ -131,7 +144,7 @@ class Descent:
                 with np.errstate(all="ignore"):
                     losses = self.epochs.run(self._orders(count), self._rates(count)) / self.mass
             except BaseException:
-                self.optimizer.zero_grad()
+                self.objective.model.zero_grad()
                 if not self._weights_are_finite():
                     before.restore()
                 raise

@@ -1,24 +1,24 @@
-"""`fit`: reads the options, chooses what was left open, and starts the training."""
+"""`fit`: checks the options and starts the training."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
 from minigrad.engine.mode import current_mode, switch
-from minigrad.nn.layers import Dropout
-from minigrad.nn.module import Module
+from minigrad.nn import MLP, Dropout, Module
+from minigrad.train import defaults
+from minigrad.train.defaults import FIRST_ORDER, WHOLE_BATCH
 from minigrad.train.descent import Descent
 from minigrad.train.history import History
 from minigrad.train.monitor import Monitor
 from minigrad.train.objective import Arrays, Objective
-from minigrad.train.optimizers import SGD, Adam, RMSprop, Rprop, in_range
+from minigrad.train.optimizers import Optimizer, in_range
 from minigrad.train.whole_batch import minimize
-
-_OPTIMIZERS: dict[str, Any] = {"sgd": SGD, "adam": Adam, "rmsprop": RMSprop, "rprop": Rprop}
-_WHOLE_BATCH = ("lbfgs", "lm")
 
 
 def fit(
@@ -56,7 +56,8 @@ def fit(
         optimizer: "sgd", "adam", "rmsprop", "rprop", "lbfgs", "lm" (Levenberg-Marquardt), or an
             optimizer object.
         lr: The learning rate, or a function that gives it for each epoch from 0 on. By default it
-            suits the model's size, and with `epochs=None` it is lowered as the loss levels off.
+            suits the model's size, with `epochs=None` it is lowered as the loss levels off, and
+            "adam" adapts an MLP's steps and untouched weights to the scale of the data.
         momentum: For "sgd" and "rmsprop".
         weight_decay: This multiple of each parameter is added to its gradient.
         batch_size: The patterns per step; `None` for all of them.
@@ -93,69 +94,85 @@ def fit(
     progress, jit = _choice("progress", progress), _choice("jit", jit)
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function of the History, not {callback!r}.")
-    method = _method(optimizer, lr, momentum, weight_decay)
-    batch_size = (
-        _choice("batch_size", batch_size)
-        if isinstance(batch_size, str)
-        else _count("batch_size", batch_size, 1)
-    )
+    method = _method(optimizer, lr, momentum, weight_decay, jit)
 
     rng = np.random.default_rng(seed)
+    shuffler = rng if shuffle else None
     with np.errstate(all="ignore"):
         objective = Objective(model, loss, X, T, sample_weight)
-    held_out = _held_out(objective, validation, test, rng if shuffle else None)
+    held_out = _held_out(objective, validation, test, shuffler)
+    batch_size = defaults.batch_size(_batch_option(batch_size), method or optimizer, objective)
     monitor = Monitor(objective, held_out, epochs, patience, callback, progress)
-    if objective.name == "perceptron" and method is not None:
-        if method not in ("adam", "sgd"):
-            raise ValueError(f'The perceptron rule is a kind of "sgd", and cannot use "{method}".')
-        method = "sgd"
-    batch_size = _batch_size(batch_size, method, optimizer, objective)
-    if method in _WHOLE_BATCH and jit is True:
-        raise ValueError(f'"{method}" is not compiled. Leave out jit=True.')
+    history = monitor.history
+    if epochs == 0:
+        history.stopped = "epochs: ran all 0"
+        return history
+    _warn_of_twins(model)
 
-    modules = model.modules()
-    modes = [module.training for module in modules]
-    try:
-        for module in modules:
-            module.training = True
-            if isinstance(module, Dropout) and seed is not None:
-                module.reseed(rng)
-        with switch(grad=True):
-            if method in _WHOLE_BATCH:
-                minimize(method, objective, monitor, weight_decay, tol)
+    with closing(monitor), _training(model, None if seed is None else rng):
+        if method in WHOLE_BATCH:
+            minimize(method, objective, monitor, weight_decay, tol)
+        else:
+            if method is None:
+                _adopt(optimizer, objective, lr)
             else:
-                schedule = "auto" if lr is None and method else lr
-                if method is not None:
-                    rate = _default_rate(method, objective, batch_size) if lr is None else lr
-                    options = {"momentum": momentum} if momentum else {}
-                    optimizer = _OPTIMIZERS[method](
-                        objective.parameters,
-                        0 if callable(rate) else rate,
-                        weight_decay=weight_decay,
-                        **options,
-                    )
-                elif set(map(id, getattr(optimizer, "params", objective.parameters))).isdisjoint(
-                    map(id, objective.parameters)
-                ):
-                    raise ValueError(
-                        "The optimizer holds none of this model's parameters. Make it from "
-                        "model.parameters()."
-                    )
-                elif lr is not None and not callable(lr):
-                    optimizer.lr = lr
-                order = rng if shuffle else None
-                Descent(objective, monitor, optimizer, batch_size, order, schedule, tol, jit).run()
+                optimizer = defaults.optimizer(
+                    method, objective, batch_size, lr, momentum, weight_decay
+                )
+            schedule = "auto" if lr is None and method else lr
+            Descent(objective, monitor, optimizer, batch_size, shuffler, schedule, tol, jit).run()
+    model.target_midpoint = objective.midpoint
+    if history.stopped and history.stopped.startswith(("limit", "not separable")):
+        warnings.warn(f"fit gave up. {history.stopped}.", stacklevel=2)
+    return history
+
+
+@contextmanager
+def _training(model: Module, rng: np.random.Generator | None) -> Iterator[None]:
+    """Switch gradients and dropout on for a while. `rng` starts the dropout afresh."""
+    modes = [(module, module._training) for module in model.modules()]
+    try:
+        for module, _ in modes:
+            module.training = True
+            if isinstance(module, Dropout) and rng is not None:
+                module.reseed(rng)
+        with switch(grad=True, evaluating=False):
+            yield
     finally:
-        monitor.close()
-        for module, mode in zip(modules, modes):
+        for module, mode in modes:
             module.training = mode
-        if monitor.history.loss:
-            model.target_midpoint = objective.midpoint
-    return monitor.history
+
+
+def _warn_of_twins(model: Module) -> None:
+    if isinstance(model, MLP) and (layer := model.uniform_layer()) is not None:
+        warnings.warn(
+            f"The hidden units of layers[{layer}] all have the same weights. They get the same "
+            "gradient too, so they stay identical and act as one. Start from random weights.",
+            stacklevel=3,
+        )
+
+
+def _adopt(optimizer: Any, objective: Objective, lr: Any) -> None:
+    """Check a user's optimizer against the model, and give it the learning rate, if any."""
+    held = getattr(optimizer, "params", objective.parameters)
+    if set(map(id, held)).isdisjoint(map(id, objective.parameters)):
+        raise ValueError(
+            "The optimizer holds none of this model's parameters. Make it from model.parameters()."
+        )
+    if lr is not None and not callable(lr):
+        optimizer.lr = lr
+
+
+def _batch_option(value: Any) -> Any:
+    return (
+        _choice("batch_size", value) if isinstance(value, str) else _count("batch_size", value, 1)
+    )
 
 
 def _count(name: str, value: Any, least: int) -> int | None:
-    whole = isinstance(value, (int, float, np.number)) and value >= least and value % 1 == 0
+    whole = (
+        isinstance(value, (int, float, np.number)) and value >= least and float(value).is_integer()
+    )
     if not (value is None or whole):
         raise ValueError(f"{name} must be a whole number from {least} up, or None; not {value!r}.")
     return None if value is None else int(value)
@@ -167,7 +184,7 @@ def _choice(name: str, value: Any) -> Any:
     return "auto" if isinstance(value, str) else bool(value)
 
 
-def _method(optimizer: Any, lr: Any, momentum: float, weight_decay: float) -> Any:
+def _method(optimizer: Any, lr: Any, momentum: float, weight_decay: float, jit: Any) -> Any:
     """Return the optimizer's standard name, or `None` for an object. No option is ignored."""
     in_range("weight_decay", weight_decay)
     if not isinstance(optimizer, str):
@@ -178,15 +195,19 @@ def _method(optimizer: Any, lr: Any, momentum: float, weight_decay: float) -> An
             )
         if momentum or weight_decay:
             raise ValueError("Give momentum and weight_decay to the optimizer object itself.")
+        if jit is True and not isinstance(optimizer, Optimizer):
+            raise ValueError("jit=True needs one of minigrad's optimizers, or a subclass of one.")
         return None
     method = optimizer.lower().replace("-", "")
-    if method not in (*_OPTIMIZERS, *_WHOLE_BATCH):
-        names = ", ".join([*_OPTIMIZERS, *_WHOLE_BATCH])
+    if method not in (*FIRST_ORDER, *WHOLE_BATCH):
+        names = ", ".join([*FIRST_ORDER, *WHOLE_BATCH])
         raise ValueError(f"There is no optimizer {optimizer!r}. Choose one of: {names}.")
     if momentum and method not in ("sgd", "rmsprop"):
         raise ValueError(f'"{method}" has no momentum setting. Pass optimizer="sgd" with it.')
-    if lr is not None and method in _WHOLE_BATCH:
+    if lr is not None and method in WHOLE_BATCH:
         raise ValueError(f'"{method}" chooses the length of each step itself. Leave out lr.')
+    if jit is True and method in WHOLE_BATCH:
+        raise ValueError(f'"{method}" is not compiled. Leave out jit=True.')
     return method
 
 
@@ -215,25 +236,3 @@ def _held_out(objective: Objective, validation: Any, test: Any, rng: Any) -> dic
             except ValueError as error:
                 raise ValueError(f"In the {name} data: {error}") from None
     return held_out
-
-
-def _batch_size(given: Any, method: str | None, optimizer: Any, objective: Objective) -> int:
-    n = len(objective.arrays[0])
-    if given != "auto":
-        if method in _WHOLE_BATCH and (given or n) < n:
-            raise ValueError(f'"{method}" uses all patterns in each step. Leave out batch_size.')
-        return min(given or n, n)
-    if objective.name == "perceptron":
-        return 1
-    if method == "rprop" or isinstance(optimizer, Rprop):
-        return n
-    return -(-n // -(-n // min(max(n // 100, 32), 256)))  # Even batches: no tiny last one.
-
-
-def _default_rate(method: str, objective: Objective, batch_size: int) -> float:
-    if objective.name == "perceptron":
-        return 1.0
-    if method == "sgd":
-        return 0.1 / batch_size if objective.summed else 0.1
-    fan_in = max(p.shape[-1] if p.ndim > 1 else 1 for p in objective.parameters)
-    return min(0.01, 0.3 / fan_in)

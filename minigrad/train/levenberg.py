@@ -34,10 +34,11 @@ def levenberg_marquardt(
                 "A derivative of the model's output is NaN or infinite. Start from other values; "
                 "mg.detect_anomaly() finds the operation at fault."
             )
+        # A parameter whose effect fades stays damped for a while, or it would run off.
         scale = np.maximum(scale / 2, norms if rescale else norms.max())
         units = np.where(scale > 0, scale, 1)
         J /= units
-        solve, gradient = _solver(J), r @ J
+        solve, gradient, size = _solver(J), r @ J, np.square(x * units).sum()
         damping, growth = damping or 0.1, 2.0
         while True:
             step = solve(r, damping)
@@ -47,7 +48,8 @@ def levenberg_marquardt(
             # The geodesic correction of Transtrum and Sethna, from r's second derivative.
             bend = (residuals(x + _PROBE * step / units) - r) / _PROBE - J @ step
             correction = solve(bend / _PROBE, damping)
-            straight = promised < 1e-10 * value or np.allclose(step / units + x, x, 1e-7, 0)
+            # Where the step is tiny, that second difference is only rounding.
+            straight = promised < 1e-10 * value or step @ step < 1e-14 * size
             if straight or 4 * np.linalg.norm(correction) < _MOST_BEND * np.linalg.norm(step):
                 trial = x + (step if straight else step + correction) / units
                 trial_r = residuals(trial)

@@ -57,11 +57,9 @@ class Monitor:
         self._best: Snapshot | None = None
         self._bar: Any = None
         self._started = time.perf_counter()
-        if epochs == 0:
-            self.history.stopped = "epochs: ran all 0"
 
     def start(self, evaluator: Callable[..., Callable[[], float]], patience: int) -> None:
-        """Say how to evaluate held-out data, and how long to wait for a better result by default."""
+        """Say how to evaluate held-out data, and the `patience` if none was given."""
         for name, arrays in self.held_out.items():
             self._evaluators[name] = evaluator(self.objective.total, arrays)
         if self.patience is None and "validation_loss" in self.held_out:

@@ -60,26 +60,32 @@ class Optimizer:
         """Return the new value of `p`, then that of each slot, given the gradient `g`."""
         raise NotImplementedError
 
+    def _gradients(self) -> list[Any]:
+        return [grad_of(p) for p in self.params]
+
     def _rates(self, grads: list[Any], changes: list[tuple[Tensor, Any]]) -> Sequence[Any]:
         """Return the `rate` of each parameter, adding to `changes` what else a step changes."""
         return [self.lr] * len(grads)
 
     def step(self) -> None:
         """Change each parameter that has a gradient."""
-        grads = [grad_of(p) for p in self.params]
+        grads = self._gradients()
         changes: list[tuple[Tensor, Any]] = []
-        traced = current_mode().traces
+        traced, whole = current_mode().traces, self._decayed if self.weight_decay else self.update
         for tensor, g, rate, memory in zip(
             self.params, grads, self._rates(grads, changes), self._memory
         ):
             if g is None:
                 continue
             p, mask = value_of(tensor), frozen(tensor)
-            update = self._in_blocks if p.nbytes > _BLOCK and not traced else self._decayed
+            update = self._in_blocks if p.nbytes > _BLOCK and not traced else whole
             new = update(p, g, rate, *map(value_of, memory))
             changes.append((tensor, new[0] if mask is None else np.where(mask, p, new[0])))
             if memory:
                 changes += zip(memory, new[1:])
+        self._commit(changes)
+
+    def _commit(self, changes: list[tuple[Tensor, Any]]) -> None:
         try:
             for tensor, value in changes:
                 assign(tensor, value)
@@ -207,9 +213,9 @@ class Adam(Optimizer):
         squares = memory[1] * self.betas[1]
         squares += g * g
         scale = np.sqrt(squares)
-        scale += _like(rate[1], p)
+        scale += _like(rate[1], g)
         step = total / scale
-        step *= _like(rate[0], p)
+        step *= _like(rate[0], g)
         return p - step, total, squares
 
     def named_tensors(self) -> dict[str, Tensor]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from itertools import islice
 
 import numpy as np
@@ -11,8 +10,13 @@ from minigrad.engine import Tensor
 from minigrad.engine.graph import Node
 from minigrad.engine.tensor import wrap
 from minigrad.train.lbfgs import lbfgs
-from minigrad.train.objective import Objective
+from minigrad.train.objective import Objective, net_input
 from minigrad.train.problem import Problem
+
+NOT_SEPARABLE = (
+    "not separable: the patterns are not linearly separable, so the perceptron rule cannot "
+    "converge; a network with a hidden layer of smooth units can learn them"
+)
 
 
 class Separability:
@@ -32,14 +36,7 @@ class Separability:
     def verdict(self, losses: list[float]) -> str | None:
         """Say so if no weights can get every pattern right. It is asked only once."""
         self.due = 2**62
-        if is_separable(self.objective):
-            return None
-        warnings.warn(
-            "The patterns are not linearly separable, so the perceptron rule cannot converge. "
-            "A network with a hidden layer of smooth units can learn them.",
-            stacklevel=5,
-        )
-        return "not separable: the patterns are not linearly separable"
+        return None if is_separable(self.objective) else NOT_SEPARABLE
 
 
 def is_separable(objective: Objective) -> bool:
@@ -49,12 +46,12 @@ def is_separable(objective: Objective) -> bool:
     stays at 1 or more if they do not.
     """
     X, T, *weights = objective.arrays
-    sides = np.where(T == objective.bounds[1], 1.0, -1.0)  # type: ignore[index]
+    sides = np.where(T == 1, 1.0, -1.0)
     counted = weights[0] > 0 if weights else True
     problem = Problem(objective)
 
     def shortfall() -> Tensor:
-        net = wrap(objective.model(wrap(Node(X))).node.inputs[0]).reshape(sides.shape)
+        net = net_input(objective.model(wrap(Node(X)))).reshape(sides.shape)
         return np.square(np.maximum(1 - sides * net, 0) * counted).sum()
 
     start = problem.read()

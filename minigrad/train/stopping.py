@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-_NEGLIGIBLE = 1e-5  # A loss this small, as a share of the baseline, is as good as none.
+_NEGLIGIBLE = 2e-5  # A loss this small, as a share of the baseline, is as good as none.
 _PROGRESS = 0.01  # A window of epochs counts as progress if it lowers the loss by this share,
 _IMPATIENCE = 5000  # and by as much again for each this many steps that have been taken.
 _WINDOW = 200  # The fewest steps in a window.
@@ -56,7 +56,8 @@ class Convergence:
     Args:
         plateau: Says which losses can be believed.
         steps: The number of steps in an epoch.
-        anneal: Lower `rate` when the loss jitters instead of falling.
+        anneal: Halve `rate` when the loss jitters instead of falling; raise it a little when the
+            loss only creeps.
         floor: Stop at a loss that is negligible beside the baseline.
 
     Attributes:
@@ -76,13 +77,14 @@ class Convergence:
         level, baseline = window.mean(), self.plateau.baseline
         if self.floor and baseline is not None and window[-1] <= _NEGLIGIBLE * baseline:
             return "converged: the loss is negligible"
-        falling = level + _PROGRESS * (1 + epoch * self.steps / _IMPATIENCE) * abs(level) < self.best
+        share = _PROGRESS * (1 + epoch * self.steps / _IMPATIENCE)
+        falling = level + share * abs(level) < self.best
         self.stalls = 0 if falling else self.stalls + 1
         self.best = level if falling else self.best
         if falling or not self.plateau.is_past(epoch, level, losses[0]):
             return None
         if self.anneal:
-            self.rate /= 2 if (np.diff(window) > 0).any() else 1.1
+            self.rate /= 2 if (np.diff(window) >= 0).any() else 1.1
         diverging = level > 10 * max(abs(losses[0]), baseline or 0) and window[-1] > window[0]
         if (self.stalls >= (5 if self.anneal else 10) or self.rate < 0.01) and not diverging:
             return "converged: the loss stopped falling"

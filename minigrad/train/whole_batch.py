@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import warnings
-
 import numpy as np
 
-from minigrad.nn.layers import Dropout, Linear
+from minigrad.nn.layers import Dropout
 from minigrad.train.epochs import Epochs
 from minigrad.train.lbfgs import lbfgs
 from minigrad.train.levenberg import levenberg_marquardt
@@ -23,14 +21,13 @@ def minimize(
     method: str, objective: Objective, monitor: Monitor, weight_decay: float, tol: float | None
 ) -> None:
     """Train until the method can do no better, or a rule says stop."""
-    modules = objective.model.modules()
-    if any(isinstance(module, Dropout) and module.p for module in modules):
+    if any(isinstance(module, Dropout) and module.p for module in objective.model.modules()):
         raise ValueError(
             f'"{method}" needs the same loss at every step, and dropout changes it. Use '
             'optimizer="adam", or weight_decay in place of dropout.'
         )
     # A formula's constants are wanted to the last digit. A network's weights creep on for ever.
-    network = objective.is_deep and any(isinstance(module, Linear) for module in modules)
+    network = objective.output.is_deep and any(p.ndim > 1 for p in objective.parameters)
     problem: Problem
     if method == "lm":
         problem = residuals = Residuals(objective, weight_decay)
@@ -53,7 +50,7 @@ def minimize(
         if found is None:
             monitor.stop("converged: no step lowers the loss")
             if not history.loss:
-                monitor.record([Epochs.evaluator(objective.total, objective.arrays)() / count])
+                monitor.record([objective.mean_loss()])
             return
         values.append(found[1] / count)
         loss = float(found[1] - problem.decay / 2 * (x @ x)) / count
@@ -61,11 +58,10 @@ def minimize(
             monitor.stop(tolerance.reason)
         monitor.record([loss])
         if monitor.epochs is None:
-            if network and not tol:
+            if (network or len(x) > 32) and not tol:
                 monitor.stop(_settled(values, objective.baseline, method))
             if history.epochs == _MOST_EPOCHS and not history.stopped:
                 monitor.stop(f"limit: not converged after {_MOST_EPOCHS} epochs")
-                warnings.warn(f"fit stopped at its {history.stopped}.", stacklevel=3)
 
 
 def _settled(values: list[float], baseline: float | None, method: str) -> str | None:

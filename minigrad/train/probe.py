@@ -1,0 +1,90 @@
+"""What one forward pass tells about any model: the shape of its output, and how it was computed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine import Tensor
+from minigrad.engine.graph import Node, between, history
+from minigrad.engine.mode import switch
+from minigrad.engine.tensor import wrap
+from minigrad.nn.module import Module
+from minigrad.ops.elementwise import flat
+from minigrad.ops.neural import heaviside_op, logits_of, signum_op
+
+_HARD_LIMITS: dict[Any, tuple[float, float]] = {signum_op: (-1.0, 1.0), heaviside_op: (0.0, 1.0)}
+
+
+class Probe:
+    """The facts from running a model on the first few patterns.
+
+    Attributes:
+        shape: That of one pattern's output.
+        bounds: The lowest and highest output, if known.
+        squashed_by: "softmax" or "sigmoid" if the output comes straight from one.
+        is_deep: Whether more than one layer, with its activation, is being trained.
+        is_perceptron: Whether that one layer has hard limits.
+        obstacle: Why some parameter can get no gradient, if there is such a one.
+    """
+
+    def __init__(self, model: Module, parameters: list[Tensor], X: np.ndarray) -> None:
+        rows = X[: 256 if model._n_in is None else 1]
+        with switch(grad=True, evaluating=True):
+            output = model(wrap(Node(rows)))
+        if not (parameters and isinstance(output, Tensor) and output.requires_grad):
+            raise ValueError(
+                "There is nothing to train. The model's output must be one tensor, computed from "
+                "parameters that have requires_grad=True and are not frozen."
+            )
+        has_rows = output.shape[:1] == (len(rows),)
+        if not has_rows and len(rows) > 1:
+            raise ValueError(
+                f"For {len(rows)} patterns the model's output has shape {output.shape}, but fit "
+                "needs one row for each pattern."
+            )
+        root = output.node
+        self.shape = output.shape[has_rows:]
+        self.bounds = _HARD_LIMITS.get(root.op, model.output_range)
+        self.squashed_by = None
+        for name, axes in (("softmax", (output.ndim - 1,)), ("sigmoid", None)):
+            if logits_of(output, axes) is not None:
+                self.squashed_by, self.bounds = name, (0.0, 1.0)
+        self.is_deep = not _is_single_layer(root, parameters)
+        self.is_perceptron = root.op in _HARD_LIMITS and not self.is_deep
+        self.obstacle = _obstacle(root, parameters)
+
+
+def _is_single_layer(root: Node, parameters: list[Tensor]) -> bool:
+    """Tell whether all that comes before the last op is linear in the parameters."""
+    path = set(between([p.node for p in parameters], [root]))
+    for node in path:
+        if node.op is None or node.op.kind == "linear":
+            continue
+        if node.op.name in ("affine", "matmul", "multiply"):
+            if path.issuperset(node.inputs[:2]):
+                return False
+        elif node is not root and node.op.name not in ("add", "subtract", "astype"):
+            return False
+    return True
+
+
+def _obstacle(root: Node, parameters: list[Tensor]) -> str | None:
+    """Look for a parameter that reaches the output only through step functions."""
+    nodes, reached, steps = history([root]), {root}, []
+    for node in reversed(nodes):
+        if node in reached and node.op is not None:
+            if node.op.vjps[0] is flat:
+                steps.append(node.op.name)
+            else:
+                reached.update(node.inputs)
+    cut_off = set(nodes) - reached
+    stuck = [p.name for p in parameters if p.node in cut_off]
+    if not stuck:
+        return None
+    return (
+        f"The derivative of {steps[0]} is zero everywhere, so gradient descent cannot move "
+        f'{stuck[0]}. Use a smooth activation such as "tanh" or "sigmoid", or freeze the weights '
+        "before it."
+    )

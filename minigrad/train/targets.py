@@ -1,0 +1,69 @@
+"""Bringing targets and sample weights into the shape of a model's output."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from minigrad.nn.data import as_numbers, class_numbers, one_hot, require_finite
+from minigrad.train.probe import Probe
+
+ENTROPIES = ("cross_entropy", "binary_cross_entropy")
+
+
+def target_rows(T: np.ndarray, output: Probe, loss: str | None) -> np.ndarray:
+    """Return a target for each output. A class becomes a row of the output's two extremes.
+
+    A user's own loss, for which `loss` is `None`, is left any targets that are neither.
+    """
+    shape = (len(T), *output.shape)
+    if [n for n in T.shape if n != 1] == [n for n in shape if n != 1]:
+        if loss is not None:
+            _check_range(T, (0.0, 1.0) if loss in ENTROPIES else output.bounds, loss)
+        return T.reshape(shape)
+    if T.size == math.prod(shape[:-1]) and (loss or np.isin(T, np.arange(shape[-1])).all()):
+        hot = one_hot(class_numbers(T, shape[-1]), shape[-1]).reshape(shape)
+        if loss == "cross_entropy":
+            return hot
+        return np.where(hot, T.dtype.type(1), T.dtype.type(-1 if output.bounds == (-1, 1) else 0))
+    if loss is None:
+        return T
+    raise ValueError(
+        f"T has shape {T.shape}, but the model's output has shape {shape}. Give a target for each "
+        "output, or a class number for each pattern."
+    )
+
+
+def _check_range(T: np.ndarray, bounds: tuple[float, float] | None, loss: str) -> None:
+    if bounds is None:
+        return
+    (low, high), least, most = bounds, T.min(), T.max()
+    excess = max(low - least, most - high) / (high - low)
+    found = f"The targets run from {least:g} to {most:g}, but"
+    if loss == "perceptron" and not np.isin(T, bounds).all():
+        raise ValueError(
+            f"{found} these units give only {low:g} and {high:g}. Targets of 0 and 1 need "
+            'output="heaviside", and targets of -1 and 1 need output="signum".'
+        )
+    if loss in ENTROPIES and excess > 1e-6:
+        raise ValueError(f"{found} {loss} needs probabilities from 0 to 1. For ±1 use (T + 1) / 2.")
+    if excess > 0.25:  # Noise may carry a few targets a little way out.
+        like = "tanh" if low else "sigmoid"
+        problem = f"{found} the output's range, like that of {like}, is only {low:g} to {high:g}."
+        if np.isin(T, (-1, 1)).all():
+            raise ValueError(f'{problem} Use output="tanh", or the targets (T + 1) / 2.')
+        warnings.warn(f'{problem} Rescale them, or use output="linear".', stacklevel=5)
+
+
+def sample_weights(given: Any, n: int, output: Probe, dtype: Any) -> np.ndarray:
+    """Return one weight for each of `n` patterns, shaped to multiply their outputs."""
+    weights = as_numbers(given, "sample_weight", dtype)
+    if weights.shape not in ((n,), (n, 1)):
+        raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n} patterns.")
+    require_finite(weights, "sample_weight")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must not be negative anywhere, nor zero everywhere.")
+    return weights.reshape(n, *(1,) * len(output.shape))
