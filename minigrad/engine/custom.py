@@ -110,9 +110,7 @@ class _Derivative:
         shape, whole = np.shape(args[self.position]), np.shape(out)
         result = self.vjp(g, out, *args)
         if result is None:
-            raise TypeError(
-                f"The vjp of {self.name} for argument {self.position} returned None, not a gradient."
-            )
+            raise TypeError(f"The vjp of {self.name} returned None for argument {self.position}.")
         result = as_array(result)
         broadcast = len(shape) <= len(whole) and all(
             n in (1, m) for n, m in zip(shape[::-1], whole[::-1])
@@ -120,7 +118,7 @@ class _Derivative:
         if result.shape != shape and not (broadcast and result.shape == whole):
             raise ValueError(
                 f"The vjp of {self.name} returned shape {result.shape} for argument "
-                f"{self.position}, which has shape {shape}. A gradient has the shape of its argument."
+                f"{self.position}, which has shape {shape}. The two must agree."
             )
         return result.copy()
 

@@ -21,7 +21,7 @@ _TOLD: set[Op] = set()
 
 
 def told_what_is_used(op: Op) -> Op:
-    """Have the VJP of `op` called with `used=`, the mask of the selected entries, if not all are."""
+    """Have the VJP of `op` called with `used=`, a mask, where only some entries are selected."""
     _TOLD.add(op)
     return op
 
@@ -39,7 +39,7 @@ class Selection:
     def pull_back(self, node: Node, g: Any, out: Any, args: Sequence[Any]) -> Any:
         """Do `backward.pull_back`, with nothing passed on from entries that were not selected."""
         op: Op = node.op  # type: ignore[assignment]
-        marks = None if node in self.whole else self.marks.total(node)
+        marks: Any = None if node in self.whole else self.marks.total(node)
         self.marks.pop(node, None)
         if marks is not None and not isinstance(marks, Tensor) and np.isnan(marks).all():
             marks = None

@@ -81,7 +81,7 @@ class _Call:
         return np.array(value) if value.ndim else value[()]
 
     def _records(self, seeds: Sequence[Any]) -> bool:
-        tracked = self.nested or any([isinstance(x, Tensor) and x.requires_grad for x in seeds])
+        tracked = self.nested or any(isinstance(x, Tensor) and x.requires_grad for x in seeds)
         return tracked and current_mode().grad
 
     def pull(self, cotangents: Sequence[Any], selected: bool = False) -> list[Any]:
@@ -207,7 +207,7 @@ def jvp(
 
 
 def _each_unit(sweep: Function, values: Sequence[Any], rows: int) -> list[list[Any]]:
-    """Sweep once for every entry of `values`. Item [i][j] has the axes of value i, then result j."""
+    """Sweep once per entry of `values`. Item [i][j] has the axes of value i, then of result j."""
     starts = np.cumsum([0] + [value.size for value in values]).tolist()
     blocks = []
     for row in range(0, starts[-1] or 1, rows):

@@ -21,8 +21,13 @@ Labels = tuple[Any, ...]  # One for each axis: a letter or a number.
 Shape = tuple[int, ...]
 
 
+def _dense(x: Any) -> Any:
+    """Lay out a broadcast matrix, such as the gradient of a sum, so that BLAS can take it."""
+    return x.copy() if type(x) is np.ndarray and 0 in x.strides[-2:] else x
+
+
 def _matmul(a: Any, b: Any) -> Any:
-    return a * b if a.shape[-1] == 1 else a @ b  # NumPy's matmul is slow on outer products.
+    return a * b if a.shape[-1] == 1 else _dense(a) @ _dense(b)  # @ is slow on outer products.
 
 
 def _matmul_batch(op: Op, batched: Any, a: Any, b: Any) -> Any:
@@ -34,7 +39,7 @@ def _matmul_batch(op: Op, batched: Any, a: Any, b: Any) -> Any:
 
 
 # Both arguments have at least two axes.
-matmul_op = define(
+matmul_op: Op = define(
     "matmul",
     _matmul,
     lambda g, out, a, b: matmul_op(g, b.mT),

@@ -18,9 +18,10 @@ from minigrad.engine.tensor import UntrackableError, value_of
 from minigrad.ops.linalg import inverse_or_nan, noise
 from minigrad.ops.registry import define, implements, stacked_batch
 
-EighResult, QRResult, SVDResult = (
-    type(factorize([[1.0]])) for factorize in (np.linalg.eigh, np.linalg.qr, np.linalg.svd)
-)
+# NumPy does not export these classes.
+EighResult: Any = type(np.linalg.eigh([[1.0]]))
+QRResult: Any = type(np.linalg.qr([[1.0]]))
+SVDResult: Any = type(np.linalg.svd([[1.0]]))
 
 
 def _factorization(name: str, factorize: Function, gradient: Function) -> Op:
@@ -67,29 +68,33 @@ def _reciprocal(gap: Any, zero: Any, used: Any) -> Any:
 
 
 def _resolution(values: Any, a: Any) -> Any:
-    """Return the difference below which eigenvalues or singular values of `a` count as equal."""
+    """Return the difference below which sorted eigenvalues or singular values count as equal."""
     size = abs(value_of(values))
-    return 4 * noise(a) * np.maximum(size[..., :1], size[..., -1:])[..., None]
+    return 2 * noise(a) * (size[..., :1] + size[..., -1:]).sum(-1)[..., None, None]
 
 
-def _rotations(values: Any, g: Any, a: Any, used: Any) -> tuple[Any, Any]:
-    """Return 1 / (values[j] - values[i]), and `g` on a diagonal, shared equally among ties."""
-    gaps = values[..., None, :] - values[..., None]
-    ties, diagonal = abs(gaps) <= _resolution(values, a), np.eye(values.shape[-1], dtype=bool)
-    weights = ties.astype(values.dtype)
-    shared = weights @ g[..., None] / weights.sum(-1, keepdims=True)
-    return _reciprocal(gaps, ties, (used | used.mT) & ~diagonal), np.where(diagonal, shared, 0)
+def _gaps(values: Any) -> Any:
+    return values[..., None, :] - values[..., None]
 
 
-def _only(x: Any, used: Any) -> Any:
-    """Select the columns that are used, so that the others need no derivative later."""
-    return x if type(used) is np.ndarray and used.all() else np.where(used, x, 0)
+def _shared(g: Any, ties: Any) -> Any:
+    """Share `g` equally among values that tie, as `max` does. The result is a row."""
+    weights = ties.astype(g.dtype)
+    return g[..., None, :] @ weights / weights.sum(-2, keepdims=True)
 
 
-def _with_ties(used: Any, values: Any, a: Any) -> Any:
-    """Count as used every value that equals a used one, since they share a gradient."""
-    ties = abs(values[..., None, :] - values[..., None]) <= _resolution(values, a)
-    return _in_any_column(ties & used[..., None])
+def _turning_rates(gaps: Any, ties: Any, used: Any) -> Any:
+    """Return how fast each vector turns toward each other one: 1 / gap."""
+    return _reciprocal(gaps, ties, (used | used.mT) & ~np.eye(gaps.shape[-1], dtype=bool))
+
+
+def _diagonal(row: Any) -> Any:
+    return np.where(np.eye(row.shape[-1], dtype=bool), row, 0)
+
+
+def _needed(vectors: Any, used_values: Any, ties: Any, all_of_them: Any = False) -> Any:
+    """Select the vectors of the values that are used, so that no others need a derivative later."""
+    return np.where(_in_any_column(ties & used_values[..., None]) | all_of_them, vectors, 0)
 
 
 def _cholesky_gradient(g: Any, out: Any, a: Any) -> Any:
@@ -109,10 +114,12 @@ def _eigh_gradient(g: Any, out: Any, a: Any, triangle: str, used: Any = None) ->
     shapes = a.shape[-1:], a.shape[-2:]
     (w, v), (for_w, for_v) = _unpacked(out, shapes), _unpacked(g, shapes)
     used_w, used_v = _used(used, out, shapes)
-    rates, direct = _rotations(w, for_w, a, _in_any_column(used_v))
+    gaps = _gaps(w)
+    ties = abs(gaps) <= _resolution(w, a)
     if used is not None:
-        v = _only(v, _with_ties(used_w, w, a) | used_v.any((-2, -1), keepdims=True))
-    return _onto_triangle(v @ (rates * (v.mT @ for_v) + direct) @ v.mT, triangle)
+        v = _needed(v, used_w, ties, used_v.any((-2, -1), keepdims=True))
+    turning = _turning_rates(gaps, ties, _in_any_column(used_v)) * (v.mT @ for_v)
+    return _onto_triangle(v @ (turning + _diagonal(_shared(for_w, ties))) @ v.mT, triangle)
 
 
 _eigh = _factorization("eigh", np.linalg.eigh, _eigh_gradient)
@@ -141,7 +148,7 @@ def _leaving_the_span(u: Any, g: Any, used: Any, s: Any, a: Any) -> Any:
         return 0
     (u, rest), (g, for_rest) = [(x[..., :k], x[..., k:]) for x in (u, g)]
     gradient, wanted = g - u @ (u.mT @ g), used[..., :k]
-    if rest.shape[-1]:
+    if rest.shape[-1] and k:
         # How the extra columns turn among themselves is up to LAPACK, so that must not matter.
         turning = rest.mT @ for_rest
         spin, size = turning - turning.mT, abs(turning).max((-2, -1), keepdims=True)
@@ -149,6 +156,10 @@ def _leaving_the_span(u: Any, g: Any, used: Any, s: Any, a: Any) -> Any:
         gradient = gradient - rest @ (for_rest.mT @ u) + spin.sum((-2, -1), keepdims=True)
         wanted = wanted | used[..., k:].any(-1, keepdims=True)
     return gradient * _reciprocal(s, s <= _resolution(s[..., 0, :], a), wanted)
+
+
+def _for_singular_values(g: Any, s: Any, ties: Any, limit: Any) -> Any:
+    return _shared(np.where(s <= limit[..., 0], 0, g), ties)  # Zero is a kink, as for abs.
 
 
 def _svd_gradient(g: Any, out: Any, a: Any, full: bool, used: Any = None) -> Any:
@@ -161,15 +172,15 @@ def _svd_gradient(g: Any, out: Any, a: Any, full: bool, used: Any = None) -> Any
     right = _leaving_the_span(v, for_v, used_v, s, a)
     vectors = used_u.any(-1, keepdims=True) | used_v.any(-1, keepdims=True)
     u, v, for_u, for_v, used_u, used_v = [x[..., :k] for x in (u, v, for_u, for_v, used_u, used_v)]
+    gaps, sums = _gaps(s), s[..., None, :] + s[..., None]
+    ties = abs(gaps) <= limit
     if used is not None:
-        u, v = [_only(x, _with_ties(used_s, s, a) | vectors) for x in (u, v)]
-
-    # A singular value of zero is a kink, like abs(0), and its two vectors jump against each other.
-    rates, direct = _rotations(s, np.where(s <= limit[..., 0], 0, for_s), a, used_u | used_v)
-    sums = s[..., None, :] + s[..., None]
+        u, v = [_needed(x, used_s, ties, vectors) for x in (u, v)]
     turn_u, turn_v = [x - x.mT for x in (u.mT @ for_u, v.mT @ for_v)]
+    together = (turn_u + turn_v) * _turning_rates(gaps, ties, used_u | used_v)
+    # The two vectors of a singular value of zero jump against each other.
     opposed = (turn_u - turn_v) * _reciprocal(sums, sums <= 2 * limit, used_u & used_v.mT)
-    inner = ((turn_u + turn_v) * rates + opposed) / 2 + direct
+    inner = (together + opposed) / 2 + _diagonal(_for_singular_values(for_s, s, ties, limit))
     return u @ (v @ inner.mT + right).mT if a.shape[-1] > k else (u @ inner + left) @ v.mT
 
 
@@ -179,15 +190,10 @@ _svd = _factorization("svd", np.linalg.svd, _svd_gradient)
 def _svdvals_gradient(g: Any, out: Any, a: Any, used: Any = None) -> Any:
     u, _, vh = svd(a, full_matrices=False)
     limit, v = _resolution(out, a), vh.mT
-    weights = (abs(out[..., None, :] - out[..., None]) <= limit).astype(out.dtype)
-    g = (
-        np.where(out <= limit[..., 0], 0, g)[..., None, :]
-        @ weights
-        / weights.sum(-2, keepdims=True)
-    )
+    ties = abs(_gaps(out)) <= limit
     if used is not None:
-        u, v = [_only(x, _with_ties(used, out, a)) for x in (u, v)]
-    return (u * g) @ v.mT
+        u, v = [_needed(x, used, ties) for x in (u, v)]
+    return (u * _for_singular_values(g, out, ties, limit)) @ v.mT
 
 
 svdvals = told_what_is_used(

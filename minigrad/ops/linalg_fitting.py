@@ -36,7 +36,7 @@ def _pinv_gradient(g: Any, out: Any, a: Any, rcond: Any) -> Any:
     inner = g @ out.mT
     left = (g.mT - a @ inner.mT) @ (out @ out.mT)
     right = out.mT @ (inner.mT - inner.mT @ (out @ a) - inner)
-    only_noise_is_cut = np.max(rcond, initial=0) <= 10 * noise(a)
+    only_noise_is_cut = not a.size or np.max(rcond) <= 10 * noise(a)
     return left + right if only_noise_is_cut else left + right + _gradient_from_the_cut(g, a, rcond)
 
 
@@ -50,9 +50,23 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
         raise ValueError("Pass rcond or rtol to np.linalg.pinv, not both.")
     if rcond is None:
         rcond = 1e-15 if rtol is ... else noise(a) if rtol is None else rtol
-    if hermitian:  # Only the lower triangle is read.
+    if hermitian and a.size:  # Only the lower triangle is read.
+        if a.shape[-2:] != a.shape[-1:] * 2:
+            raise np.linalg.LinAlgError(f"A hermitian matrix is square, but this is {a.shape}.")
         a = np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
     return _pinv(a, concrete(rcond, "A cutoff for singular values"))
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("Pass tol or rtol to np.linalg.matrix_rank, not both.")
+    a = value_of(as_array(A))
+    if a.ndim < 2:
+        return (a != 0).any().astype(int)
+    s = np.linalg.svd(a, compute_uv=False, hermitian=hermitian)
+    limit = value_of(as_array(tol if tol is not None else noise(a) if rtol is None else rtol))
+    return (s > limit[..., None] * (s[..., :1] if tol is None else 1)).sum(-1)
 
 
 @implements(np.linalg.lstsq)
@@ -67,7 +81,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)  # As NumPy does.
     rcond = noise(a) if rcond is None else rcond if 0 < rcond < 1 else np.finfo(float).eps / 2
     x, s = _pinv(a, rcond) @ b, np.linalg.svdvals(a)
-    rank = (value_of(s) > rcond * value_of(s)[:1]).sum(dtype=np.int32)
+    rank = (value_of(s) > rcond * value_of(s)[:1]).sum().astype(np.int32)
     if len(a) > a.shape[1] and holds(rank == a.shape[1]):
         residuals = np.square(b - a @ x).sum(0).reshape(-1)
     else:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine.tensor import value_of
 from minigrad.ops.linalg import inverse_or_nan
 from minigrad.ops.reductions import as_axes, reduce
 from minigrad.ops.registry import implements, reduction
@@ -34,7 +33,11 @@ def _largest(x: Any, axis: Any, keepdims: bool) -> Any:
 
 
 def _power_flat_at_zero(x: Any, exponent: float) -> Any:
-    return np.where(x == 0, value_of(x), x) ** exponent
+    """Raise `x` to a power. Where that is infinitely steep, at a kink of the norm, pass nothing."""
+    if exponent > 1:
+        return x**exponent
+    zero = x == 0
+    return np.where(zero, 0.0 if exponent > 0 else np.inf, np.where(zero, 1, x) ** exponent)
 
 
 @implements(np.linalg.vector_norm)

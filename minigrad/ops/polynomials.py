@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.op import as_array
-from minigrad.engine.tensor import is_tracked
+from minigrad.engine.tensor import concrete, is_tracked
 from minigrad.ops.registry import implements
 
 
@@ -52,11 +52,15 @@ def polysub(a1: Any, a2: Any) -> Any:
     return np.subtract(*_aligned(a1, a2))
 
 
+def _trimmed(p: Any) -> Any:
+    """Drop leading zeros as NumPy does, but not those of a tracked tensor: they have a gradient."""
+    p = _coefficients(p)
+    return p if is_tracked(p) and p.size else np.poly1d(concrete(p, "np.polymul")).coeffs
+
+
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Any:
-    # NumPy drops leading zeros. Those of a tracked tensor stay, since they have a gradient.
-    factors = [_coefficients(p) for p in (a1, a2)]
-    return np.convolve(*[p if is_tracked(p) and p.size else np.poly1d(p).coeffs for p in factors])
+    return np.convolve(_trimmed(a1), _trimmed(a2))
 
 
 @implements(np.polyder)

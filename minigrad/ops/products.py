@@ -103,7 +103,7 @@ def _axis_last(x: Any, axis: int) -> Any:
     return as_array(x) if axis == -1 else np.moveaxis(as_array(x), axis, -1)
 
 
-@implements(np.vecdot, np.linalg.vecdot)
+@implements(np.vecdot, (np.vecdot, "__call__"), np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, axis: int = -1, keepdims: bool = False) -> Any:
     result = _stacked(_axis_last(x1, axis), _axis_last(x2, axis), "k", "k", "")
     return np.expand_dims(result, axis).copy() if keepdims else result

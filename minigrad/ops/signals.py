@@ -44,9 +44,11 @@ _diff = define(
 def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n < 0:
         raise ValueError(f"np.diff needs an order of 0 or more, not {n}.")
+    if n == 0:
+        return a
     a = as_array(a)
     axis = normalize_axis_index(axis, a.ndim)
-    if n and not (prepend is None and append is None):
+    if prepend is not None or append is not None:
         parts = [as_array(x) for x in (prepend, a, append) if x is not None]
         edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         a = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
@@ -225,7 +227,8 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
         raise TypeError("np.bincount needs a vector of integers. Use .astype(int).")
     else:
         length = minlength if minlength and holds((x < minlength).all()) else int(x.max()) + 1
-    weights = np.ones(x.shape, np.intp) if weights is None else as_array(weights).astype(float)
+    dtype = np.intp if weights is None or not x.size else np.float64  # NumPy's choice.
+    weights = np.ones(x.shape, dtype) if weights is None else as_array(weights).astype(dtype)
     if weights.shape != x.shape:
         raise ValueError(
             f"np.bincount needs {x.shape} weights, one for each entry, not {weights.shape}."

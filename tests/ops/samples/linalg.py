@@ -48,7 +48,9 @@ sample(linalg.pinv, matrix)
 sample(lambda a: linalg.pinv(a, hermitian=True), square)
 sample(lambda a: linalg.pinv(a, rtol=0.55), real("4 3").map(turned))
 sample(linalg.lstsq, real("m n").map(turned), real("m k"), shortest=1)
-sample(linalg.lstsq, real("4 3").map(turned), real("4"), 0.55)
+sample(linalg.lstsq, real("4 3").map(turned), real("4"), 0.55, vmap=False)
+sample(linalg.matrix_rank, matrix)
+sample(lambda a: linalg.matrix_rank(a, rtol=0.55), real("4 3").map(turned))
 
 sample(linalg.norm, real("m n"))
 for order in (None, 0, 1, 3, 0.5, -1, np.inf, -np.inf):

@@ -1,0 +1,123 @@
+"""Writes give NumPy's values, and never change the gradient of a graph that was recorded before."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+from minigrad.testing import check_op
+
+PROGRAMS = """
+x[0][1] = y
+x.T[2] = y
+x[:, 1:] *= y
+x[0] += x[1] * y
+x[0], x[1] = x[1], x[0]
+x[1:] = x[:-1]
+x[[0, 0], [1, 1]] += y
+x[x > 2] = y
+x.reshape(-1)[::2] = y
+x.T.reshape(-1)[0] = y
+x[[0]][0] = y
+x.copy()[0] = y
+row = x[0]; row *= y
+row = x[0]; x *= y; x = row
+row = x[0]; row = row * y
+entry = x[0, 0]; x *= y; x = entry
+entry = x[0, 0]; entry += y
+a, b = x[:, :2], x[:, 1:]; a *= y; x = b
+alias = x; alias += y
+for row in x: row -= y
+np.einsum("ii->i", x[:, :2])[:] += y
+np.multiply(x, y, out=x)
+"""
+
+
+@pytest.mark.parametrize("program", PROGRAMS.strip().splitlines())
+def test_a_write_does_what_it_does_to_an_ndarray(program):
+    def run(x, y):
+        names = {"x": x * 1, "y": y, "np": np}
+        exec(program, names)
+        return names["x"] ** 2
+
+    check_op(run, np.array([[0.5, 1.5, 2.5], [3.5, 4.5, 5.5]]), np.array(0.7))
+
+
+def test_a_constant_that_changes_later_counts_as_it_was():
+    x, c = mg.Tensor([1.0], requires_grad=True), np.array([2.0])
+    y = x * c
+    c[0] = 5
+    y.backward()
+    assert x.grad == 2
+
+
+def test_an_index_that_changes_later_counts_as_it_was():
+    x, index = mg.Tensor([1.0, 2.0], requires_grad=True), np.array([0])
+    y = x[index]
+    index[0] = 1
+    y.backward()
+    assert_array_equal(x.grad, [1, 0])
+
+
+def test_a_write_to_data_takes_effect_and_leaves_the_old_graph_intact():
+    x = mg.Tensor([3.0], requires_grad=True)
+    y = x * x
+    x.data[0] = 9
+    y.backward()
+    assert x.grad == 6 and (x + 0).item() == 9
+
+
+def test_data_that_is_held_stays_the_tensors_data():
+    x = mg.Tensor([3.0], requires_grad=True)
+    held = x.data
+    y = x * x
+    held += 1
+    (y + x * x).backward()
+    assert x.grad == 6 + 8
+
+
+def test_an_update_of_a_result_keeps_what_its_gradient_needs():
+    x = mg.Tensor([1.0, 2.0], requires_grad=True)
+    y = np.exp(x)
+    y += 1
+    y.sum().backward()
+    assert_allclose(x.grad, np.exp([1, 2]))
+
+
+def test_each_leaf_owns_a_writable_gradient():
+    a, b = mg.Tensor([1.0, 2.0], requires_grad=True), mg.Tensor([3.0, 4.0], requires_grad=True)
+    (a + b).sum().backward()
+    a.grad *= 0
+    assert_array_equal([a.grad, b.grad], [[0, 0], [1, 1]])
+
+
+def through_data(w):
+    w.data -= 0.25 * w.grad
+    w.grad = None
+    return w
+
+
+def without_grad(w):
+    with mg.no_grad():
+        w -= 0.25 * w.grad
+    w.grad = None
+    return w
+
+
+@pytest.mark.parametrize("step", [through_data, without_grad, lambda w: w - 0.25 * w.grad])
+def test_each_spelling_of_a_descent_step_gives_the_same_weights(step):
+    w = mg.Tensor([8.0, 16.0], requires_grad=True)
+    for _ in range(3):
+        (w * w).sum().backward()
+        w = step(w)
+    assert_array_equal(w.data, [1, 2])
+
+
+def test_a_write_that_could_not_take_effect_raises():
+    x = mg.Tensor([1.0, 2.0], requires_grad=True)
+    with pytest.raises(ValueError, match="read-only"):
+        np.broadcast_to(x, (2, 2))[0, 0] = 1
+    with pytest.raises(TypeError, match="like=t"):
+        np.zeros(2)[:] = x
+    with pytest.raises(TypeError, match="dtype=float"):
+        mg.Tensor([0, 0])[:] = x

@@ -1,0 +1,94 @@
+"""Making tensors, getting values out of them, copying and pickling them."""
+
+import copy
+import math
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import minigrad as mg
+
+
+def test_a_tensor_copies_its_data():
+    source = np.ones(2)
+    t = mg.Tensor(source)
+    source[0] = 5
+    assert_array_equal(t.data, [1, 1])
+
+
+@pytest.mark.parametrize("data", [3, [1, 2], np.arange(3), True])
+def test_integers_become_float64_only_when_a_gradient_is_asked_for(data):
+    assert mg.Tensor(data).dtype == np.asarray(data).dtype
+    assert mg.Tensor(data, requires_grad=True).dtype == np.float64
+
+
+@pytest.mark.parametrize("data", [1.5, [1.5], np.float32(1.5)])
+def test_data_and_grad_are_ndarrays(data):
+    t = mg.Tensor(data, requires_grad=True)
+    assert t.grad is None
+    (t * t).backward()
+    assert type(t.data) is type(t.grad) is np.ndarray
+    assert t.grad.shape == t.shape and t.grad.dtype == t.dtype
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: mg.Tensor([1j]), lambda: mg.Tensor([1.0], requires_grad=True) * 1j]
+)
+def test_complex_numbers_are_refused(make):
+    with pytest.raises(TypeError, match="complex"):
+        make()
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [np.asarray, float, math.exp, lambda t: np.array([t, t]), lambda t: np.sum([t, t])]
+    + [lambda t: np.full(3, t), lambda t: np.ones(()).dot(t)],
+)
+def test_dropping_a_gradient_raises_and_names_the_way_out(drop):
+    t = mg.Tensor(2.0, requires_grad=True)
+    with pytest.raises(TypeError, match=r"\.detach\(\).*np\.stack"):
+        drop(t)
+    drop(t.detach())
+
+
+def test_a_function_with_no_rule_raises_only_for_a_tracked_tensor():
+    t = mg.Tensor([1.0, 2.0], requires_grad=True)
+    with pytest.raises(TypeError, match="mg.primitive"):
+        np.fft.fft(t)
+    assert_array_equal(np.fft.fft(t.detach()), [3, -1])
+
+
+def test_a_tracked_tensor_prints_and_formats():
+    t = mg.Tensor(2.0, requires_grad=True, name="t")
+    assert f"{t:.2f} {t}" == "2.00 Tensor(2., requires_grad=True, name='t')"
+
+
+def test_a_comparison_gives_a_plain_array():
+    assert type(mg.Tensor([1.0, 2.0], requires_grad=True) > 1) is np.ndarray
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))]
+)
+def test_a_duplicate_of_a_leaf_is_equal_and_independent(duplicate):
+    t = mg.Tensor([1, 2], requires_grad=True, name="t", dtype=np.float32)
+    (t * t).sum().backward()
+    twin = duplicate(t)
+    assert repr(twin) == repr(t)
+    twin.sum().backward()
+    twin.data[0] = 9
+    assert_array_equal(twin.grad, [3, 5])
+    assert_array_equal(t.grad, [2, 4])
+    assert_array_equal(t.data, [1, 2])
+
+
+def test_a_deep_copy_keeps_tied_tensors_tied():
+    t = mg.Tensor(1.0, requires_grad=True)
+    first, second = copy.deepcopy([t, t])
+    assert first is second is not t
+
+
+def test_a_deep_copy_inside_a_differentiated_function_keeps_the_gradient():
+    assert mg.grad(lambda p: copy.deepcopy(p)["x"] * p["x"])({"x": 3.0}) == {"x": 6.0}
