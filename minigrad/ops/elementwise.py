@@ -25,6 +25,11 @@ def may_hold(condition: Any) -> bool:
     return isinstance(condition, Tensor) or bool(np.count_nonzero(condition))
 
 
+def known_to_hold(condition: Any) -> bool:
+    """Tell whether to raise an error about values. Traced values cannot be judged."""
+    return not isinstance(condition, Tensor) and may_hold(condition)
+
+
 def masked(g: Any, keep: Any) -> Any:
     """Return `np.where(keep, g, 0)`: unlike `g * keep`, it lets no NaN through."""
     if type(keep) is np.ndarray and keep.size > 1000 and type(g) is not Tensor and g.itemsize <= 8:
@@ -156,6 +161,7 @@ for _name, _ufunc in _OPERATORS.items():
     shortcuts.install(_name, RULES[_ufunc])
 
 _fraction = define("fraction", lambda x: np.modf(x)[0], lambda g, out, x: g, kind="elementwise")
+_angle = define("angle", np.angle, flat, kind="elementwise")
 _exponent = define("exponent", lambda x: np.frexp(x)[1], None, kind="elementwise")
 _where = define(
     "where",
@@ -248,5 +254,4 @@ def imag(val: Any) -> Any:
 
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Any:
-    radians = np.arctan2(0, np.copysign(1, z))
-    return np.degrees(radians) if deg else radians
+    return _angle(z, deg)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.op import as_array
-from minigrad.engine.tensor import Tensor, value_of
-from minigrad.ops.elementwise import as_floats, cast, masked
+from minigrad.engine.tensor import value_of
+from minigrad.ops.elementwise import as_floats, cast, known_to_hold, masked, may_hold
 from minigrad.ops.reductions import as_axes, count, filled, numbers_in, reduce, sum_op
 from minigrad.ops.registry import define, implements, reduction
 
@@ -64,9 +64,10 @@ def _register(function: Any, skips_nan: bool, root: bool) -> None:
             squares = reduce(_squares, deviations, axis, keepdims)
         else:
             squares = reduce(_squares, a, axis, keepdims)
-        freedom = count(a, axis, keepdims, where) - (ddof if correction is None else correction)
-        freedom = np.where(freedom > 0, freedom, np.nan if skips_nan else 0)
-        variance = squares / cast(freedom, squares.dtype)
+        freedom = count(a, axis, keepdims, where) - float(correction or ddof)
+        if may_hold(freedom <= 0):
+            freedom = cast(np.where(freedom > 0, freedom, np.nan if skips_nan else 0), a.dtype)
+        variance = squares / freedom
         return cast(_root(variance) if root else variance, dtype)
 
 
@@ -104,8 +105,7 @@ def average(
         a = as_floats(a)
         weights = cast(weights, np.result_type(a.dtype, weights.dtype))
         total = reduce(sum_op, weights, axis, keepdims)
-        vanishes = total == 0
-        if not isinstance(vanishes, Tensor) and vanishes.any():
+        if known_to_hold(total == 0):
             raise ZeroDivisionError("The weights sum to zero, so they give no average.")
         result = reduce(sum_op, a * weights, axis, keepdims) / total
     return (result, np.broadcast_to(total, result.shape).copy()) if returned else result
@@ -140,8 +140,7 @@ def cov(
     for given in (fweights, aweights):
         if given is not None:
             given = lined_up(cast(given, np.float64).ravel(), x, 1).ravel()
-            negative = given < 0
-            if not isinstance(negative, Tensor) and negative.any():
+            if known_to_hold(given < 0):
                 raise ValueError("The weights of np.cov cannot be negative.")
             weights = given if weights is None else weights * given
     if weights is None:

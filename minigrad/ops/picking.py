@@ -51,7 +51,7 @@ def positions_along(shape: tuple[int, ...], indices: Any, axis: int) -> Any:
     """Return the flat positions that `np.take_along_axis` reads."""
     if np.ndim(indices) != len(shape):
         raise ValueError(
-            f"Indices of shape {np.shape(indices)} need as many axes as the array, of shape {shape}."
+            f"Indices of shape {np.shape(indices)} need as many axes as the array's {shape}."
         )
     return _flat_positions(shape, within(indices, shape[axis], "raise"), axis)
 
@@ -102,7 +102,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 
 @implements(np.trim_zeros, view=True)
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
-    found = np.nonzero(concrete(filt, "np.trim_zeros"))
+    found = np.argwhere(concrete(filt, "np.trim_zeros")).T
     trim, index = trim.lower(), [slice(None)] * filt.ndim
     if trim not in ("f", "b", "fb", "bf"):
         raise ValueError(f"trim is 'f', 'b' or 'fb', not {trim!r}.")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.op import as_array
-from minigrad.engine.tensor import Tensor, value_of
-from minigrad.ops.elementwise import as_floats, cast
+from minigrad.engine.tensor import value_of
+from minigrad.ops.elementwise import as_floats, cast, known_to_hold
 from minigrad.ops.moments import lined_up
 from minigrad.ops.picking import pick
 from minigrad.ops.piecewise import common_dtype
@@ -77,7 +77,7 @@ class _Ranking:
 
 
 def _require(condition: Any, message: str) -> None:
-    if not isinstance(condition, Tensor) and not condition.all():
+    if known_to_hold(~condition):
         raise ValueError(message)
 
 

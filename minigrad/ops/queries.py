@@ -26,7 +26,7 @@ for _function in (
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
     *(np.shares_memory, np.may_share_memory),
 ):
-    _ask(_function, stand_in)
+    _ask(_function, lambda x: np.asarray(stand_in(x)) if isinstance(x, Tensor) else x)
 # The shape of these answers depends on the values, so a trace cannot record them.
 for _function in (np.nonzero, np.flatnonzero, np.argwhere):
     _ask(_function, lambda x: concrete(x, "Listing the nonzero entries"))

@@ -13,18 +13,18 @@ from minigrad.ops.registry import define, elementwise, implements
 
 @np.errstate(over="ignore")
 def _first_share(gap: Any) -> Any:
-    return 1 / (1 + np.exp(-gap))
+    return 1 / (1 + np.exp(gap))
 
 
-# The part of exp(a) + exp(b) that is exp(a), from a - b. exp(a - out) would lose a's last digits.
+# The part of exp(a) + exp(b) that is exp(a), from b - a. exp(a - out) would lose a's last digits.
 _share = define(
-    "first_share", _first_share, lambda g, out, gap: g * out * _share(-gap), kind="elementwise"
+    "first_share", _first_share, lambda g, out, gap: -g * out * _share(-gap), kind="elementwise"
 )
 
 
 def _gap(out: Any, a: Any, b: Any) -> Any:
     infinite = np.isinf(out)
-    return np.where(infinite & (a == b), 0, a - b) if may_hold(infinite) else a - b
+    return np.where(infinite & (a == b), 0, b - a) if may_hold(infinite) else b - a
 
 
 elementwise(

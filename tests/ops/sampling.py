@@ -5,7 +5,7 @@
 
 A shape is written as words. A number is that length, and a letter is a drawn length that all
 arguments share. A leading `*` is any shape that they share, and a leading `...` any shapes that
-broadcast together. Float arguments are differentiated, and every ndarray argument is mapped by vmap.
+broadcast together. Float arguments are differentiated.
 """
 
 import linecache

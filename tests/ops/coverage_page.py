@@ -1,0 +1,42 @@
+"""Write the list that ends docs/numpy.md: `python -m tests.ops.coverage_page`. It needs SciPy."""
+
+import textwrap
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+import minigrad as mg
+from minigrad.engine.dispatch import RULES
+from minigrad.ops.calls import name_of
+
+PAGE = Path(__file__).parents[2] / "docs" / "numpy.md"
+HEADING = "## What is covered\n"
+
+
+def _family(function):
+    if name_of(function) == f"np.{function.__name__}":
+        return "Ufuncs" if isinstance(function, np.ufunc) else "Other functions in `np`"
+    if isinstance(function, np.ufunc):
+        return "`scipy.special`"
+    return f"`{name_of(function).rpartition('.')[0]}`"
+
+
+def page():
+    """Return the page with its list made afresh from the registry."""
+    import_module("minigrad.ops._scipy")
+    families = {"Ufuncs": set(), "Other functions in `np`": set()}
+    for function in sorted(filter(callable, RULES), key=_family):
+        families.setdefault(_family(function), set()).add(function.__name__)
+    shared = set(dir(mg.Tensor)) & set(dir(np.ndarray))
+    families["Attributes and methods"] = {name for name in shared if not name.startswith("_")}
+    parts = [PAGE.read_text(encoding="utf-8").partition(HEADING)[0] + HEADING]
+    parts.append("`python -m tests.ops.coverage_page` writes this list from the registry.\n")
+    for family, names in families.items():
+        listed = textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 100)
+        parts.append(f"### {family}\n\n{listed}\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
