@@ -123,7 +123,7 @@ FAMILIES = {
         **same("diff", "v"),
         **same("gradient", "v", in_torch=lambda x: torch.gradient(x)[0]),
         **same("trapezoid", "v v"),
-        **same("vander", "n", 5),
+        **same("vander", "n", 5, in_torch=lambda x: torch.linalg.vander(x, N=5).flip(1)),
         "interp": Case(
             "v n", lambda np, x, fp: np.interp(x, np.linspace(0, 2, len(fp)), fp), torch_interp
         ),

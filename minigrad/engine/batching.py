@@ -18,6 +18,8 @@ from minigrad.engine.op import Op, as_array, identity, operand
 from minigrad.engine.tensor import Tensor, UntrackableError, value_of
 from minigrad.engine.trees import flatten, leaves_up_to, unflatten
 
+_PLAIN = frozenset({np.ndarray, float, int, np.float64})
+
 
 class _Example(Trace):
     """The trace of one example, whose values stand for those of all the others."""
@@ -63,19 +65,27 @@ def holds(condition: Any) -> bool:
         return True
 
 
-def is_watched(arguments: Iterable[Any]) -> bool:
+def is_watched(arguments: Sequence[Any]) -> bool:
     """Tell whether a transform that is called with these arguments has to return tensors."""
     mode = current_mode()
-    return mode.transforming or bool(mode.traces) or Tensor in map(type, arguments)
+    if mode.transforming or mode.traces:
+        return True
+    return not _PLAIN.issuperset(map(type, arguments)) and Tensor in map(
+        type, flatten(arguments)[0]
+    )
+
+
+def _owner(x: Any) -> Any:
+    return x if x.base is None else x.base
 
 
 def unshared(results: Iterable[Any], watched: bool, others: Iterable[Any] = ()) -> list[Any]:
     """Make new results fit to hand out: none shares memory with another, or with `others`."""
     if watched:
         return [identity(x) if isinstance(x, Tensor) else Tensor(x) for x in results]
-    taken, own = {id(x if x.base is None else x.base) for x in others}, []
+    taken, own = set(map(id, map(_owner, others))), []
     for x in results:
-        owner = x if x.base is None else x.base
+        owner = _owner(x)
         if not x.ndim:
             x = x[()]
         elif id(owner) in taken or not x.flags.writeable or x.size != getattr(owner, "size", 0):

@@ -14,17 +14,23 @@ from minigrad.engine.forward import tangents_of
 from minigrad.engine.graph import Node, between, history
 from minigrad.engine.mode import current_mode, switch
 from minigrad.engine.op import as_array, identity
-from minigrad.engine.tensor import Tensor, value_of
+from minigrad.engine.tensor import Tensor, value_of, wrap
 from minigrad.engine.trees import flatten, leaves_up_to, unflatten
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 _recording = switch(grad=True, transforming=True)
+_INTEGERS = int, np.integer
+_LARGE = 2**15  # From this size on, a copy of an argument costs as much as a cheap function.
 _BLOCK = 2**17  # A Jacobian is found in blocks of rows, with about this many numbers per node.
 
 
 class _Call:
     """One call of `f`, with the graph from the chosen arguments to its results.
+
+    Args:
+        others: Further arguments of the transform, which may be tensors too.
+        later: The graph is swept after the transform has returned.
 
     Attributes:
         watched: Results stay tensors, for an outer transform or a caller who passed tensors.
@@ -32,53 +38,56 @@ class _Call:
     """
 
     def __init__(
-        self, f: Function, args: Any, kwargs: Any, argnums: Any, has_aux: bool, others: Any = ()
+        self,
+        f: Function,
+        args: Any,
+        kwargs: Any,
+        argnums: Any,
+        has_aux: bool,
+        others: Any = (),
+        later: bool = False,
     ) -> None:
-        single = hasattr(argnums, "__index__")
-        self.watched = is_watched(flatten((*args, *kwargs.values(), *others))[0])
+        self.watched = is_watched((*args, *kwargs.values(), *others))
         args = list(args)
+        leaves, self.inputs = flatten(_chosen(args, argnums))
+        locked: list[np.ndarray] | None = None if self.watched or later else []
         try:
-            chosen = args[argnums] if single else tuple([args[i] for i in argnums])
-        except IndexError:
-            raise TypeError(
-                f"argnums is {argnums}, but there are {len(args)} positional arguments."
-            ) from None
-        if not single and len({i % len(args) for i in argnums}) < len(argnums):
-            raise ValueError(f"argnums names an argument twice: {argnums}.")
-        leaves, self.inputs = flatten(chosen)
-        with _recording:
-            variables = [_variable(x) for x in leaves]
-            self.sources = [x._node for x in variables]
-            chosen = unflatten(self.inputs, variables)
-            for i, x in [(argnums, chosen)] if single else zip(argnums, chosen):
-                args[i] = x
-            result = f(*args, **kwargs)
-            if has_aux:
-                if not isinstance(result, (tuple, list)) or len(result) != 2:
-                    raise TypeError("With has_aux=True, f must return a pair (value, aux).")
-                result, self._aux = result
-            results, self.outputs = flatten(result)
-            self.results = [x if isinstance(x, Tensor) else Tensor(x) for x in results]
-            self.roots = [x.node for x in self.results]
+            with _recording:
+                self.sources = [_variable(x, locked) for x in leaves]
+                variables = unflatten(self.inputs, map(wrap, self.sources))
+                if isinstance(argnums, _INTEGERS):
+                    args[argnums] = variables
+                else:
+                    for i, x in zip(argnums, variables):
+                        args[i] = x
+                result = f(*args, **kwargs)
+                if has_aux:
+                    if not isinstance(result, (tuple, list)) or len(result) != 2:
+                        raise TypeError("With has_aux=True, f must return a pair (value, aux).")
+                    result, self._aux = result
+                results, self.outputs = flatten(result)
+                self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
+        finally:
+            for array in locked or ():
+                array.flags.writeable = True
         self.nested = self.watched and _needs_other_gradients(self.roots, self.sources)
 
     def value(self) -> Any:
         """Return what `f` returned."""
-        return unflatten(self.outputs, [self._released(x, self.nested) for x in self.results])
+        return unflatten(self.outputs, [self._released(root, self.nested) for root in self.roots])
 
     def aux(self) -> Any:
         """Return what `f` returned beside its value."""
         leaves, structure = flatten(self._aux)
         tensors = [x for x in leaves if isinstance(x, Tensor)]
         nested = self.watched and _needs_other_gradients([x.node for x in tensors], self.sources)
-        leaves = [self._released(x, nested) if isinstance(x, Tensor) else x for x in leaves]
+        leaves = [self._released(x.node, nested) if isinstance(x, Tensor) else x for x in leaves]
         return unflatten(structure, leaves)
 
-    def _released(self, x: Tensor, nested: bool) -> Any:
+    def _released(self, node: Node, nested: bool) -> Any:
         if self.watched:
-            return identity(x) if nested else x.detach()
-        value = x.node.value
-        return np.array(value) if value.ndim else value[()]
+            return identity(wrap(node)) if nested else wrap(node).detach()
+        return np.array(node.value) if node.value.ndim else node.value[()]
 
     def _records(self, seeds: Sequence[Any]) -> bool:
         tracked = self.nested or any(isinstance(x, Tensor) and x.requires_grad for x in seeds)
@@ -100,22 +109,48 @@ class _Call:
     def gradient(self) -> Any:
         """Return the gradient of a result that is one number."""
         if self.outputs is not ... or self.roots[0].value.size != 1:
-            found = f"shape {self.results[0].shape}" if self.outputs is ... else "no single array"
+            what = (
+                f"shape {self.roots[0].value.shape}" if self.outputs is ... else "no single array"
+            )
             raise ValueError(
-                f"grad needs a function that returns one number, but this returns {found}. "
+                f"grad needs a function that returns one number, but this returns {what}. "
                 "Sum the result, use mg.jacobian, or pass has_aux=True for a (value, aux) pair."
             )
-        found = self.pull([seed_for(self.roots[0].value, None)])  # type: ignore[assignment]
+        seeds = {self.roots[0]: seed_for(self.roots[0].value, None)}
+        found = gradients_of(seeds, self.sources, self.nested and current_mode().grad)
         return unflatten(self.inputs, unshared(found, self.watched))
 
 
-def _variable(x: Any) -> Tensor:
-    """Make a new node to differentiate by, so that nested derivatives are never confused."""
+def _chosen(args: list[Any], argnums: Any) -> Any:
+    try:
+        if isinstance(argnums, _INTEGERS):
+            return args[argnums]
+        chosen = tuple(map(args.__getitem__, argnums))
+    except IndexError:
+        raise TypeError(
+            f"argnums is {argnums}, but there are {len(args)} positional arguments."
+        ) from None
+    if len(chosen) > 1 and len({i % len(args) for i in argnums}) < len(chosen):
+        raise ValueError(f"argnums names an argument twice: {argnums}.")
+    return chosen
+
+
+def _variable(x: Any, locked: list[np.ndarray] | None) -> Node:
+    """Make a new node to differentiate by, so that nested derivatives are never confused.
+
+    Rather than copy a large array, make it read-only and add it to `locked`, if that is given.
+    """
+    if type(x) is np.ndarray and x.ndim and x.dtype.kind == "f":
+        if x.size < _LARGE or locked is None or not (x.flags.owndata and x.flags.writeable):
+            return Node(x.copy("K"), True)
+        x.flags.writeable = False
+        locked.append(x)
+        return Node(x, True)
     if not isinstance(x, Tensor):
-        return Tensor(x, requires_grad=True)
-    variable = identity(x if x.dtype.kind == "f" else x.astype(np.float64))
-    variable._node.requires_grad = True
-    return variable
+        return Tensor(x, requires_grad=True)._node
+    node = identity(x if x.dtype.kind == "f" else x.astype(np.float64))._node
+    node.requires_grad = True
+    return node
 
 
 def _needs_other_gradients(roots: list[Node], sources: list[Node]) -> bool:
@@ -174,7 +209,7 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     >>> pullback(1.0)
     (np.float64(3.0), np.float64(2.0))
     """
-    call = _Call(f, args, {}, range(len(args)), has_aux)
+    call = _Call(f, args, {}, range(len(args)), has_aux, later=True)
 
     def pullback(g: Any) -> Any:
         given = [as_array(x) for x in leaves_up_to(call.outputs, g, "The pullback's argument")]
@@ -263,7 +298,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     @functools.wraps(f, updated=())
     def derivatives(*args: Any, **kwargs: Any) -> Any:
         call = _Call(f, args, kwargs, argnums, has_aux)
-        if call.outputs is ... and not call.results[0].shape:
+        if call.outputs is ... and not call.roots[0].value.shape:
             result = call.gradient()
         else:
             with switch(transforming=call.nested), np.errstate(all="ignore"):

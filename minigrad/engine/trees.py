@@ -3,38 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
+
+_BRANCHES = list, tuple, dict, type(None)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Any]:
     """Return the leaves of `tree` and a hashable description of its shape. `None` has no leaves."""
+    if not isinstance(tree, _BRANCHES):
+        return [tree], ...
     leaves: list[Any] = []
     return leaves, _describe(tree, leaves)
 
 
 def _describe(tree: Any, leaves: list[Any]) -> Any:
-    if isinstance(tree, dict):
-        return type(tree), tuple(tree), tuple([_describe(x, leaves) for x in tree.values()])
-    if isinstance(tree, (list, tuple)):
-        return type(tree), None, tuple([_describe(x, leaves) for x in tree])
     if tree is None:
         return None
-    leaves.append(tree)
-    return ...
+    keyed, children = isinstance(tree, dict), []
+    for x in tree.values() if keyed else tree:
+        if isinstance(x, _BRANCHES):
+            children.append(_describe(x, leaves))
+        else:
+            children.append(...)
+            leaves.append(x)
+    return type(tree), tuple(tree) if keyed else None, tuple(children)
 
 
 def unflatten(structure: Any, leaves: Iterable[Any]) -> Any:
     """Undo `flatten`."""
-    return _build(structure, iter(leaves))
+    return next(iter(leaves)) if structure is ... else _build(structure, iter(leaves))
 
 
 def _build(structure: Any, leaves: Iterator[Any]) -> Any:
-    if structure is ...:
-        return next(leaves)
     if structure is None:
         return None
     kind, keys, children = structure
-    items = [_build(child, leaves) for child in children]
+    if kind is tuple and children.count(...) == len(children):  # Most argument lists.
+        return tuple(islice(leaves, len(children)))
+    items = [next(leaves) if child is ... else _build(child, leaves) for child in children]
     if keys is not None:
         return (
             dict(zip(keys, items)) if hasattr(kind, "default_factory") else kind(zip(keys, items))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.op import as_array
-from minigrad.engine.tensor import concrete, is_tracked
+from minigrad.engine.tensor import is_tracked, value_of
 from minigrad.ops.registry import implements
 
 
@@ -55,7 +55,9 @@ def polysub(a1: Any, a2: Any) -> Any:
 def _trimmed(p: Any) -> Any:
     """Drop leading zeros as NumPy does, but not those of a tracked tensor: they have a gradient."""
     p = _coefficients(p)
-    return p if is_tracked(p) and p.size else np.poly1d(concrete(p, "np.polymul")).coeffs
+    if p.shape == (0,):
+        return np.zeros(1, p.dtype)
+    return p if is_tracked(p) else np.poly1d(value_of(p)).coeffs
 
 
 @implements(np.polymul)

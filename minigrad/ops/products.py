@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,22 +10,27 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.engine.batching import elementwise_batch
 from minigrad.engine.op import as_array
-from minigrad.ops.contraction import contract, dot_op, matmul_op
+from minigrad.ops.contraction import Labels, Shape, contract, dot_op, matmul_op
 from minigrad.ops.registry import define, implements
 
 
-def _summed(a: Any, b: Any, axes_a: Sequence[int], axes_b: Sequence[int]) -> Any:
-    """Multiply, summing over each pair of axes. The other axes of a come first, then those of b."""
-    left, right = tuple(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
-    if [a.shape[i] for i in axes_a] != [b.shape[j] for j in axes_b]:
+@lru_cache(maxsize=1024)
+def _pairing(shape_a: Shape, shape_b: Shape, axes_a: Any, axes_b: Any) -> tuple[Labels, ...]:
+    if [shape_a[i] for i in axes_a] != [shape_b[j] for j in axes_b]:
         raise ValueError(
-            f"Cannot multiply shapes {a.shape} and {b.shape}: axes {tuple(axes_a)} of the first "
-            f"must match axes {tuple(axes_b)} of the second. Is one of them transposed?"
+            f"Cannot multiply shapes {shape_a} and {shape_b}: axes {axes_a} of the first must "
+            f"match axes {axes_b} of the second. Is one of them transposed?"
         )
+    left, right = range(len(shape_a)), list(range(-len(shape_b), 0))
     for i, j in zip(axes_a, axes_b):
         right[j] = left[i]
     out = [x for x in left if x not in right] + [x for x in right if x not in left]
-    return dot_op(a, b, (left, tuple(right), tuple(out)))
+    return tuple(left), tuple(right), tuple(out)
+
+
+def _summed(a: Any, b: Any, axes_a: tuple[int, ...], axes_b: tuple[int, ...]) -> Any:
+    """Multiply, summing over each pair of axes. The other axes of a come first, then those of b."""
+    return dot_op(a, b, _pairing(a.shape, b.shape, axes_a, axes_b))
 
 
 @implements(np.matmul, np.linalg.matmul)
@@ -39,7 +44,7 @@ def matmul(a: Any, b: Any) -> Any:
         )
     if len(left) > 1 and len(right) > 1:
         return matmul_op(a, b)
-    return _summed(a, b, [-1], [max(len(right) - 2, 0)])
+    return _summed(a, b, (-1,), (-2 if len(right) > 1 else 0,))
 
 
 @implements(np.dot)
@@ -47,13 +52,13 @@ def dot(a: Any, b: Any) -> Any:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
         return a * b
-    return matmul(a, b) if b.ndim <= 2 else _summed(a, b, [-1], [-2])
+    return matmul(a, b) if b.ndim <= 2 else _summed(a, b, (-1,), (-2,))
 
 
 @implements(np.inner)
 def inner(a: Any, b: Any) -> Any:
     a, b = as_array(a), as_array(b)
-    return _summed(a, b, [-1], [-1]) if a.ndim and b.ndim else a * b
+    return _summed(a, b, (-1,), (-1,)) if a.ndim and b.ndim else a * b
 
 
 def _flat(x: Any) -> Any:
@@ -63,7 +68,7 @@ def _flat(x: Any) -> Any:
 
 @implements(np.outer)
 def outer(a: Any, b: Any) -> Any:
-    return _summed(_flat(a), _flat(b), [], [])
+    return _summed(_flat(a), _flat(b), (), ())
 
 
 @implements(np.linalg.outer)
@@ -75,7 +80,7 @@ def outer_of_vectors(x1: Any, x2: Any) -> Any:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Any:
-    return _summed(_flat(a), _flat(b), [0], [0])
+    return _summed(_flat(a), _flat(b), (0,), (0,))
 
 
 @implements(np.tensordot, np.linalg.tensordot)

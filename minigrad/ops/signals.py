@@ -31,13 +31,11 @@ def _difference_gradient(g: Any, out: Any, x: Any, axis: int) -> Any:
     return np.concatenate([-_cut(g, axis, None, 1), between, _cut(g, axis, -1, None)], axis)
 
 
-_diff = define(
-    "diff",
-    _difference,
-    _difference_gradient,
-    kind="linear",
-    batch=lambda op, batched, x, axis: op(x, axis + 1),
-)
+def _axis_batch(op: Op, batched: Any, x: Any, axis: int) -> Any:
+    return op(x, axis + 1)
+
+
+_diff = define("diff", _difference, _difference_gradient, kind="linear", batch=_axis_batch)
 
 
 @implements(np.diff)
@@ -70,6 +68,27 @@ def _along(x: Any, axis: int, rank: int) -> Any:
     return x.reshape((len(x),) + (1,) * (rank - 1 - axis))
 
 
+def _central_differences(f: Any, axis: int) -> Any:
+    ends = [_difference(_cut(f, axis, *end), axis) for end in [(None, 2), (-2, None)]]
+    inside = _cut(f, axis, 2, None) - _cut(f, axis, None, -2)
+    inside *= 0.5
+    return np.concatenate([ends[0], inside, ends[1]], axis)
+
+
+def _central_gradient(g: Any, out: Any, f: Any, axis: int) -> Any:
+    weights = np.full(f.shape[axis], 0.5, g.dtype)
+    weights[0] = weights[-1] = 1
+    g = g * _along(weights, axis, f.ndim)
+    first, last = [_cut(g, axis, *end).sum(axis, keepdims=True) for end in [(None, 2), (-2, None)]]
+    return np.concatenate([-first, _cut(g, axis, None, -2) - _cut(g, axis, 2, None), last], axis)
+
+
+# What np.gradient does by default, in one step.
+_central = define(
+    "gradient", _central_differences, _central_gradient, kind="linear", batch=_axis_batch
+)
+
+
 def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
     """Do `np.gradient` along one axis."""
     if f.shape[axis] <= edge_order:
@@ -81,6 +100,10 @@ def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
         chords, before, after = _diff(f, axis) / steps, steps[:-1], steps[1:]
         share = before / (before + after)
         first, last = share[:1], 1 - share[-1:]
+    elif edge_order == 1:
+        slopes = _central(f, axis)
+        unit = isinstance(spacing, float) and spacing == 1
+        return slopes if unit else (slopes / spacing).astype(f.dtype, copy=False)
     else:
         chords, share, first, last = _diff(f, axis) / spacing, 0.5, 0.5, 0.5
     # The slopes of the parabola through three samples lie on the line through its chords' slopes.

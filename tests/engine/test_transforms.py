@@ -186,3 +186,15 @@ def test_transforms_work_under_no_grad_which_stops_only_outer_gradients(derivati
 def test_a_wrong_call_is_told_what_is_wrong(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_an_argument_that_changes_during_the_call_counts_as_it_was_or_raises():
+    def gradient_at(x):
+        return mg.grad(lambda t: (t * t, x.fill(5))[0].sum())(x)
+
+    assert_array_equal(gradient_at(np.ones(3)), [2, 2, 2])
+    large = np.ones(100_000)
+    with pytest.raises(ValueError, match="read-only"):
+        gradient_at(large)
+    assert large.flags.writeable
+    assert_array_equal(gradient_at(large[1:]), 2)
