@@ -11,8 +11,9 @@ from minigrad.engine.op import as_array
 from minigrad.engine.tensor import Tensor, value_of
 from minigrad.nn.data import class_numbers, one_hot
 from minigrad.ops import fused
+from minigrad.ops.elementwise import as_floats
 from minigrad.ops.indexing import checked_index
-from minigrad.ops.neural import as_floats, logits_of
+from minigrad.ops.neural import logits_of
 
 
 def matched(output: Any, target: Any) -> tuple[Any, Any]:

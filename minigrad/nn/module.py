@@ -56,7 +56,7 @@ class Module:
     def __setattr__(self, attribute: str, value: Any) -> None:
         """Name each parameter by its path, unless it has a name of the user's."""
         super().__setattr__(attribute, value)
-        for path, part in _walk(attribute, value):
+        for path, part in _walk(attribute, value, id(self)):
             leaf = isinstance(part, Tensor) and part._node.op is None and part._node.requires_grad
             if leaf and (part.name is None or path.endswith(f".{part.name}")):
                 part.name = path
@@ -213,9 +213,9 @@ def _is_table(x: Any) -> bool:
     return hasattr(x, "to_numpy")
 
 
-def _walk(path: str, root: Any) -> Iterator[tuple[str, Any]]:
+def _walk(path: str, root: Any, *skipped: int) -> Iterator[tuple[str, Any]]:
     """Yield each module and tensor under `root` once, with its path, in order of definition."""
-    stack, seen = [(path, root)], set()
+    stack, seen = [(path, root)], set(skipped)
     while stack:
         path, part = stack.pop()
         if not isinstance(part, _SEARCHED) or id(part) in seen:

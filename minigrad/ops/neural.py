@@ -10,17 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine.op import as_array, operand
+from minigrad.engine.op import operand
 from minigrad.engine.tensor import Tensor
-from minigrad.ops.elementwise import flat
+from minigrad.ops.elementwise import as_floats, flat
 from minigrad.ops.reductions import as_axes, reduce
 from minigrad.ops.registry import axes_batch, define, reduction
-
-
-def as_floats(x: Any) -> Any:
-    """Return anything array-like as an array or tensor of floats."""
-    x = as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
 def _remember(probabilities: Any, logits: Any, axes: Any) -> Any:

@@ -34,6 +34,8 @@ def levenberg_marquardt(
                 "A derivative of the model's output is NaN or infinite. Start from other values; "
                 "mg.detect_anomaly() finds the operation at fault."
             )
+        idle = norms * np.maximum(np.abs(x), 1) < _EPS * np.abs(norms * x).sum()
+        J[:, idle] = 0  # Such a column is only rounding, which rescaling would blow up.
         # A parameter whose effect fades stays damped for a while, or it would run off.
         scale = np.maximum(scale / 2, norms if rescale else norms.max())
         units = np.where(scale > 0, scale, 1)

@@ -86,7 +86,9 @@ def standardized_adam(objective: Objective, lr: float, weight_decay: float) -> A
             level, spread = outs or (np.zeros(n_out), np.ones(n_out))
             arrays = mean, spread[:, None] / scale, spread, level
             assert layer.bias is not None
-            units.append(Units(layer.weight, layer.bias, *[a.astype(objective.dtype) for a in arrays]))
+            units.append(
+                Units(layer.weight, layer.bias, *[a.astype(objective.dtype) for a in arrays])
+            )
     if not units:
         return None
     if net.is_untouched():
@@ -101,13 +103,10 @@ def _location(array: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """Return each column's mean and spread, or `None` if they are near enough to 0 and 1."""
     rows = sample(array).reshape(-1, array[0].size)
     mean = rows.mean(axis=0)
-    # By its deviation alone, a column that is rarely nonzero would be blown up.
-    spread = np.maximum(rows.std(axis=0), np.ptp(rows, axis=0) * _SHARE)
+    # Half the range. The standard deviation would blow up a column that is rarely nonzero.
+    spread = np.ptp(rows, axis=0) / 2
     varies = spread > 1e-12 * np.abs(mean)
     typical = np.median(spread[varies]) if varies.any() else 1.0
-    if mean @ mean < 4 * typical**2 and spread.max() < 4 and typical > 0.2:
+    if mean @ mean < 4 * typical**2 and spread.max() < 8 and typical > 0.2:
         return None
     return mean, np.where(varies, spread, typical)
-
-
-_SHARE = 0.25
