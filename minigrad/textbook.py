@@ -29,7 +29,7 @@ def _gelu_derivative(n: Any, y: Any) -> Any:
 
 
 # y = f(n), and f′ in terms of n and y.
-TRANSFER: dict[str, tuple[Any, Any]] = {
+TRANSFER: dict[str, Any] = {
     "linear": (lambda n: n, lambda n, y: 1),
     "tanh": (np.tanh, lambda n, y: 1 - y**2),
     "sigmoid": (_sigmoid, lambda n, y: y * (1 - y)),
@@ -47,7 +47,7 @@ TRANSFER: dict[str, tuple[Any, Any]] = {
 
 # y = φ(q) with q = ‖x − c‖² / σ², and dφ/dq in terms of q and y. The thin plate's dφ/dq is infinite
 # at q = 0, but is only ever multiplied by x − c or by q, and those products tend to 0.
-BASES: dict[str, tuple[Any, Any]] = {
+BASES: dict[str, Any] = {
     "gaussian": (lambda q: np.exp(-q / 2), lambda q, y: -y / 2),
     "multiquadric": (lambda q: np.sqrt(1 + q), lambda q, y: 1 / (2 * y)),
     "inverse_multiquadric": (lambda q: 1 / np.sqrt(1 + q), lambda q, y: -(y**3) / 2),

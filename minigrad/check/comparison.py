@@ -72,11 +72,24 @@ class Comparison(NamedTuple):
         sizes = np.fmax(np.abs(self.claim), np.abs(self.slopes.value))
         largest = np.abs(self.claim).max(initial=0)
         failed = self.slopes.status >= Status.KINK
-        resolved = self.slopes.error <= 1e-6 * largest
         gaps = np.abs(self.claim - self.slopes.value)
+        resolved = self.slopes.error <= 1e-6 * largest
+        resolved |= (gaps == 0) & (self.slopes.status == Status.AGREES)
         return np.where(
-            failed | resolved, gaps / np.where(failed, sizes, largest).clip(1e-300), np.nan
+            failed | resolved,
+            gaps / np.fmax(sizes, np.where(failed, 1e-300, largest + 1e-300)),
+            np.nan,
         )
+
+    @property
+    def unmeasured(self) -> bool:
+        """Whether noise hides some entry, even on the scale of the largest."""
+        return bool(np.isnan(self.errors()[self.slopes.status == Status.UNRESOLVED]).any())
+
+    @property
+    def clean(self) -> bool:
+        """Whether everything was measured, and passed."""
+        return self.status < Status.KINK and not self.unmeasured
 
     @property
     def max_error(self) -> float:
@@ -128,7 +141,7 @@ def compare(subject: Subject, limit: int, rng: Any) -> Comparison:
     direction = lengths(x)[1] * rng.uniform(0.5, 1, x.size) * rng.choice([-1, 1], x.size)
     directions = [direction]
     effects = np.abs(claim * direction).max(axis=0)
-    if limit and effects.any():  # Once more, with the weak entries as loud as the strong.
+    if limit and (effects > 0).any():  # Once more, with the weak entries as loud as the strong.
         weak = np.quantile(effects[effects > 0], 0.05)
         volume = np.fmax(weak / effects.clip(weak), 1e-9)
         directions.append(direction * volume * rng.uniform(0.5, 1, x.size))
@@ -154,7 +167,7 @@ def along_entries(subject: Subject, entries: Any) -> Comparison:
     sizes = [length[entries, None] for length in lengths(subject.x)]
     lines = Lines(
         lambda ts, which: np.array([subject.change(moved(*at)) for at in zip(ts, which)]),
-        lambda t, line: subject.gradient(moved(t, line))[:, entries[line]],
+        lambda t, line: subject.gradient(_shaken(moved(t, line), t))[:, entries[line]],
         claim,
         slack(claim, np.abs(subject.claim).max(axis=1), subject.precision),
         subject.size,
@@ -173,7 +186,7 @@ def along_directions(subject: Subject, directions: Any) -> Comparison:
         lambda ts, which: np.array(
             [subject.change(x + t * v) for t, v in zip(ts, directions[which])]
         ),
-        lambda t, line: subject.gradient(x + t * directions[line]) @ directions[line],
+        lambda t, line: subject.gradient(_shaken(x + t * directions[line], t)) @ directions[line],
         claim,
         slack(effects.max(axis=2), np.linalg.norm(effects, axis=2), subject.precision),
         subject.size,
@@ -183,6 +196,11 @@ def along_directions(subject: Subject, directions: Any) -> Comparison:
         (coarse / np.abs(directions)).min(axis=1, keepdims=True),
     )
     return Comparison(None, claim, measure(lines))
+
+
+def _shaken(x: Any, seed: float) -> Any:
+    """Change the last bits of every entry, so that a gradient made of rounding errors shows it."""
+    return x * (1 + 8 * EPS * np.random.default_rng(abs(hash(seed))).uniform(-1, 1, x.size))
 
 
 def _bisect(subject: Subject, direction: Any, output: int, step: float) -> int:

@@ -148,7 +148,8 @@ class _Ladder:
         self.values, self.bends, self.h = values[:-1], np.abs(bends[:-1]), steps[1:-1]
         scatter = (np.fmax(drift, self.bend_drift) * steps[2:])[-3:]  # Tiny steps show only noise.
         self.noise = np.fmax.reduce([*scatter, self.rounding, _grain(up, down, self.size)])
-        self.errors = _infinite_if_nan(4 * (_remaining(drift) + self.noise / self.h) + self.bends)
+        angles = (self.bends - 2 * self.bend_drift).clip(0)  # Of kinks, as curvature would fade.
+        self.errors = _infinite_if_nan(4 * (_remaining(drift) + self.noise / self.h) + angles)
         # Small steps are noisy but true. A larger one is trusted while it agrees with them all.
         low = np.fmax.accumulate((self.values - self.errors)[::-1])
         high = np.fmin.accumulate((self.values + self.errors)[::-1])

@@ -47,7 +47,7 @@ def judge(program: Program, grad: Function) -> Report:
     if graph and unresolved and precision == EPS:
         compared |= _against_autograd(formula, unresolved, cotangents, rng)
     report = summarize([(program.variables[i], c) for i, c in compared.items()], "hand-written")
-    if not report and trial.is_random(min(budget + 2, 50)):
+    if not all(c.clean for c in compared.values()) and trial.is_random(min(budget + 2, 30)):
         return RANDOM
 
     made: dict[str, list[str]] = {}
@@ -99,6 +99,9 @@ class _Formula:
 
 def _matched(program: Program, result: Any) -> dict[int, Any]:
     """Pair gradients with variables: by their places and keys, or else by their order."""
+    shapes = [x.shape for x in program.point]
+    if isinstance(result, np.ndarray) and shapes[0] != result.shape == (len(shapes),) != (1,):
+        result = tuple(result)  # One number for each of several variables.
     given = {p: as_array(value_of(g)) for p, g in zip(paths(result), flatten(result)[0])}
     wanted = {variable.path: i for i, variable in enumerate(program.variables)}
     first = program.variables[0].path[0]
@@ -112,6 +115,8 @@ def _matched(program: Program, result: Any) -> dict[int, Any]:
             return {wanted[place(p)]: g for p, g in given.items()}
     if len(given) == len(wanted):
         return dict(enumerate(given.values()))
+    if shapes == [(len(given),)]:  # One number for each entry of the only variable.
+        return {0: np.array(list(given.values()))}
     if wanted.keys() <= given.keys():  # The others are for integers, which are not varied.
         return {i: given[path] for path, i in wanted.items()}
     raise ValueError(

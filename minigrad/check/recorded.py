@@ -43,7 +43,7 @@ def judge(program: Program, thorough: bool = True) -> Report:
         subject = trial.subject(i, weights, partial(gradient, i), claims[i], noise, precision)
         compared.append((program.variables[i], compare(subject, limit, rng)))
     report = summarize(compared, "autograd")
-    if not report and trial.is_random(min(budget + 2, 50)):
+    if not all(c.clean for _, c in compared) and trial.is_random(min(budget + 2, 30)):
         return RANDOM
     return _blame(report, program, graph, cotangents, rng) if thorough or not report else report
 

@@ -84,6 +84,10 @@ class _Rule:
         self.x = self.args[position]
         self.out = node.op.forward(*self.args)
         self.precision = np.finfo(self.out.dtype).eps
+        self.diagonal = self.x.shape == self.out.shape and (
+            node.op.kind == "elementwise"
+            or (not _is_built_in(node) and self._acts_entry_by_entry())
+        )
 
     def _with(self, x: Any) -> list[Any]:
         x = x.reshape(self.x.shape)[()]
@@ -95,8 +99,22 @@ class _Rule:
     def gradient(self, x: Any) -> Any:
         return passed_back(self.node, self.position, self.g, self.value(x), self._with(x))
 
+    def _acts_entry_by_entry(self) -> bool:
+        """Spoil half the entries and watch the others. The halves part every pair at least once."""
+        x, out = np.ravel(self.x), np.ravel(self.out)
+        value, numbers = guarded(self.value, x.shape), np.arange(x.size)
+        halves = (
+            (numbers >> bit) & 1 == side for bit in range(x.size.bit_length()) for side in (0, 1)
+        )
+        spoilers = np.nan, x + comparison.lengths(x)[2]
+        return all(
+            np.array_equal(value(np.where(half, spoiled, x))[~half], out[~half])
+            for half in halves
+            for spoiled in spoilers
+        )
+
     def check(self, limit: int, rng: Any) -> Comparison:
-        if self.node.op.kind == "elementwise" and self.x.shape == self.out.shape:
+        if self.diagonal:
             return self._check_all_entries_at_once()
         return comparison.compare(self._subject(), limit, rng)
 
@@ -106,7 +124,7 @@ class _Rule:
         A rule may rely on a structure, such as symmetry, that the program guarantees.
         """
         parent = self.node.inputs[self.position]
-        if self.node.op.kind == "elementwise" or parent.op is None:
+        if self.diagonal or parent.op is None:
             return True
         seeds = {n: rng.normal(size=n.value.shape) for n in cotangents if n.op is None}
         try:
@@ -131,7 +149,9 @@ class _Rule:
             np.ravel(self.x),
             guarded(lambda x: g @ (np.asarray(self.value(x))[live] - out), (1,)),
             gradient,
-            np.nan_to_num(gradient(self.x), posinf=0, neginf=0),
+            np.nan_to_num(
+                gradient(self.x), nan=np.nan, posinf=np.nan, neginf=np.nan
+            ),  # Not judged.
             size,
             2 * self.precision * size,
             self.precision,

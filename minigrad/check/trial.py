@@ -153,7 +153,7 @@ def summarize(compared: list[tuple[Variable, Comparison]], source: str) -> Repor
     failed = [pair for pair in compared if pair[1].status >= Status.KINK]
     if not failed:
         message = f"The {source} gradient agrees with finite differences."
-        if any(found.status == Status.UNRESOLVED for _, found in compared):
+        if any(found.unmeasured for _, found in compared):
             message += " Some entries are too small beside the result's rounding error to measure."
         return Report("ok", message, max_error=max_error, table=table)
     variable, found = max(failed, key=lambda pair: (pair[1].status, pair[1].max_error))

@@ -80,7 +80,7 @@ def broadcastable_arrays(count: int, **options: Any) -> st.SearchStrategy[tuple[
 
 @st.composite
 def _activations(draw: Any, width: int, names: tuple[str, ...]) -> Any:
-    betas = st.sampled_from([{}, {"beta": 2}, {"beta": 0.3}])
+    betas: Any = st.sampled_from([{}, {"beta": 2}, {"beta": 0.3}])
     one = st.builds(lambda name, beta: activation(name, **beta), st.sampled_from(names), betas)
     per_unit = st.lists(one, min_size=width, max_size=width).map(activation)
     softmax = betas.map(lambda beta: activation("softmax", **beta))

@@ -7,7 +7,8 @@ import pytest
 
 import minigrad as mg
 
-x5 = np.random.default_rng(0).normal(size=5)
+rng = np.random.default_rng(0)
+x5 = rng.normal(size=5)
 skewed = mg.primitive("skewed", np.sin, lambda g, out, x: 1.001 * g * np.cos(x))
 
 
@@ -30,6 +31,9 @@ RIGHT = {
     "wiggles below the rounding": (lambda x: x * x + np.sin(x * x), 1e8),
     "cancellation in the gradient": (lambda x: x / x, 1e-8),
     "a NaN that is not selected": (lambda x: np.where(x > 0, np.sqrt(x), 0), [-1.0, 4.0]),
+    "tied eigenvalues": (lambda a: np.exp(np.linalg.eigvalsh(a)).sum(), np.eye(3)),
+    "ties that are not selected": (lambda a: np.linalg.eigvalsh(a)[-1], np.diag([0.0, 0, 3])),
+    "a gradient of rounding errors": (np.linalg.det, np.outer(x5[:3], x5[2:])),
     "an empty input": (lambda x: 2 * x, np.zeros((0, 3))),
     "an empty result": (lambda x: x[:0], x5),
     "an integer": (lambda x: x**2, 3),
@@ -62,6 +66,10 @@ WRONG = {
     "in float32": (skewed, np.float32(3)),
     "tiny": (lambda x: 1e-30 * skewed(x), x5),
     "tiny beside other terms": (lambda x: (x * x + 1e-20 * skewed(x)).sum(), x5),
+    "tiny beside other entries": (
+        lambda x: mg.primitive("skewed", np.square, lambda g, y, x: g * x * [2, 1])(x).sum(),
+        [1e8, 1e-8],
+    ),
     "deep in a program": (_deep, 1.0),
     "beside a kink": (lambda x: skewed(x) + np.abs(x - 1), 1.0),
     "only at zero": (mg.primitive("skewed", np.sin, lambda g, y, x: g * np.cos(x) * (x != 0)), 0.0),
@@ -128,7 +136,8 @@ def test_a_dropped_gradient_is_wrong_and_the_usual_causes_are_listed(f):
         (lambda x: 2 * np.sqrt(x), -1.0, "nonfinite", "sqrt"),
         (lambda x: np.sqrt(2 * x), 0.0, "nonfinite", "sqrt"),
         (np.sin, np.nan, "nonfinite", None),
-        (lambda x, rng=np.random.default_rng(0): x * rng.random(), 1.0, "random", None),
+        (lambda x: x * rng.random(), 1.0, "random", None),
+        (lambda x: x * (rng.random() < 0.8), 1.0, "random", None),
     ],
 )
 def test_a_point_with_no_gradient_is_told_from_a_wrong_one(f, x, verdict, culprit):

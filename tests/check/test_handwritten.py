@@ -106,3 +106,9 @@ def test_a_module_takes_a_list_in_the_order_of_its_parameters():
 def test_nan_on_either_side_never_passes():
     assert check(np.sqrt, -1.0, grad=lambda x: np.nan).verdict == "nonfinite"
     assert check(np.sqrt, 1.0, grad=lambda x: np.nan).verdict == "nonfinite"
+
+
+@pytest.mark.parametrize("container", [tuple, list, np.array])
+def test_partial_derivatives_may_come_in_any_container(container):
+    assert check(lambda x, y: x * y, 2.0, 3.0, grad=lambda x, y: container([y, x])).ok
+    assert check(lambda p: p[0] * p[1], [2, 3], grad=lambda p: container([p[1], p[0]])).ok
