@@ -1,8 +1,34 @@
 """The derivative tables, a file per family. Importing this package fills the dispatch table."""
 
-from importlib import import_module
-from pkgutil import iter_modules
-
-for _module in iter_modules(__path__):
-    if not _module.name.startswith("_"):
-        import_module(f"{__name__}.{_module.name}")
+from minigrad.ops import (  # noqa: F401
+    calls,
+    contraction,
+    creation,
+    distance,
+    elementwise,
+    fused,
+    indexing,
+    joining,
+    linalg,
+    linalg_factors,
+    linalg_fitting,
+    linalg_norms,
+    moments,
+    neural,
+    padding,
+    picking,
+    piecewise,
+    polynomials,
+    products,
+    quantiles,
+    queries,
+    rearranging,
+    reductions,
+    scans,
+    shapes,
+    signals,
+    sorting,
+    special,
+    ufuncs,
+    writing,
+)

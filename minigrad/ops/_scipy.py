@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from minigrad.engine.op import Op
 from minigrad.ops.elementwise import may_hold
 from minigrad.ops.registry import define, implements
 
@@ -24,7 +25,7 @@ def _ratio(x: Any, y: Any) -> Any:
     return x / (y + ((x == 0) & (y == 0)) if may_hold(y == 0) else y)
 
 
-_polygamma = define(
+_polygamma: Op = define(
     "scipy.polygamma",
     lambda x, n: (-1) ** (n + 1) * math.factorial(n) * special.zeta(n + 1, x).astype(x.dtype),
     lambda g, out, x, n: g * _polygamma(x, n + 1),

@@ -19,10 +19,11 @@ from minigrad.ops.registry import VIEWS, implements
 
 def name_of(function: Any) -> str:
     """Spell a function as users write it."""
-    if getattr(np, function.__name__, None) is function:
-        return f"np.{function.__name__}"
+    name = function.__name__
+    if getattr(np, name, None) is function:
+        return f"np.{name}"
     module = getattr(function, "__module__", None) or ""
-    return f"{module.replace('numpy', 'np')}.{function.__name__}".lstrip(".")
+    return f"{module.replace('numpy', 'np')}.{name}".lstrip(".")
 
 
 def without_rule(function: Any, what: str, args: Any, kwargs: Any) -> Any:

@@ -14,7 +14,7 @@ from minigrad.ops.elementwise import cast, known_to_hold
 from minigrad.ops.indexing import setitem
 from minigrad.ops.piecewise import common_dtype
 from minigrad.ops.registry import implements
-from minigrad.ops.shapes import stand_in
+from minigrad.ops.shapes import concatenate_op, reshape_op, stand_in
 
 
 def _constant(function: Any) -> None:
@@ -29,6 +29,7 @@ def _constant_like(function: Any) -> None:
         return Tensor(function(stand_in(a), *args, **options))
 
 
+_function: Any
 for _function in (np.zeros, np.ones, np.empty, np.eye, np.identity, np.tri, np.arange):
     _constant(_function)
 for _function in (np.zeros_like, np.ones_like, np.empty_like):
@@ -76,13 +77,15 @@ def linspace(
     if (num := index(num)) < 0:
         raise ValueError(f"np.linspace cannot make {num} samples.")
     exact = common_dtype([start, stop, 1.0])
-    start, stop = np.broadcast_arrays(cast(start, exact), cast(stop, exact))
+    start, stop = cast(start, exact), cast(stop, exact)
+    if start.shape != stop.shape:
+        start, stop = np.broadcast_arrays(start, stop)
     gaps = num - 1 if endpoint else num
     step = (stop - start) / max(gaps, 1)
     counts = np.arange(gaps if gaps > 0 else num, dtype=exact).reshape(-1, *[1] * start.ndim)
     result = counts * step + start
     if len(counts) < num:
-        result = np.concatenate([result, stop[None]])  # Exactly, whatever the rounding.
+        result = concatenate_op(result, reshape_op(stop, (1, *stop.shape)), 0)  # With no rounding.
     result = np.moveaxis(result, 0, axis) if axis else result
     result = cast(np.floor(result) if np.dtype(dtype).kind in "iu" else result, dtype)
     return (result, step if gaps > 0 else np.nan) if retstep else result

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine import shortcuts
-from minigrad.engine.dispatch import RULES
 from minigrad.engine.op import as_array
 from minigrad.engine.tensor import Tensor, concrete
-from minigrad.ops.registry import define, elementwise, implements
+from minigrad.ops.registry import OPS, define, elementwise, implements
 
 
 def flat(g: Any, out: Any, *args: Any) -> Any:
@@ -158,7 +157,7 @@ _OPERATORS = {
     "pow": np.power,
 }
 for _name, _ufunc in _OPERATORS.items():
-    shortcuts.install(_name, RULES[_ufunc])
+    shortcuts.install(_name, OPS[_ufunc.__name__])
 
 _fraction = define("fraction", lambda x: np.modf(x)[0], lambda g, out, x: g, kind="elementwise")
 _angle = define("angle", np.angle, flat, kind="elementwise")

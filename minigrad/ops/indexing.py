@@ -85,9 +85,7 @@ def _gather_batch(op: Op, batched: Any, x: Any, positions: Any) -> Any:
 
 
 def _deposit(values: Any, positions: Any, length: int) -> Any:
-    return np.bincount(np.ravel(positions), np.ravel(values), length).astype(
-        values.dtype, copy=False
-    )
+    return np.bincount(positions.ravel(), values.ravel(), length).astype(values.dtype, copy=False)
 
 
 def _deposit_batch(op: Op, batched: Any, values: Any, positions: Any, length: int) -> Any:
@@ -125,7 +123,7 @@ scatter_op = define(
 )
 implements("scatter")(scatter_op)
 # The value has the shape of x[index], and the index picks no entry twice.
-set_op = define(
+set_op: Op = define(
     "setitem",
     _set,
     lambda g, out, x, value, index: set_op(g, np.zeros(value.shape, g.dtype), index),
@@ -142,7 +140,7 @@ gather_op = define(
     batch=_gather_batch,
     **_picks,
 )
-deposit_op = define(
+deposit_op: Op = define(
     "deposit",
     _deposit,
     lambda g, out, values, positions, length: gather_op(g, positions),

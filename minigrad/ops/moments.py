@@ -13,16 +13,15 @@ from minigrad.ops.reductions import as_axes, count, filled, numbers_in, reduce, 
 from minigrad.ops.registry import define, implements, reduction
 
 
-def _centered(x: Any, axes: Any, where: Any = True) -> Any:
-    x = filled(x, where, 0)
-    number = count(x, axes, axes is not None, where)
-    return filled(x - sum_op(x, axes) / (number + (number == 0)), where, 0)
+def _centered(x: Any, axes: Any) -> Any:
+    total = x.sum(axis=axes, keepdims=axes is not None)
+    return x - total / (x.size // total.size if x.size else 1)
 
 
 def _sum_of_squares(x: Any, axis: Any, keepdims: bool) -> Any:
     deviations = _centered(x, axis)
     deviations *= deviations
-    return sum_op(deviations, axis)
+    return deviations.sum(axis=axis, keepdims=keepdims)
 
 
 # Centering again removes the rounding error of the mean, so a constant has gradient exactly 0.
@@ -60,15 +59,17 @@ def _register(function: Any, skips_nan: bool, root: bool) -> None:
         if mean is not None:
             squares = reduce(sum_op, filled(a - mean, where, 0) ** 2, axis, keepdims)
         elif where is not True:
-            deviations = _centered(a, as_axes(axis, a.ndim), where)
-            squares = reduce(_squares, deviations, axis, keepdims)
+            total = reduce(sum_op, filled(a, where, 0), axis, True)
+            center = total / np.maximum(count(a, axis, True, where), 1)
+            squares = reduce(_squares, filled(a - center, where, 0), axis, keepdims)
         else:
             squares = reduce(_squares, a, axis, keepdims)
         freedom = count(a, axis, keepdims, where) - float(correction or ddof)
         if may_hold(freedom <= 0):
             freedom = cast(np.where(freedom > 0, freedom, np.nan if skips_nan else 0), a.dtype)
         variance = squares / freedom
-        return cast(_root(variance) if root else variance, dtype)
+        result = _root(variance) if root else variance
+        return result if dtype is None else cast(result, dtype)
 
 
 _register(np.var, skips_nan=False, root=False)

@@ -20,6 +20,7 @@ def _ask(function: Any, plain: Any) -> None:
         return function(*tree_map(plain, args), **tree_map(plain, options))
 
 
+_function: Any
 for _function in (
     *(np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type),
     *(np.iscomplex, np.isreal, np.iscomplexobj, np.isrealobj, np.array2string, np.array_str),
@@ -97,9 +98,10 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 @implements(np.array_equiv)
 def array_equiv(a1: Any, a2: Any) -> Any:
     try:
-        return array_equal(*np.broadcast_arrays(as_array(a1), as_array(a2)))
+        a, b = np.broadcast_arrays(as_array(a1), as_array(a2))
     except ValueError:  # They do not broadcast.
         return False
+    return array_equal(a, b)
 
 
 @implements(np.count_nonzero)

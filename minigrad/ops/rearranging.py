@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.engine.mutation import view
-from minigrad.engine.op import as_array
+from minigrad.engine.op import Op, as_array
 from minigrad.engine.tensor import concrete
 from minigrad.ops.indexing import getitem_op, scatter_op
 from minigrad.ops.registry import axes_batch, axis_batch, define, implements
@@ -20,7 +20,6 @@ from minigrad.ops.shapes import (
     as_shape,
     broadcast_op,
     one_axis,
-    reshape,
     reshape_op,
     stack,
     stand_in,
@@ -34,14 +33,14 @@ def _roll(x: Any, axis: int, shift: int) -> Any:
 
 
 # Slices could do both, but their gradients would be laid into zeros first.
-flip_op = define(
+flip_op: Op = define(
     "flip",
     lambda x, axes: x[tuple([slice(None, None, -1 if i in axes else 1) for i in range(x.ndim)])],
     lambda g, out, x, axes: flip_op(g, axes),
     kind="linear",
     batch=axes_batch,
 )
-_roll_op = define(
+_roll_op: Op = define(
     "roll",
     _roll,
     lambda g, out, x, axis, shift: _roll_op(g, axis, -shift),
@@ -101,7 +100,7 @@ def ifftshift(x: Any, axes: Any = None) -> Any:
 def tile(A: Any, reps: Any) -> Any:
     A, reps = as_array(A), as_shape(reps)
     pairs = list(zip((1,) * (A.ndim - len(reps)) + reps, (1,) * (len(reps) - A.ndim) + A.shape))
-    single = reshape_op(A, sum(((1, length) for _, length in pairs), ()))
+    single = reshape_op(A, sum([(1, length) for _, length in pairs], ()))
     return reshape_op(broadcast_op(single, sum(pairs, ())), tuple(map(math.prod, pairs)))
 
 
@@ -128,7 +127,7 @@ def resize(a: Any, new_shape: Any) -> Any:
 
 
 @implements(np.meshgrid)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> Any:
     arrays = [as_array(x) for x in xi]
     lines = np.meshgrid(*map(stand_in, arrays), copy=False, sparse=True, indexing=indexing)
     grids = [x.reshape(line.shape) for x, line in zip(arrays, lines)]
@@ -150,7 +149,8 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
         pair = normalize_axis_tuple((axis1, axis2), a.ndim)
         a = transpose(a, [*[i for i in range(a.ndim) if i not in pair], *pair])
     *outer, rows, columns = a.shape
-    return reshape(a, (*outer, rows * columns))[..., _diagonal_slice(rows, columns, index(offset))]
+    flat = view(reshape_op, a, (*outer, rows * columns))
+    return view(getitem_op, flat, (..., _diagonal_slice(rows, columns, index(offset))))
 
 
 @implements(np.linalg.diagonal, view=True)
@@ -160,7 +160,7 @@ def last_diagonal(x: Any, *, offset: int = 0) -> Any:
 
 @implements(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
-    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
+    return diagonal(a, offset, axis1, axis2).sum(-1 if a.ndim > 2 else None, dtype)
 
 
 @implements(np.linalg.trace)
@@ -182,14 +182,18 @@ def diag(v: Any, k: int = 0) -> Any:
     return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
 
 
+def _lower(m: Any, k: int) -> Any:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)  # A vector stands for a square matrix.
+
+
 @implements(np.tril)
 def tril(m: Any, k: int = 0) -> Any:
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return np.where(_lower(m, k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def triu(m: Any, k: int = 0) -> Any:
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(_lower(m, k - 1), m.dtype.type(0), m)
 
 
 @implements(sliding_window_view, view=True)

@@ -19,8 +19,17 @@ from minigrad.ops.registry import all_batched, define, implements
 
 
 def _broadcast(x: Any, shape: tuple[int, ...]) -> Any:
-    if isinstance(x, np.generic):  # Faster, and the gradient of every sum.
+    """Do `np.broadcast_to`, several times faster in the cases that the gradient of a sum needs."""
+    if isinstance(x, np.generic):
         return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    if type(x) is np.ndarray and x.ndim == len(shape) and x.size and x.flags.c_contiguous:
+        steps = [
+            0 if n == 1 else step for n, m, step in zip(x.shape, shape, x.strides) if n in (1, m)
+        ]
+        if len(steps) == x.ndim:
+            result = np.ndarray(shape, x.dtype, x, 0, steps)
+            result.flags.writeable = False
+            return result
     return np.broadcast_to(x, shape)
 
 
@@ -63,7 +72,8 @@ concatenate_op = define(
 
 def as_shape(shape: Any) -> tuple[int, ...]:
     """Read a shape given as one number or as several."""
-    return tuple(map(index, shape)) if np.iterable(shape) else (index(shape),)
+    several = type(shape) is tuple or (type(shape) is not int and np.iterable(shape))
+    return tuple(map(index, shape)) if several else (index(shape),)
 
 
 def stand_in(x: Any) -> Any:
@@ -91,7 +101,7 @@ def axes_last(a: Any, axes: tuple[int, ...]) -> Any:
 
 
 @implements(np.reshape, view=True)
-def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
+def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
     if order != "C" or copy is not None:
         np.reshape(stand_in(a), shape, order=order, copy=copy)  # NumPy judges these two.
         if copy:

@@ -14,7 +14,9 @@ from minigrad.ops.shapes import along, one_axis
 
 
 def _stable_order(x: Any, axis: int) -> Any:
-    ranked = np.sort(x, axis)  # A stable sort is several times slower, and only ties need it.
+    if x.size < 200:
+        return x.argsort(axis, stable=True)
+    ranked = np.sort(x, axis)  # A long stable sort is several times slower, and only ties need it.
     distinct = (ranked[along(axis, slice(-1))] < ranked[along(axis, slice(1, None))]).all()
     return np.argsort(x, axis, stable=not distinct)
 
@@ -85,8 +87,8 @@ for _function in (np.argmax, np.argmin, np.nanargmax, np.nanargmin):
 def unique(
     ar: Any,
     return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
     axis: int | None = None,
     *,
     equal_nan: bool = True,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.engine.op import Op
 from minigrad.ops.elementwise import as_floats, may_hold
 from minigrad.ops.registry import define, elementwise, implements
 
@@ -17,7 +18,7 @@ def _first_share(gap: Any) -> Any:
 
 
 # The part of exp(a) + exp(b) that is exp(a), from b - a. exp(a - out) would lose a's last digits.
-_share = define(
+_share: Op = define(
     "first_share", _first_share, lambda g, out, gap: -g * out * _share(-gap), kind="elementwise"
 )
 
@@ -68,10 +69,10 @@ def _bessel(x: Any, order: int) -> Any:
     return (total * half**order / math.factorial(order)).astype(x.dtype)
 
 
-_sinc = define(
+_sinc: Op = define(
     "sinc", _sinc_derivative, lambda g, out, x, order: g * _sinc(x, order + 1), kind="elementwise"
 )
-_bessel_op = define(
+_bessel_op: Op = define(
     "bessel_i",
     _bessel,
     lambda g, out, x, n: g * (_bessel_op(x, abs(n - 1)) + _bessel_op(x, n + 1)) / 2,

@@ -112,7 +112,7 @@ def sample(function, *arguments, shortest=0, dtypes=(np.float64, np.float32), **
         checks: Options for `minigrad.testing.check_op`.
     """
     frame = sys._getframe(1)
-    label = getattr(function, "__name__", "<lambda>")
+    label = getattr(function, "__name__", None) or repr(function)
     if label == "<lambda>":
         line = linecache.getline(frame.f_code.co_filename, function.__code__.co_firstlineno)
         label = line.partition(": ")[2].strip()[:60]

@@ -20,7 +20,11 @@ CASES = {
     "maximum of x and x": (lambda x: np.maximum(x, x), [2], [1]),
     "fmax with NaN": (lambda x: np.fmax(x[0], x[1]), [nan, 1], [0, 1]),
     "fmin of NaN and x": (lambda x: np.fmin(x, nan), [1], [1]),
-    "sort with ties": (lambda x: np.sort(x) * np.arange(40), [1] * 40, range(40)),
+    "sort with ties": (
+        lambda x: np.sort(x) * np.arange(400),
+        [0, 1] * 200,
+        np.arange(400).reshape(2, 200).T.ravel(),
+    ),
     "std of a constant": (np.std, [0.1] * 3, [0] * 3),
     "nanstd of a constant": (np.nanstd, [0.1, nan, 0.1, 0.1], [0] * 4),
     "hypot at the origin": (lambda x: np.hypot(*x), [0, 0], [0, 0]),

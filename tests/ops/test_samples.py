@@ -30,11 +30,16 @@ def test_a_function_is_right_on_drawn_shapes_and_dtypes(sample):
     check()
 
 
-def _run_forward_and_back(function, args):
+def _tracked(values):
+    return [x for x in values if isinstance(x, mg.Tensor) and x.requires_grad]
+
+
+def _differentiate_twice(function, args):
     args = [mg.Tensor(x, x.dtype.kind == "f") if isinstance(x, np.ndarray) else x for x in args]
-    for result in flatten(function(*args))[0]:
-        if isinstance(result, mg.Tensor) and result.requires_grad:
-            result.backward(np.ones(result.shape))
+    inputs = _tracked(args)
+    for result in _tracked(flatten(function(*args))[0]):
+        for gradient in _tracked(mg.gradients(result.sum(), inputs, create_graph=True)):
+            gradient.sum().backward()
 
 
 def test_every_op_and_every_function_has_a_sample(monkeypatch):
@@ -58,7 +63,7 @@ def test_every_op_and_every_function_has_a_sample(monkeypatch):
     for key, rule in rules.items():
         monkeypatch.setitem(RULES, key, spy(rule))
     for (_, function, args), sample in zip(examples(), samples()):
-        _run_forward_and_back(function, args)
+        _differentiate_twice(function, args)
         if sample.options["checks"].get("vmap", True):  # Some ops appear only under a trace.
             axes = tuple(0 if isinstance(x, np.ndarray) else None for x in args)
             mg.vmap(function, axes)(*[x if a is None else x[None] for x, a in zip(args, axes)])
