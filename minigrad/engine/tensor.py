@@ -183,7 +183,7 @@ class Tensor(ArrayLike):
         return Tensor, (concrete(self, "Pickling"), self.requires_grad, self.name), state
 
     def __deepcopy__(self, memo: Any = None) -> Tensor:
-        if self.node.op is not None and is_tracked(self):
+        if is_tracked(self) and (self.node.op is not None or current_mode().transforming):
             return self.copy()  # In the middle of a computation, a copy passes gradients on.
         twin = Tensor(self.detach(), self.requires_grad, self.name)
         twin.grad = self.grad
