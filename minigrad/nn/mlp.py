@@ -11,7 +11,7 @@ import numpy as np
 from minigrad.engine.graph import Node, next_number
 from minigrad.engine.mode import current_mode
 from minigrad.engine.mutation import assign
-from minigrad.engine.tensor import Tensor, value_of, wrap
+from minigrad.engine.tensor import Tensor, is_tracked, value_of, wrap
 from minigrad.nn import activations
 from minigrad.nn.data import as_numbers, as_rows, require_finite
 from minigrad.nn.layers import Dropout, Linear
@@ -165,7 +165,7 @@ class MLP(Module):
 
     def predict(self, X: Any) -> Any:
         """Return the output for one pattern or rows of them: an ndarray, with no dropout."""
-        if current_mode().traces:
+        if is_tracked(X) or current_mode().traces:
             return super().predict(X)
         X = as_rows(as_numbers(X, "X", self.layers[0].weight.dtype), self._n_in)
         return evaluate(self._in_blocks, X)

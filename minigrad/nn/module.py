@@ -12,7 +12,7 @@ from minigrad.engine.graph import Node, next_number
 from minigrad.engine.mode import current_mode, switch
 from minigrad.engine.mutation import assign_grad
 from minigrad.engine.op import as_array
-from minigrad.engine.tensor import Tensor, is_tracked, value_of, wrap
+from minigrad.engine.tensor import Tensor, UntrackableError, is_tracked, value_of, wrap
 from minigrad.nn.data import as_numbers, as_rows
 from minigrad.nn.parameters import copies, fill, freeze, frozen
 from minigrad.ops.neural import logits_of
@@ -134,6 +134,8 @@ class Module:
         return output if isinstance(output, Tensor) else np.array(output)
 
     def _evaluate(self, X: Any) -> Any:
+        if is_tracked(X) and X.requires_grad and current_mode().transforming:
+            raise UntrackableError("predict drops the gradient. Call model.eval(), then model(x).")
         if not is_tracked(X):
             X = wrap(Node(as_numbers(X, "X", float_type(self))))
         return evaluate(self, as_rows(X, self._n_in))

@@ -18,6 +18,7 @@ from minigrad.train.objective import Objective, mass
 from minigrad.train.optimizers import Optimizer, in_range
 from minigrad.train.perceptron import Separability, is_separable
 from minigrad.train.stopping import Convergence, Plateau, Tolerance
+from minigrad.train.targets import ENTROPIES
 
 _CHUNK_SECONDS = 0.4  # Python looks in about this often.
 _CHUNK_ENTRIES = 2**17  # The most entries of shuffled orders that are drawn at once.
@@ -94,7 +95,12 @@ class Descent:
             if tol is not None:
                 self.tolerance = Tolerance(tol, plateau)
             if monitor.epochs is None:
-                self.judge = Convergence(plateau, steps, schedule == "auto", floor=tol is None)
+                # A formula's constants are wanted exactly. A network would creep on for ever.
+                creeps = (
+                    objective.is_network or objective.output.bounds or objective.name in ENTROPIES
+                )
+                floor = 0 if tol else 2e-5 if creeps else 1e-14
+                self.judge = Convergence(plateau, steps, schedule == "auto", floor)
 
         self.jit = jit if isinstance(optimizer, Optimizer) else False
         self.epochs = Epochs(

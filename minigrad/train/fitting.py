@@ -122,7 +122,7 @@ def fit(
             schedule = "auto" if lr is None and method else lr
             Descent(objective, monitor, optimizer, batch_size, shuffler, schedule, tol, jit).run()
     model.target_midpoint = objective.midpoint
-    if history.stopped and history.stopped.startswith(("limit", "not separable")):
+    if history.stopped and history.stopped.startswith(("limit", "stalled", "not separable")):
         warnings.warn(f"fit gave up. {history.stopped}.", stacklevel=2)
     return history
 

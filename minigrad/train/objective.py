@@ -12,7 +12,7 @@ from minigrad.engine import Tensor, vmap
 from minigrad.engine.graph import Node
 from minigrad.engine.tensor import value_of, wrap
 from minigrad.nn import losses
-from minigrad.nn.data import training_data
+from minigrad.nn.data import class_numbers, training_data
 from minigrad.nn.module import Module, evaluate, float_type
 from minigrad.nn.parameters import frozen
 from minigrad.ops import fused
@@ -52,13 +52,19 @@ class Objective:
             p for p in model.parameters() if (mask := frozen(p)) is None or not mask.all()
         ]
         X, T = training_data(X, T, model._n_in, self.dtype, flat=True)
+        if X.ndim == 1 and not _accepts(model, X[:256]):
+            X = X[:, None]
         self.output = Probe(model, self.parameters, X)
         self.width = math.prod(self.output.shape)
         self.name = _loss_name(loss, self.output)
         _check_pairing(self.name, self.output)
         self._axes = (len(self.output.shape),) if self.name == "cross_entropy" else None
         self._squashed = self.name in ENTROPIES and self.output.squashed_by is not None
-        self.arrays: Arrays = (X, target_rows(T, self.output, self.name))
+        self._wants_classes = False
+        self.arrays: Arrays = (X, self._targets(T))
+        if self.name is None and not _accepts(self._users_loss, *(a[:256] for a in self.arrays)):
+            self._wants_classes = T.size == len(T) and (np.floor(T) == T).all()
+            self.arrays = (X, self._targets(T))
         self.summed = self.name in ("sse", "perceptron") if self.name else self._adds_up()
         classes = self.output.shape[-1] if self._axes else 1
         self.scale = 0.5 if self.summed else classes / self.width
@@ -72,19 +78,24 @@ class Objective:
         known = self.arrays[0]
         if X[0].size != known[0].size:
             raise ValueError(f"X has shape {X.shape}, but the training X has {known.shape}.")
-        return X.reshape(len(X), *known.shape[1:]), target_rows(T, self.output, self.name)
+        return X.reshape(len(X), *known.shape[1:]), self._targets(T)
+
+    def _targets(self, T: np.ndarray) -> np.ndarray:
+        return class_numbers(T) if self._wants_classes else target_rows(T, self.output, self.name)
+
+    def _users_loss(self, x: Tensor, t: Tensor) -> Any:
+        return self.function(self.model(x), t)
 
     def _adds_up(self) -> bool:
         """Tell whether the user's loss is a sum: then a batch given twice counts double."""
         x, t = (wrap(Node(array[:256])) for array in self.arrays)
-        once = evaluate(self.function, evaluate(self.model, x), t)
+        once = evaluate(self._users_loss, x, t)
         if not isinstance(once, Tensor) or once.size != 1:
             raise ValueError(
                 "The loss must return one number, computed from the output tensor, but it gave "
                 f"{type(once).__name__} of shape {np.shape(once)}. End it with .sum() or .mean()."
             )
-        doubled = evaluate(self.model, np.concatenate([x, x])), np.concatenate([t, t])
-        twice = evaluate(self.function, *doubled).item()
+        twice = evaluate(self._users_loss, np.concatenate([x, x]), np.concatenate([t, t])).item()
         return abs(twice - 2 * once.item()) < abs(twice - once.item())
 
     def loss(self, x: Tensor, t: Tensor, w: Tensor | None = None) -> tuple[Any, Any]:
@@ -137,6 +148,11 @@ class Objective:
         return float(_OPS[self.name](np.broadcast_to(mean, T.shape), T, self.scale / len(T), None))
 
     @property
+    def is_network(self) -> bool:
+        """Whether the model has layers of weight matrices, rather than a formula's constants."""
+        return self.output.is_deep and any(p.ndim > 1 for p in self.parameters)
+
+    @property
     def midpoint(self) -> float:
         """The output that lies halfway between the lowest and the highest target."""
         if self.name in ENTROPIES:
@@ -154,6 +170,15 @@ def sample(array: np.ndarray) -> np.ndarray:
     if len(array) > 2000:  # Steps of the golden ratio fall in with no period of the data.
         array = array[(np.arange(2000) * 0.6180339887 % 1 * len(array)).astype(np.intp)]
     return array.astype(np.float64, copy=False)
+
+
+def _accepts(function: Any, *arrays: np.ndarray) -> bool:
+    """Tell whether a user's function can work with arrays of these shapes and types."""
+    try:
+        evaluate(function, *[wrap(Node(array)) for array in arrays])
+    except (IndexError, ValueError):
+        return False
+    return True
 
 
 def _loss_name(loss: Any, output: Probe) -> str | None:

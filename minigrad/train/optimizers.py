@@ -18,7 +18,8 @@ from minigrad.engine.tensor import Tensor, concrete, value_of
 from minigrad.nn.module import Module
 from minigrad.nn.parameters import copies, fill, frozen
 
-_BLOCK = 2**17  # Bytes. A larger parameter is updated in blocks, whose temporaries stay in cache.
+# In bytes. A large parameter is updated in blocks, whose temporaries stay in the cache.
+_LARGE, _BLOCK = 2**19, 2**17
 
 
 class Optimizer:
@@ -78,7 +79,7 @@ class Optimizer:
             if g is None:
                 continue
             p, mask = value_of(tensor), frozen(tensor)
-            update = self._in_blocks if p.nbytes > _BLOCK and not traced else whole
+            update = self._in_blocks if p.nbytes > _LARGE and not traced else whole
             new = update(p, g, rate, *map(value_of, memory))
             changes.append((tensor, new[0] if mask is None else np.where(mask, p, new[0])))
             if memory:

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-_NEGLIGIBLE = 2e-5  # A loss this small, as a share of the baseline, is as good as none.
 _PROGRESS = 0.01  # A window of epochs counts as progress if it lowers the loss by this share,
 _IMPATIENCE = 5000  # and by as much again for each this many steps that have been taken.
 _WINDOW = 200  # The fewest steps in a window.
@@ -58,14 +57,14 @@ class Convergence:
         steps: The number of steps in an epoch.
         anneal: Halve `rate` when the loss jitters instead of falling; raise it a little when the
             loss only creeps.
-        floor: Stop at a loss that is negligible beside the baseline.
+        floor: Stop at a loss that is this share of the baseline.
 
     Attributes:
         due: The epoch at which the present window ends.
         rate: The factor by which to multiply the learning rate.
     """
 
-    def __init__(self, plateau: Plateau, steps: int, anneal: bool, floor: bool) -> None:
+    def __init__(self, plateau: Plateau, steps: int, anneal: bool, floor: float) -> None:
         self.plateau, self.steps, self.anneal, self.floor = plateau, steps, anneal, floor
         self.due = self.shortest = max(_WINDOW // steps, 2)
         self.start, self.stalls, self.best, self.rate = 0, 0, math.inf, 1.0
@@ -75,7 +74,7 @@ class Convergence:
         window, epoch = np.array(losses[self.start :]), len(losses)
         self.start, self.due = epoch, epoch + max(self.shortest, epoch // 20)
         level, baseline = window.mean(), self.plateau.baseline
-        if self.floor and baseline is not None and window[-1] <= _NEGLIGIBLE * baseline:
+        if baseline is not None and window[-1] <= self.floor * baseline:
             return "converged: the loss is negligible"
         share = _PROGRESS * (1 + epoch * self.steps / _IMPATIENCE)
         falling = level + share * abs(level) < self.best
@@ -87,5 +86,7 @@ class Convergence:
             self.rate /= 2 if (np.diff(window) >= 0).any() else 1.1
         diverging = level > 10 * max(abs(losses[0]), baseline or 0) and window[-1] > window[0]
         if (self.stalls >= (5 if self.anneal else 10) or self.rate < 0.01) and not diverging:
+            if baseline and level > 10 * baseline + 1e-6:
+                return "stalled: the loss is far above that of a constant answer; try another lr"
             return "converged: the loss stopped falling"
         return None

@@ -27,7 +27,7 @@ def minimize(
             'optimizer="adam", or weight_decay in place of dropout.'
         )
     # A formula's constants are wanted to the last digit. A network's weights creep on for ever.
-    network = objective.output.is_deep and any(p.ndim > 1 for p in objective.parameters)
+    network = objective.is_network
     problem: Problem
     if method == "lm":
         problem = residuals = Residuals(objective, weight_decay)

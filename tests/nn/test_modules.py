@@ -141,3 +141,8 @@ def test_a_seed_fixes_the_weights_and_leaves_numpys_state():
     before = np.random.get_state()[1].copy()
     first, second = (mg.MLP([2, 3, 1], seed=5).predict(X) for _ in range(2))
     assert (first == second).all() and (np.random.get_state()[1] == before).all()
+
+
+def test_differentiating_predict_is_refused_rather_than_zero():
+    with pytest.raises(TypeError, match="drops the gradient"):
+        mg.grad(lambda x: mg.MLP([2, 1]).predict(x).sum())(X)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.train import optimizers
 
 fit = partial(mg.fit, jit=False)
 rng = np.random.default_rng(0)
@@ -227,3 +228,45 @@ def test_fit_does_not_copy_clean_data():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < big.nbytes / 4
+
+
+@pytest.mark.parametrize("feature", [lambda x: x, lambda x: x[:, 0]])
+def test_a_formula_gets_one_feature_in_the_shape_it_needs_and_converges_fully(feature):
+    class Line(mg.Module):
+        def __init__(self):
+            self.p = mg.Tensor([0, 0], requires_grad=True)
+
+        def forward(self, x):
+            return self.p[0] * feature(x) + self.p[1]
+
+    mg.fit(line := Line(), X[:, 0], 5 * X[:, 0] - 1)
+    np.testing.assert_allclose(line.p.data, [5, -1], atol=1e-4)
+
+
+def test_a_loss_that_indexes_by_class_gets_class_numbers():
+    def loss(z, t):
+        return -mg.log_softmax(z)[np.arange(len(t)), t].mean()
+
+    expected = trained(X, CLASSES, loss="cross_entropy", test=(X, CLASSES))[1].test_loss
+    assert trained(X, CLASSES, loss=loss, test=(X, CLASSES))[1].test_loss == pytest.approx(expected)
+
+
+def test_a_run_that_ends_far_from_any_fit_warns():
+    with pytest.warns(UserWarning, match="stalled"):
+        mg.fit(mg.MLP([2, 4, 3], seed=0), X, T, lr=1e4, seed=0)
+
+
+def test_an_interruption_in_the_middle_of_an_update_finishes_that_step(monkeypatch):
+    assign, calls = optimizers.assign, iter(range(10**6))
+
+    def interrupted(tensor, value):
+        if next(calls) == 9:  # The second of four parameters, in the third step.
+            raise KeyboardInterrupt
+        assign(tensor, value)
+
+    expected = trained(optimizer="sgd", lr=0.01)[0]
+    monkeypatch.setattr(optimizers, "assign", interrupted)
+    net = mg.MLP([2, 4, 3], seed=0)
+    with pytest.raises(KeyboardInterrupt):
+        fit(net, X, T, optimizer="sgd", lr=0.01)
+    assert (np.concatenate([p.data for p in net.parameters()], axis=None) == expected).all()

@@ -31,7 +31,7 @@ def train(net, optimizer, steps):
 @each_optimizer
 def test_the_numbers_are_pytorchs(name, options):
     torch = pytest.importorskip("torch")
-    starts = [rng.normal(size=shape) for shape in [(), (3, 2), (150, 130)]]
+    starts = [rng.normal(size=shape) for shape in [(), (3, 2), (300, 230)]]
     ours = [mg.Tensor(start, requires_grad=True) for start in starts]
     theirs = [torch.tensor(start, requires_grad=True) for start in starts]
     optimizers = getattr(mg, name)(ours, **options), getattr(torch.optim, name)(theirs, **options)

@@ -73,7 +73,7 @@ def test_lm_is_right_where_patterns_cannot_be_taken_one_by_one(change):
             return change(super().forward(x), x)
 
     model = Entangled(4, 2, seed=0)
-    assert mg.fit(model, X, (X - X.mean(axis=0))[:, :2], optimizer="lm").loss[-1] < 1e-20
+    assert mg.fit(model, X, (X - X.mean(axis=0))[:, :2], optimizer="lm", epochs=30).loss[-1] < 1e-20
 
 
 def test_lbfgs_takes_any_loss():
@@ -110,3 +110,9 @@ def test_an_interruption_leaves_the_last_accepted_weights(optimizer):
 def test_lm_refuses_what_it_cannot_do(net, options, message):
     with pytest.raises(ValueError, match=message):
         mg.fit(net, X, T, optimizer="lm", **options)
+
+
+def test_lm_leaves_alone_a_parameter_whose_effect_is_only_rounding():
+    model = Formula(lambda x, a, b: a * x + b * (np.sin(x) ** 2 + np.cos(x) ** 2 - 1), [1.0, 1.0])
+    mg.fit(model, X[:, 0], T[:, 0], optimizer="lm")
+    np.testing.assert_allclose(model.b.data, [X[:, 0] @ T[:, 0] / (X[:, 0] @ X[:, 0]), 1])
