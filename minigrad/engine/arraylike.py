@@ -58,6 +58,9 @@ class _Flat:
     def __len__(self) -> int:
         return self.tensor.size
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tensor.ravel())
+
     def __getitem__(self, index: Any) -> Any:
         return self.tensor.ravel()[index].copy()
 
