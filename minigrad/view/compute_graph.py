@@ -16,6 +16,7 @@ from minigrad.view.numbers import counted, grid, shape_text
 from minigrad.view.render import Drawing, escape, font, table
 
 _VANISHING = 1e-6  # As a share of the gradient that the backward pass started from.
+_MOST_POLISHED = 100  # With more boxes, long arrows can keep the best layout busy for minutes.
 _ROLES = {
     "input": {"style": "filled", "fillcolor": render.PALE_GRAY, "color": render.GRAY},
     "parameter": {"style": "filled,bold", "fillcolor": render.PALE_BLUE, "color": render.BLUE},
@@ -29,6 +30,8 @@ def draw_boxes(boxes: list[Box], values: bool, grads: Mapping[Node | None, Any])
     """Draw boxes from left to right, with the gradients in `grads`."""
     drawing = render.new_drawing(rankdir="LR", nodesep="0.22", ranksep="0.32")
     drawing.node_attr.update(shape="box", margin="0.09,0.05", width="0.5", height="0.4")
+    if len(boxes) > _MOST_POLISHED:
+        drawing.graph_attr.update(nslimit="1", mclimit="0.1", splines="polyline")
     ids = {box: f"n{i}" for i, box in enumerate(boxes)}
     floor = _VANISHING * _size(grads.get(boxes[-1].node, 1))
     layers: dict[Scope, Drawing] = {}
@@ -162,7 +165,8 @@ def _legend(boxes: list[Box], values: bool, grads: bool) -> str:
     keys += [f"<td>{font('∇ gradient', GRADIENT_COLOR, 11)}</td>"] * grads
     folds = [box for box in boxes if box.role == "fold"]
     if not folds:
-        return render.caption(keys, [])
+        hint = "Nothing was recorded: a graph needs a tensor with requires_grad=True."
+        return render.caption(keys, [hint] * (roles == {"input"}))
     hidden = counted(sum(len(box.members) for box in folds), "node")
     note = f"Folded {hidden} into {counted(len(folds), 'block')}. Raise max_nodes to see more."
     return render.caption(keys, [note])

@@ -29,8 +29,9 @@ def fold(boxes: list[Box], max_nodes: int) -> list[Box]:
         if len(boxes) > max_nodes:
             boxes = _merge(boxes, find(boxes))
     if len(boxes) > max_nodes:
-        head = (max_nodes - 1) // 2
-        boxes = _merge(boxes, [("the middle", boxes[head : len(boxes) + head + 1 - max_nodes])])
+        # With no pattern to show, hundreds of boxes would say no more than a few from each end.
+        kept = min(max_nodes - 1, max(12, max_nodes // 25))
+        boxes = _merge(boxes, [("the middle", boxes[kept // 2 : len(boxes) - (kept + 1) // 2])])
     return boxes
 
 

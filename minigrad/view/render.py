@@ -19,6 +19,9 @@ _LONGEST_NAME = 200
 class Drawing(graphviz.Digraph):
     """A `graphviz.Digraph` that also renders where there is no `dot`, through pygraphviz."""
 
+    def __repr__(self) -> str:
+        return "<a drawing; give mg.draw a path to save it>"
+
     def pipe(self, format: str | None = None, *args: Any, **options: Any) -> Any:
         """Return the picture as bytes, or as text if given an `encoding`."""
         if shutil.which("dot"):

@@ -26,6 +26,7 @@ class Worked(NamedTuple):
     input: Any
     net: Any
     output: Any
+    blame: Any = None  # As the delta, but with respect to the output.
     slope: Any = None
     delta: Any = None
     weight: Any = None  # A Change, as is the bias.
@@ -63,7 +64,8 @@ def work(layers: list[Layer], X: Any, T: Any, lr: float | None, notation: Notati
         if descended is not None:
             by_net, by_output = gradients(descended, [net, output])
             delta = notation.sign * (by_output * each.output if layer.radial else by_net)
-            each = each._replace(delta=delta + 0.0, slope=_slope(net, output, by_net, by_output))
+            slope = _slope(net, output, by_net, by_output)
+            each = each._replace(blame=notation.sign * by_output, slope=slope, delta=delta + 0.0)
         if lr is not None:
             each = each._replace(
                 weight=_descend(weight, descended, lr, layer.frozen_weight),

@@ -13,7 +13,7 @@ from typing import NamedTuple
 _SYMBOLS = str.maketrans(
     {
         **{"δ": r"\delta ", "Δ": r"\Delta ", "η": r"\eta ", "λ": r"\lambda ", "σ": r"\sigma "},
-        **{"Σ": r"\textstyle\sum", "∂": r"\partial ", "φ": r"\varphi ", "√": r"\surd ", "′": "'"},
+        **{"Σ": r"\textstyle\sum", "∂": r"\partial ", "√": r"\surd ", "′": "'"},
         **{"×": r"\times ", "−": "-", "←": r"\leftarrow ", "…": r"\cdots ", "‖": r"\|"},
         **{"½": r"\tfrac{1}{2}", "²": "^2", "³": "^3", ";": r",\qquad "},
     }

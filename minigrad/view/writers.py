@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.nn.activations import Activation
 from minigrad.view.layers import Notation
 from minigrad.view.numbers import number
 from minigrad.view.step import Step
@@ -43,6 +44,10 @@ def total(terms: Iterable[str]) -> str:
 
 def _products(a: Any, b: Any) -> Iterator[str]:
     return (f"{factor(u)} × {factor(v)}" for u, v in zip(a, b))
+
+
+def _beta(f: Activation) -> str:
+    return f"{factor(f.constants['beta'])} × " if f.name and "beta" in f.constants else ""
 
 
 def _error(notation: Notation, target: str, output: str) -> str:
@@ -81,19 +86,21 @@ class Writer:
             yield Line(2, formula=f"net_{{{u + 1}}} = {terms} = {number(worked.net[p, u])}")
         for u in self.units:
             f, net = layer.unit(u), worked.net[p, u]
-            beta = f.constants.get("beta") if f.name else None
-            argument = number(net) if beta is None else f"{number(beta)} × {factor(net)}"
+            argument = _beta(f) + factor(net) if _beta(f) else number(net)
             applied = f"{f.name or 'f'}({argument})"
             if f.name == "softmax":
-                applied = (
-                    f"exp({argument}) / Σ exp({'' if beta is None else f'{number(beta)} '}net)"
-                )
-            steps = [applied] * (f.name != "linear" or beta is not None)
+                with np.errstate(over="ignore"):
+                    powers = np.exp(f.constants.get("beta", 1) * worked.net[p])
+                applied = f"exp({argument}) / {factor(powers.sum())}"
+            steps = [applied] * (f.name != "linear" or bool(f.constants))
             yield self._equation(self.y, u, steps, worked.output[p, u])
 
     def backward(self, p: int) -> Iterator[Line]:
         """Write each unit's delta, for pattern `p`."""
         s, worked, j = self.s, self.worked, self.j
+        if self.layer.activation.name == "softmax":
+            yield from self._softmax(p)
+            return
         if worked.slope is None and not self.step.perceptron:
             partial = "−" * (s.sign < 0) + f"∂{s.loss}/∂net_{{{j}}}"
             yield Line(1, self.title, f"{s.delta}_{{{j}}} = {partial}")
@@ -125,13 +132,22 @@ class Writer:
                 fixed = layer.frozen_weight[u, v]
                 yield self._change(self._entry(self.w, u, v), old, total(terms), new, fixed)
 
+    def _softmax(self, p: int) -> Iterator[Line]:
+        """Each output depends on every net input, so the mean error is taken off each error."""
+        worked, y, e = self.worked, f"{self.y}_{{{self.j}}}", f"e_{{{self.j}}}"
+        beta, mean = _beta(self.layer.activation), worked.output[p] @ worked.blame[p]
+        rule = f"{self.s.delta}_{{{self.j}}} = {beta}{y} × ({e} − Σ {self.y} e)"
+        yield Line(1, self.title, f"{e} = {self._blame_rule()}; {rule}")
+        for u in self.units:
+            filled = f"{beta}{factor(worked.output[p, u])} × ({self._blame(p, u)} − {factor(mean)})"
+            yield self._equation(self.s.delta, u, [filled], worked.delta[p, u])
+
     def _slope(self, unit: int, y: str, otherwise: str) -> str:
         """Write f′ in terms of the output where the lectures do. A factor of 1 is left out."""
         f = self.layer.unit(unit)
         if self.step.perceptron or (f.name == "linear" and not f.constants):
             return ""
-        beta = f"{factor(f.constants['beta'])} × " if "beta" in f.constants else ""
-        return beta + _SLOPES[f.name].format(y=y) if f.name in _SLOPES else otherwise
+        return _beta(f) + _SLOPES[f.name].format(y=y) if f.name in _SLOPES else otherwise
 
     def _product(self, slope: str, blame: str) -> str:
         return " × ".join(filter(None, (slope, blame) if self.above else (blame, slope)))
@@ -171,8 +187,10 @@ class RadialWriter(Writer):
         radial: Any = layer.radial
         scaled = np.any(radial.scale != 1)
         offset = f"({self.x} − c_{{{j}}}) / scale" if scaled else f"{self.x} − c_{{{j}}}"
-        basis = _BASES[radial.basis] + " / total" * radial.normalized
-        rule = basis.format(r=f"net_{{{j}}}", s=f"σ_{{{j}}}")
+        basis = _BASES[radial.basis] + " / {sum}" * radial.normalized
+        plain = radial._replace(centers=layer.weight, width=layer.bias, normalized=False)
+        summed = factor(plain.respond(worked.input[p]).sum())
+        rule = basis.format(r=f"net_{{{j}}}", s=f"σ_{{{j}}}", sum="sum")
         yield Line(1, self.title, f"net_{{{j}}} = ‖{offset}‖; {self.y}_{{{j}}} = {rule}")
         for u in self.units:
             squares = (
@@ -183,7 +201,7 @@ class RadialWriter(Writer):
             )
             yield self._equation("net", u, [f"√({joined(squares)})"], worked.net[p, u])
         for u in self.units:
-            filled = basis.format(r=factor(worked.net[p, u]), s=factor(layer.width(u)))
+            filled = basis.format(r=factor(worked.net[p, u]), s=factor(layer.width(u)), sum=summed)
             yield self._equation(self.y, u, [filled], worked.output[p, u])
 
     def backward(self, p: int) -> Iterator[Line]:

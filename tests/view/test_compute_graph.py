@@ -164,3 +164,16 @@ def test_folding_keeps_to_max_nodes_loses_nothing_and_makes_no_cycle(seed, max_n
     for tail, head in arrows(drawing):
         order.add(head, tail)
     order.prepare()  # Raises if there is a cycle.
+
+
+def test_a_large_graph_with_no_pattern_keeps_only_its_ends():
+    rng, made = np.random.default_rng(0), [leaf(0.5, "first")]
+    for op in rng.choice([np.add, np.subtract, np.maximum], 2000):
+        made.append(np.tanh(op(made[-1], made[rng.integers(len(made))])))
+    drawing = mg.draw(made[-1].named("last"))
+    assert count_boxes(drawing) <= 13
+    assert {"first", "the middle", "last"} <= {lines[0] for lines in parts(drawing, "node")}
+
+
+def test_a_result_that_recorded_nothing_says_why():
+    assert "requires_grad=True" in mg.draw(mg.Tensor(1.0) * 2).source
