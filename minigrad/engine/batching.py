@@ -120,6 +120,7 @@ def loop_batch(op: Op, batched: Sequence[bool], *args: Any) -> Any:
     )
 
 
+@np.errstate(all="ignore")  # The sweeps, and any np.errstate in the function, are replayed too.
 def _replay(
     trace: Trace, batches: dict[Node, Any], roots: list[Node], size: int, watched: bool
 ) -> None:

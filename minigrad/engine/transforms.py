@@ -8,163 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine.backward import Sums, gradients_of, seed_for
+from minigrad.engine.backward import seed_for
 from minigrad.engine.batching import is_watched, unshared, vmap
-from minigrad.engine.forward import tangents_of
-from minigrad.engine.graph import Node, between, history
+from minigrad.engine.graph import between
 from minigrad.engine.mode import current_mode, switch
-from minigrad.engine.op import as_array, identity
-from minigrad.engine.tensor import Tensor, value_of, wrap
-from minigrad.engine.trees import flatten, leaves_up_to, unflatten
+from minigrad.engine.op import as_array
+from minigrad.engine.recording import Call
+from minigrad.engine.tensor import value_of
+from minigrad.engine.trees import leaves_up_to, unflatten
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
-_recording = switch(grad=True, transforming=True)
-_INTEGERS = int, np.integer
-_LARGE = 2**15  # From this size on, a copy of an argument costs as much as a cheap function.
 _BLOCK = 2**17  # A Jacobian is found in blocks of rows, with about this many numbers per node.
-
-
-class _Call:
-    """One call of `f`, with the graph from the chosen arguments to its results.
-
-    Args:
-        others: Further arguments of the transform, which may be tensors too.
-        later: The graph is swept after the transform has returned.
-
-    Attributes:
-        watched: Results stay tensors, for an outer transform or a caller who passed tensors.
-        nested: That caller may differentiate them, so the sweeps have to be recorded too.
-    """
-
-    def __init__(
-        self,
-        f: Function,
-        args: Any,
-        kwargs: Any,
-        argnums: Any,
-        has_aux: bool,
-        others: Any = (),
-        later: bool = False,
-    ) -> None:
-        self.watched = is_watched((*args, *kwargs.values(), *others))
-        args = list(args)
-        leaves, self.inputs = flatten(_chosen(args, argnums))
-        locked: list[np.ndarray] | None = None if self.watched or later else []
-        try:
-            with _recording:
-                self.sources = [_variable(x, locked) for x in leaves]
-                variables = unflatten(self.inputs, map(wrap, self.sources))
-                if isinstance(argnums, _INTEGERS):
-                    args[argnums] = variables
-                else:
-                    for i, x in zip(argnums, variables):
-                        args[i] = x
-                result = f(*args, **kwargs)
-                if has_aux:
-                    if not isinstance(result, (tuple, list)) or len(result) != 2:
-                        raise TypeError("With has_aux=True, f must return a pair (value, aux).")
-                    result, self._aux = result
-                results, self.outputs = flatten(result)
-                self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
-        finally:
-            for array in locked or ():
-                array.flags.writeable = True
-        self.nested = self.watched and _needs_other_gradients(self.roots, self.sources)
-
-    def value(self) -> Any:
-        """Return what `f` returned."""
-        return unflatten(self.outputs, [self._released(root, self.nested) for root in self.roots])
-
-    def aux(self) -> Any:
-        """Return what `f` returned beside its value."""
-        leaves, structure = flatten(self._aux)
-        tensors = [x for x in leaves if isinstance(x, Tensor)]
-        nested = self.watched and _needs_other_gradients([x.node for x in tensors], self.sources)
-        leaves = [self._released(x.node, nested) if isinstance(x, Tensor) else x for x in leaves]
-        return unflatten(structure, leaves)
-
-    def _released(self, node: Node, nested: bool) -> Any:
-        if self.watched:
-            return identity(wrap(node)) if nested else wrap(node).detach()
-        return np.array(node.value) if node.value.ndim else node.value[()]
-
-    def _records(self, seeds: Sequence[Any]) -> bool:
-        tracked = self.nested or any(isinstance(x, Tensor) and x.requires_grad for x in seeds)
-        return tracked and current_mode().grad
-
-    def pull(self, cotangents: Sequence[Any], selected: bool = False) -> list[Any]:
-        """Sweep backward. With `selected`, only entries with a nonzero cotangent take part."""
-        seeds = Sums()
-        for root, g in zip(self.roots, cotangents):
-            if root.requires_grad:
-                seeds.add(root, g)
-        live = {root: g != 0 for root, g in seeds.items()} if selected else None
-        return gradients_of(seeds, self.sources, self._records(cotangents), live)
-
-    def push(self, tangents: Sequence[Any]) -> list[Any]:
-        """Sweep forward."""
-        return tangents_of(dict(zip(self.sources, tangents)), self.roots, self._records(tangents))
-
-    def gradient(self) -> Any:
-        """Return the gradient of a result that is one number."""
-        if self.outputs is not ... or self.roots[0].value.size != 1:
-            what = (
-                f"shape {self.roots[0].value.shape}" if self.outputs is ... else "no single array"
-            )
-            raise ValueError(
-                f"grad needs a function that returns one number, but this returns {what}. "
-                "Sum the result, use mg.jacobian, or pass has_aux=True for a (value, aux) pair."
-            )
-        seeds = {self.roots[0]: seed_for(self.roots[0].value, None)}
-        found = gradients_of(seeds, self.sources, self.nested and current_mode().grad)
-        return unflatten(self.inputs, unshared(found, self.watched))
-
-
-def _chosen(args: list[Any], argnums: Any) -> Any:
-    try:
-        if isinstance(argnums, _INTEGERS):
-            return args[argnums]
-        chosen = tuple(map(args.__getitem__, argnums))
-    except IndexError:
-        raise TypeError(
-            f"argnums is {argnums}, but there are {len(args)} positional arguments."
-        ) from None
-    if len(chosen) > 1 and len({i % len(args) for i in argnums}) < len(chosen):
-        raise ValueError(f"argnums names an argument twice: {argnums}.")
-    return chosen
-
-
-def _variable(x: Any, locked: list[np.ndarray] | None) -> Node:
-    """Make a new node to differentiate by, so that nested derivatives are never confused.
-
-    Rather than copy a large array, make it read-only and add it to `locked`, if that is given.
-    """
-    if type(x) is np.ndarray and x.ndim and x.dtype.kind == "f":
-        if x.size < _LARGE or locked is None or not (x.flags.owndata and x.flags.writeable):
-            return Node(x.copy("K"), True)
-        x.flags.writeable = False
-        locked.append(x)
-        return Node(x, True)
-    if not isinstance(x, Tensor):
-        return Tensor(x, requires_grad=True)._node
-    node = identity(x if x.dtype.kind == "f" else x.astype(np.float64))._node
-    node.requires_grad = True
-    return node
-
-
-def _needs_other_gradients(roots: list[Node], sources: list[Node]) -> bool:
-    """Tell whether a gradient can flow from `roots` to anything but `sources`."""
-    start, own = sources[0].number if sources else 0, set(sources)
-    for node in history([*sources, *roots], since=start):
-        if node.number < start or (node.op is None and node not in own):
-            return True
-        if any(
-            parent and parent.requires_grad and (parent.number < start or node in own)
-            for parent in node.inputs
-        ):
-            return True
-    return False
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -181,7 +36,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(f, args, kwargs, argnums, has_aux)
+        call = Call(f, args, kwargs, argnums, has_aux)
         return ((call.value(), call.aux()) if has_aux else call.value()), call.gradient()
 
     return value_and_gradient
@@ -196,7 +51,7 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(f, args, kwargs, argnums, has_aux)
+        call = Call(f, args, kwargs, argnums, has_aux)
         return (call.gradient(), call.aux()) if has_aux else call.gradient()
 
     return gradient
@@ -209,7 +64,7 @@ def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     >>> pullback(1.0)
     (np.float64(3.0), np.float64(2.0))
     """
-    call = _Call(f, args, {}, range(len(args)), has_aux, later=True)
+    call = Call(f, args, {}, range(len(args)), has_aux, later=True)
 
     def pullback(g: Any) -> Any:
         given = [as_array(x) for x in leaves_up_to(call.outputs, g, "The pullback's argument")]
@@ -229,7 +84,7 @@ def jvp(
     """
     if not isinstance(args, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp takes a tuple of arguments and one of tangents: jvp(f, (x,), (v,)).")
-    call = _Call(f, args, {}, range(len(args)), has_aux, others=tangents)
+    call = Call(f, args, {}, range(len(args)), has_aux, others=tangents)
     given = [as_array(t) for t in leaves_up_to(call.inputs, tangents, "tangents")]
     for source, tangent in zip(call.sources, given):
         if tangent.shape != source.value.shape:
@@ -259,17 +114,19 @@ def _each_unit(sweep: Function, values: Sequence[Any], rows: int) -> list[list[A
     ]
 
 
-def _partials(call: _Call) -> list[list[Any]]:
+def _partials(call: Call) -> list[list[Any]]:
     """Return the derivative of each result (a row) with respect to each source."""
     ins, outs = [n.value for n in call.sources], [n.value for n in call.roots]
     if not ins or not outs:
         return [[] for _ in outs]
     wide, tall = sum(x.size for x in ins), sum(y.size for y in outs)
-    exactly = functools.partial(call.pull, selected=True)
-    if current_mode().traces:  # Nothing may depend on the values.
+    # This sweep never mistakes 0 × infinity for a NaN, but is too slow for a very tall Jacobian.
+    exactly, affordable = functools.partial(call.pull, selected=True), tall <= max(2 * wide, 256)
+    traced = bool(current_mode().traces)  # Then nothing may depend on the values.
+    if traced and affordable:
         return _each_unit(exactly, outs, tall or 1)
     largest = max((n.value.size for n in between(call.sources, call.roots)), default=0)
-    rows = max(16, _BLOCK // (largest or 1))
+    rows = max(16, wide if traced else _BLOCK // (largest or 1))
     if tall > 2 * wide:
         found = [
             [
@@ -280,8 +137,7 @@ def _partials(call: _Call) -> list[list[Any]]:
         ]
     else:
         found = _each_unit(call.pull, outs, rows)
-    # A NaN may be only 0 × infinity, from an entry that its row does not select.
-    suspect = any(np.isnan(value_of(d)).any() for row in found for d in row)
+    suspect = affordable and any(np.isnan(value_of(d)).any() for row in found for d in row)
     return _each_unit(exactly, outs, rows) if suspect else found
 
 
@@ -297,7 +153,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
 
     @functools.wraps(f, updated=())
     def derivatives(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(f, args, kwargs, argnums, has_aux)
+        call = Call(f, args, kwargs, argnums, has_aux)
         if call.outputs is ... and not call.roots[0].value.shape:
             result = call.gradient()
         else:

@@ -150,6 +150,7 @@ def _leaving_the_span(u: Any, g: Any, used: Any, s: Any, a: Any) -> Any:
     gradient, wanted = g - u @ (u.mT @ g), used[..., :k]
     if rest.shape[-1] and k:
         # How the extra columns turn among themselves is up to LAPACK, so that must not matter.
+        rest = np.where(used[..., k:].any(-1, keepdims=True), rest, 0)
         turning = rest.mT @ for_rest
         spin, size = turning - turning.mT, abs(turning).max((-2, -1), keepdims=True)
         spin = spin * np.where(abs(spin) > noise(a) ** 0.5 * size, s.dtype.type(np.nan), 0)

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
+from minigrad.nn.rbf.bases import BASES
 from minigrad.testing import check_op
 
 nan, inf = np.nan, np.inf
@@ -100,8 +101,9 @@ def test_unstable_formulas_keep_their_values():
     assert_array_equal(distances.data, [[1, 0]])
 
 
-def test_an_rbf_has_finite_gradients_at_a_center():
-    rbf = mg.RBF(np.eye(2), 1.0, seed=0)
+@pytest.mark.parametrize("basis", BASES)
+def test_an_rbf_has_finite_gradients_at_a_center(basis):
+    rbf = mg.RBF(np.eye(2), 1.0, basis=basis, seed=0)
     gradients = mg.gradients(rbf(np.eye(2)).sum(), rbf.parameters())
     assert all(np.isfinite(g).all() for g in gradients)
 

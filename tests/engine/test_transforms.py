@@ -115,6 +115,16 @@ def test_a_large_hessian_is_found_in_blocks_of_rows():
     assert peak < X.nbytes  # All rows at once would need several arrays of that size.
 
 
+def test_a_tall_jacobian_under_vmap_takes_memory_in_proportion_to_its_size():
+    times = np.linspace(0, 1, 2000)
+    tracemalloc.start()
+    found = mg.vmap(mg.jacobian(lambda p: p[0] * times + p[1]))(np.ones((5, 2)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(found[4].T, [times, np.ones(2000)])
+    assert peak < 20 * found.nbytes
+
+
 def test_results_share_memory_with_nothing():
     x, g = np.ones(3), np.ones(3)
     value, pullback = mg.vjp(lambda a, b: (a + b)[::-1], x, x)
@@ -176,6 +186,7 @@ def test_transforms_work_under_no_grad_which_stops_only_outer_gradients(derivati
         (lambda: mg.grad(lambda x: (x, x))(1.0), "has_aux=True"),
         (lambda: mg.grad(np.sin, has_aux=True)(1.0), "pair"),
         (lambda: mg.grad(np.sin, 1)(1.0), "argnums"),
+        (lambda: mg.grad(lambda net: net([1.0]))(mg.Linear(1, 1)), "mg.gradients"),
         (lambda: mg.grad(np.add, (0, -2))(1.0, 2.0), "twice"),
         (lambda: mg.jvp(np.sin, np.ones(1), np.ones(1)), "tuple"),
         (lambda: mg.jvp(np.sin, (np.ones(2),), (1.0,)), "shape"),

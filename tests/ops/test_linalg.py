@@ -107,6 +107,7 @@ def logarithm(a):
         (lambda a: linalg.cond(a, 1), np.ones((3, 3))),
     ],
 )
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_factor_with_no_derivative_gives_no_finite_gradient(f, a):
     assert not np.isfinite(mg.grad(lambda a: (f(a) * WEIGHTS).sum())(a)).all()
     assert not np.isfinite(mg.jvp(f, (a,), (WEIGHTS,))[1]).all()
@@ -118,6 +119,12 @@ def test_the_span_of_the_extra_columns_of_a_full_svd_has_a_gradient():
         return rest @ rest.T
 
     assert_slope(projector, ROTATION[:, :1])
+
+
+def test_extra_columns_of_a_full_svd_that_are_not_used_spoil_no_second_derivative():
+    a, step = np.vstack([WEIGHTS, ROTATION])[:, :2], np.ones((6, 2))
+    full, thin = [mg.grad(lambda a, x=x: linalg.svd(a, x).S[0]) for x in (True, False)]
+    assert_allclose(mg.jvp(full, (a,), (step,))[1], mg.jvp(thin, (a,), (step,))[1])
 
 
 def test_pinv_is_differentiable_along_matrices_of_one_rank_and_at_the_identity():

@@ -1,0 +1,169 @@
+"""What every derivative starts from: one call of the function, recorded as a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.engine.backward import Sums, gradients_of, seed_for
+from minigrad.engine.batching import is_watched, unshared
+from minigrad.engine.forward import tangents_of
+from minigrad.engine.graph import Node, history
+from minigrad.engine.mode import current_mode, switch
+from minigrad.engine.op import identity
+from minigrad.engine.tensor import Tensor, wrap
+from minigrad.engine.trees import flatten, unflatten
+
+Function = Callable[..., Any]
+_recording = switch(grad=True, transforming=True)
+_INTEGERS = int, np.integer
+_LARGE = 2**15  # From this size on, a copy of an argument costs as much as a cheap function.
+
+
+class Call:
+    """One call of `f`, with the graph from the chosen arguments to its results.
+
+    Args:
+        others: Further arguments of the transform, which may be tensors too.
+        later: The graph is swept after the transform has returned.
+
+    Attributes:
+        watched: Results stay tensors, for an outer transform or a caller who passed tensors.
+        nested: That caller may differentiate them, so the sweeps have to be recorded too.
+    """
+
+    def __init__(
+        self,
+        f: Function,
+        args: Any,
+        kwargs: Any,
+        argnums: Any,
+        has_aux: bool,
+        others: Any = (),
+        later: bool = False,
+    ) -> None:
+        self.watched = is_watched((*args, *kwargs.values(), *others))
+        args = list(args)
+        leaves, self.inputs = flatten(_chosen(args, argnums))
+        locked: list[np.ndarray] | None = None if self.watched or later else []
+        try:
+            with _recording:
+                self.sources = [_variable(x, locked) for x in leaves]
+                variables = unflatten(self.inputs, map(wrap, self.sources))
+                if isinstance(argnums, _INTEGERS):
+                    args[argnums] = variables
+                else:
+                    for i, x in zip(argnums, variables):
+                        args[i] = x
+                result = f(*args, **kwargs)
+                if has_aux:
+                    if not isinstance(result, (tuple, list)) or len(result) != 2:
+                        raise TypeError("With has_aux=True, f must return a pair (value, aux).")
+                    result, self._aux = result
+                results, self.outputs = flatten(result)
+                self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
+        finally:
+            for array in locked or ():
+                array.flags.writeable = True
+        self.nested = self.watched and _needs_other_gradients(self.roots, self.sources)
+
+    def value(self) -> Any:
+        """Return what `f` returned."""
+        return unflatten(self.outputs, [self._released(root, self.nested) for root in self.roots])
+
+    def aux(self) -> Any:
+        """Return what `f` returned beside its value."""
+        leaves, structure = flatten(self._aux)
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        nested = self.watched and _needs_other_gradients([x.node for x in tensors], self.sources)
+        leaves = [self._released(x.node, nested) if isinstance(x, Tensor) else x for x in leaves]
+        return unflatten(structure, leaves)
+
+    def _released(self, node: Node, nested: bool) -> Any:
+        if self.watched:
+            return identity(wrap(node)) if nested else wrap(node).detach()
+        return np.array(node.value) if node.value.ndim else node.value[()]
+
+    def _records(self, seeds: Sequence[Any]) -> bool:
+        tracked = self.nested or any(isinstance(x, Tensor) and x.requires_grad for x in seeds)
+        return tracked and current_mode().grad
+
+    def pull(self, cotangents: Sequence[Any], selected: bool = False) -> list[Any]:
+        """Sweep backward. With `selected`, only entries with a nonzero cotangent take part."""
+        seeds = Sums()
+        for root, g in zip(self.roots, cotangents):
+            if root.requires_grad:
+                seeds.add(root, g)
+        live = {root: g != 0 for root, g in seeds.items()} if selected else None
+        return gradients_of(seeds, self.sources, self._records(cotangents), live)
+
+    def push(self, tangents: Sequence[Any]) -> list[Any]:
+        """Sweep forward."""
+        return tangents_of(dict(zip(self.sources, tangents)), self.roots, self._records(tangents))
+
+    def gradient(self) -> Any:
+        """Return the gradient of a result that is one number."""
+        if self.outputs is not ... or self.roots[0].value.size != 1:
+            what = (
+                f"shape {self.roots[0].value.shape}" if self.outputs is ... else "no single array"
+            )
+            raise ValueError(
+                f"grad needs a function that returns one number, but this returns {what}. "
+                "Sum the result, use mg.jacobian, or pass has_aux=True for a (value, aux) pair."
+            )
+        seeds = {self.roots[0]: seed_for(self.roots[0].value, None)}
+        found = gradients_of(seeds, self.sources, self.nested and current_mode().grad)
+        return unflatten(self.inputs, unshared(found, self.watched))
+
+
+def _chosen(args: list[Any], argnums: Any) -> Any:
+    try:
+        if isinstance(argnums, _INTEGERS):
+            return args[argnums]
+        chosen = tuple(map(args.__getitem__, argnums))
+    except IndexError:
+        raise TypeError(
+            f"argnums is {argnums}, but there are {len(args)} positional arguments."
+        ) from None
+    if len(chosen) > 1 and len({i % len(args) for i in argnums}) < len(chosen):
+        raise ValueError(f"argnums names an argument twice: {argnums}.")
+    return chosen
+
+
+def _variable(x: Any, locked: list[np.ndarray] | None) -> Node:
+    """Make a new node to differentiate by, so that nested derivatives are never confused.
+
+    Rather than copy a large array, make it read-only and add it to `locked`, if that is given.
+    """
+    if type(x) is np.ndarray and x.ndim and x.dtype.kind == "f":
+        if x.size < _LARGE or locked is None or not (x.flags.owndata and x.flags.writeable):
+            return Node(x.copy("K"), True)
+        x.flags.writeable = False
+        locked.append(x)
+        return Node(x, True)
+    if callable(x):
+        raise TypeError(
+            f"Cannot differentiate by a {type(x).__name__}, only by numbers and arrays. For a "
+            "network, use mg.gradients(loss, net.parameters())."
+        )
+    if not isinstance(x, Tensor):
+        return Tensor(x, requires_grad=True)._node
+    node = identity(x if x.dtype.kind == "f" else x.astype(np.float64))._node
+    node.requires_grad = True
+    return node
+
+
+def _needs_other_gradients(roots: list[Node], sources: list[Node]) -> bool:
+    """Tell whether a gradient can flow from `roots` to anything but `sources`."""
+    start, own = sources[0].number if sources else 0, set(sources)
+    for node in history([*sources, *roots], since=start):
+        if node.number < start or (node.op is None and node not in own):
+            return True
+        if any(
+            parent and parent.requires_grad and (parent.number < start or node in own)
+            for parent in node.inputs
+        ):
+            return True
+    return False
