@@ -106,6 +106,11 @@ def read_patterns(X: Any, T: Any, classes: bool, sample_weight: Any) -> Patterns
                 "Renumber the classes with np.unique(T, return_inverse=True)[1]."
             )
         T = one_hot(numbers, max(numbers.max() + 1, 2)).astype(float)
+    return weighted(X, T, sample_weight)
+
+
+def weighted(X: np.ndarray, T: np.ndarray, sample_weight: Any) -> Patterns:
+    """Return the patterns that have any weight."""
     if sample_weight is None:
         return Patterns(X, T, np.ones(len(X)))
     weight = as_numbers(sample_weight, "sample_weight")

@@ -1,0 +1,79 @@
+"""What the estimators share: reading data and seeds in scikit-learn's way."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from minigrad.nn.data import as_numbers
+from minigrad.nn.rbf.options import weighted
+from minigrad.nn.rbf.patterns import Patterns, distinct_rows
+
+_FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+
+
+class Estimator(BaseEstimator):
+    """An estimator whose fitted network is `module_`."""
+
+    random_state: Any
+    module_: Any
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "module_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.multi_output = isinstance(self, RegressorMixin)
+        return tags
+
+    def _read(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return dense patterns, and a row of targets for each."""
+        X, y = validate_data(self, X, y, reset=reset, multi_output=True, y_numeric=True, **_FLOATS)
+        return _dense(X), as_numbers(_dense(y), "y").reshape(X.shape[0], -1)
+
+    def _read_labels(self, X: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return dense patterns, and a label for each or, if allowed, a row of 0/1 labels."""
+        several = self.__sklearn_tags__().classifier_tags.multi_label
+        X, y = validate_data(self, X, y, reset=reset, multi_output=several, **_FLOATS)
+        y = _dense(y)
+        check_classification_targets(y)
+        return _dense(X), y if is_multilabel(y) else column_or_1d(y, warn=True)
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.module_.predict(_dense(validate_data(self, X, reset=False, **_FLOATS)))
+
+    def _new_rng(self) -> np.random.Generator:
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = seed.randint(2**31)
+        return np.random.default_rng(seed)
+
+
+def _dense(array: Any) -> np.ndarray:
+    return array.toarray() if hasattr(array, "toarray") else array
+
+
+def canonical(patterns: Patterns) -> Patterns:
+    """Sort the patterns and turn repeats into weight, so that neither affects the result."""
+    first, group = distinct_rows(np.column_stack([patterns.X, patterns.T]))
+    return Patterns(patterns.X[first], patterns.T[first], np.bincount(group, patterns.weight))
+
+
+def class_weighted(patterns: Patterns, class_weight: Any, classes: np.ndarray) -> Patterns:
+    """Weigh patterns whose target is a place in `classes`. Their total weight stays the same."""
+    if class_weight is None:
+        return patterns
+    numbers, weight = patterns.T[:, 0].astype(np.intp), patterns.weight
+    if class_weight == "balanced":
+        factors = 1 / np.bincount(numbers, weight)[numbers]
+    else:
+        factors = compute_class_weight(class_weight, classes=classes, y=classes)[numbers]
+    X, T, scaled = weighted(patterns.X, patterns.T, weight * factors)
+    return Patterns(X, T, scaled * (weight.sum() / scaled.sum()))

@@ -1,0 +1,191 @@
+"""Multilayer perceptrons as estimators, in place of those in `sklearn.neural_network`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import unique_labels
+
+from minigrad.nn.rbf.options import read_name, weighted
+from minigrad.nn.rbf.patterns import Patterns
+from minigrad.sklearn.base import class_weighted
+from minigrad.sklearn.mlp_base import MLPEstimator
+from minigrad.sklearn.scaling import Scale
+
+_REGRESSION_LOSSES = {"squared_error": "mse", "absolute_error": "mae"}
+
+
+class MLPRegressor(RegressorMixin, MLPEstimator):
+    """A multilayer perceptron for one target or several. It scales the data by itself.
+
+    It takes the parameters of scikit-learn's, and has its fitted attributes. These are new or
+    differ:
+
+    Args:
+        activation: Any that `mg.activation` knows.
+        solver: "adam", "sgd", "rmsprop", "rprop", "lbfgs" or "lm" (Levenberg-Marquardt).
+        alpha: With "adam" and no validation set, "auto" chooses the weight decay and the number of
+            epochs by cross-validation. Otherwise it is 1e-4.
+        learning_rate: "auto" and "adaptive" lower the rate to zero along half a cosine.
+        max_iter: The most epochs; `None` leaves it to the estimator.
+        dropout: The share of the hidden outputs that each step leaves out.
+        loss: "squared_error", "absolute_error", "huber", or a function `loss(output, target)` that
+            gives the mean over rows, in the targets' own units.
+
+    Attributes:
+        module_: The trained `mg.MLP`. It takes and gives the data's own units.
+        history_: The `mg.History` of the last run, on standardized targets.
+        alpha_: The alpha that was used.
+
+    >>> x = np.linspace(-3, 3, 60)[:, None]
+    >>> MLPRegressor(random_state=0).fit(x, np.sin(x[:, 0])).predict([[np.pi / 6]]).round(1)
+    array([0.5])
+    """
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> MLPRegressor:
+        """Train. With `X_val` and `y_val`, stop early and keep the weights that fit them best."""
+        resume = self._resumes()
+        patterns = self._ordered(weighted(*self._read(X, y, not resume), sample_weight))
+        no_set = X_val is None and y_val is None
+        held_out = None if no_set else weighted(*self._read(X_val, y_val, False), None)
+        self._learn(patterns, patterns.T.shape[1], "linear", resume, held_out)
+        return self
+
+    @available_if(MLPEstimator._has_steps)
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> MLPRegressor:
+        """Train for one epoch on these patterns. The first call fixes the scaling."""
+        resume = self.__sklearn_is_fitted__()
+        patterns = weighted(*self._read(X, y, not resume), sample_weight)
+        self._learn(patterns, patterns.T.shape[1], "linear", resume, partial=True)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the network's output for each pattern."""
+        outputs = self._outputs(X)
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def _loss(self, output: str, outputs: Scale) -> tuple[Any, Scale]:
+        if callable(own := self.loss):
+            return lambda z, t: own(outputs.restore(z), t), Scale()
+        name = read_name(own or "mse", [*_REGRESSION_LOSSES, "mse", "mae", "huber"], "loss")
+        return _REGRESSION_LOSSES.get(name, name), outputs
+
+    def _score(self, outputs: np.ndarray, T: np.ndarray) -> float:
+        return r2_score(T, outputs)
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class MLPClassifier(ClassifierMixin, MLPEstimator):
+    """A multilayer perceptron for two classes, more, or several 0/1 labels per pattern.
+
+    The parameters and attributes are those of `MLPRegressor`, but for these:
+
+    Args:
+        loss: "log_loss", "squared_error", or a function `loss(probabilities, target)` that gives
+            the mean over rows. For more than two classes the target's rows are one-hot.
+        class_weight: A dict from label to weight, or "balanced".
+
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["even", "odd", "odd", "even"]
+    >>> MLPClassifier(random_state=0).fit(X, y).predict(X).tolist()
+    ['even', 'odd', 'odd', 'even']
+    """
+
+    class_weight: Any = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> MLPClassifier:
+        """Train. With `X_val` and `y_val`, stop early and keep the weights that fit them best."""
+        resume = self._resumes()
+        X, y = self._read_labels(X, y, not resume)
+        classes = unique_labels(y)
+        if resume and not np.array_equal(classes, self.classes_):
+            raise ValueError(
+                f"warm_start needs the same classes as before, {self.classes_}, not {classes}."
+            )
+        held_out = None
+        if X_val is not None or y_val is not None:
+            held_out = _encoded(*self._read_labels(X_val, y_val, False), classes, None)
+        patterns = self._ordered(_encoded(X, y, classes, sample_weight))
+        return self._learn_classes(patterns, classes, resume, held_out=held_out)
+
+    @available_if(MLPEstimator._has_steps)
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None
+    ) -> MLPClassifier:
+        """Train for one epoch. The first call needs all the `classes`, and fixes the scaling."""
+        resume = self.__sklearn_is_fitted__()
+        if classes is None and not resume:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        classes = self.classes_ if classes is None else np.unique(classes)
+        if resume and not np.array_equal(classes, self.classes_):
+            raise ValueError(f"classes={classes} differs from the earlier {self.classes_}.")
+        patterns = _encoded(*self._read_labels(X, y, not resume), classes, sample_weight)
+        return self._learn_classes(patterns, classes, resume, partial=True)
+
+    def _learn_classes(
+        self, patterns: Patterns, classes: np.ndarray, resume: bool, **options: Any
+    ) -> MLPClassifier:
+        labels = patterns.T.shape[1]
+        if labels > 1 and self.class_weight is not None:
+            raise ValueError("With several labels per pattern, use sample_weight for class_weight.")
+        patterns = class_weighted(patterns, self.class_weight, classes)
+        if labels == 1 and len(classes) > 2:
+            self._learn(patterns, len(classes), "softmax", resume, **options)
+        else:
+            self._learn(patterns, labels, "sigmoid", resume, **options)
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return each pattern's probability of each class."""
+        p = self._outputs(X)
+        if len(self.classes_) == 1:
+            return np.ones_like(p)
+        return np.hstack([1 - p, p]) if p.shape[1] == 1 else p
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return each pattern's most probable class, or its row of 0/1 labels."""
+        p = self.predict_proba(X)
+        if self.out_activation_ == "logistic" and self.n_outputs_ > 1:
+            return (p > 0.5).astype(int)
+        return self.classes_[p.argmax(axis=1)]
+
+    def _loss(self, output: str, outputs: Scale) -> tuple[Any, Scale]:
+        if callable(self.loss):
+            return self.loss, outputs
+        default = "squared_error" if str(self.solver).lower() == "lm" else "log_loss"
+        if read_name(self.loss or default, ["log_loss", "squared_error"], "loss") != "log_loss":
+            return "mse", outputs
+        return "cross_entropy" if output == "softmax" else "binary_cross_entropy", outputs
+
+    def _score(self, outputs: np.ndarray, T: np.ndarray) -> float:
+        one_of_many = outputs.shape != T.shape
+        guesses = outputs.argmax(axis=1, keepdims=True) if one_of_many else outputs > 0.5
+        return float(np.all(guesses == T, axis=1).mean())
+
+
+def _encoded(X: np.ndarray, y: np.ndarray, classes: np.ndarray, sample_weight: Any) -> Patterns:
+    """Give each pattern its label's place in `classes`. Rows of 0/1 labels stay as they are."""
+    if y.ndim == 2:
+        return weighted(X, y.astype(np.float64), sample_weight)
+    if len(unknown := np.setdiff1d(y, classes)):
+        raise ValueError(f"y has the labels {unknown}, which are not among the classes {classes}.")
+    return weighted(X, np.searchsorted(classes, y)[:, None].astype(np.float64), sample_weight)
