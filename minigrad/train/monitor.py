@@ -106,7 +106,7 @@ class Monitor:
                 return
             from tqdm import tqdm
 
-            self._bar = tqdm(total=self.epochs, initial=history.epochs, unit="epoch")
+            self._bar = tqdm(total=self.epochs, initial=history.epochs, unit=" epochs")
         self._bar.set_postfix_str(f"loss={history.loss[-1]:.4g}", refresh=False)
         self._bar.update(history.epochs - self._bar.n)
 

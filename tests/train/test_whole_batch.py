@@ -116,3 +116,10 @@ def test_lm_leaves_alone_a_parameter_whose_effect_is_only_rounding():
     model = Formula(lambda x, a, b: a * x + b * (np.sin(x) ** 2 + np.cos(x) ** 2 - 1), [1.0, 1.0])
     mg.fit(model, X[:, 0], T[:, 0], optimizer="lm")
     np.testing.assert_allclose(model.b.data, [X[:, 0] @ T[:, 0] / (X[:, 0] @ X[:, 0]), 1])
+
+
+@pytest.mark.parametrize("start", [[1, 1], [1e-12, 1], [0, 0.1], [1e4, 1e-9]])
+def test_lm_recovers_from_a_careless_start(start):
+    t, model = np.arange(1.0, 11), Formula(lambda t, a, k: a * (1 - np.exp(-k * t)), start)
+    mg.fit(model, t, 200 * (1 - np.exp(-0.5 * t)), optimizer="lm")
+    np.testing.assert_allclose(model.b.data, [200, 0.5])
