@@ -132,7 +132,7 @@ class _Ladder:
 
     def __init__(self, lines: Lines, which: Any) -> None:
         self.lines, self.which = lines, which
-        self.claim, self.slack, self.size, self.rounding, self.fine, _, self.coarse = (
+        self.claim, self.slack, self.size, self.rounding, self.fine, usual, self.coarse = (
             field[which] for field in lines[2:]
         )
         top, bottom = self.coarse / 8, np.maximum(self.fine * 3e-15, 1e-300)
@@ -150,6 +150,8 @@ class _Ladder:
         self.noise = np.fmax.reduce([*scatter, self.rounding, _grain(up, down, self.size)])
         angles = (self.bends - 2 * self.bend_drift).clip(0)  # Of kinks, as curvature would fade.
         self.errors = _infinite_if_nan(4 * (_remaining(drift) + self.noise / self.h) + angles)
+        # Steps larger than x itself bring rounding errors of their own.
+        self.errors += np.minimum(4 * self.noise / usual, 100 * EPS) * (self.h > usual)
         # Small steps are noisy but true. A larger one is trusted while it agrees with them all.
         low = np.fmax.accumulate((self.values - self.errors)[::-1])
         high = np.fmin.accumulate((self.values + self.errors)[::-1])
@@ -224,9 +226,9 @@ def _roughness(lines: Lines, line: int, output: int, step: float) -> float:
     A difference is the mean slope over its step, so it cannot refute a claim that wiggles there.
     """
     places = np.array([-1, -0.77, -0.43, -0.19, 0.13, 0.37, 0.71, 0.97])
-    if step > 1e-8 * lines.fine[line, output]:  # Else a lone value at 0 is a fault, not a peak.
-        places = np.append(places, 0)
     claims = np.array([lines.claim_at(t * step, line)[output] for t in places])
+    if step > 1e-11 * lines.fine[line, output]:  # Else a lone value is a fault, not a peak.
+        places, claims = np.append(places, 0), np.append(claims, lines.claim[line, output])
     places, claims = places[np.isfinite(claims)], claims[np.isfinite(claims)]
     basis = np.vander(places, 3)
     return np.abs(claims - basis @ np.linalg.lstsq(basis, claims)[0]).max(initial=0)

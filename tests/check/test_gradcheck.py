@@ -34,6 +34,8 @@ RIGHT = {
     "tied eigenvalues": (lambda a: np.exp(np.linalg.eigvalsh(a)).sum(), np.eye(3)),
     "ties that are not selected": (lambda a: np.linalg.eigvalsh(a)[-1], np.diag([0.0, 0, 3])),
     "a gradient of rounding errors": (np.linalg.det, np.outer(x5[:3], x5[2:])),
+    "a zero gradient near 1e8": (lambda x: mg.softmax(x + 9e7).sum(), x5),
+    "a zero gradient near 1e-8": (lambda x: (x - x.mean()).sum(), [38e-9, 32e-9, -36e-9, -19e-8]),
     "an empty input": (lambda x: 2 * x, np.zeros((0, 3))),
     "an empty result": (lambda x: x[:0], x5),
     "an integer": (lambda x: x**2, 3),
