@@ -49,7 +49,7 @@ sample(lambda a: linalg.pinv(a, hermitian=True), square)
 sample(lambda a: linalg.pinv(a, rtol=0.55), real("4 3").map(turned))
 sample(linalg.lstsq, real("m n").map(turned), real("m k"), shortest=1)
 sample(linalg.lstsq, real("4 3").map(turned), real("4"), 0.55, vmap=False)
-sample(linalg.matrix_rank, matrix)
+sample(linalg.matrix_rank, matrix, shortest=1)
 sample(lambda a: linalg.matrix_rank(a, rtol=0.55), real("4 3").map(turned))
 
 sample(linalg.norm, real("m n"))
