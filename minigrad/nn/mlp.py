@@ -71,6 +71,8 @@ class MLP(Module):
         self.activations = [activations.activation(each) for each in (*activation, output)]
         for each, width in zip(self.activations, sizes[1:]):
             each.check_width(width)
+        if (self.activations[0].name, self.activations[-1].name) == ("tanh", "softmax"):
+            _start_off_center(self.layers[0], self.layers[-1])
         self.dropout = Dropout(dropout, rng) if dropout else None
         self._n_in = int(sizes[0])
         self.output_range = self.activations[-1].bounds
@@ -182,6 +184,17 @@ class MLP(Module):
         *hidden, output = self.activations
         dropout = "" if self.dropout is None else f", dropout={self.dropout.p}"
         return f"MLP({self.sizes}, activation={hidden}, output={output}{dropout})"
+
+
+def _start_off_center(first: Linear, last: Linear) -> None:
+    """Spread a classifier's first biases over ±1.5, and double its last weights.
+
+    Near 0 a tanh unit is nearly linear, and cross-entropy is content with that. Units that start
+    on the curved part, and whose outputs count for more, generalize better.
+    """
+    if first.bias is not None:
+        assign(first.bias, value_of(first.bias) * (1.5 * first.weight.shape[1] ** 0.5))
+    assign(last.weight, value_of(last.weight) * 2)
 
 
 def _check_chain(matrices: list[np.ndarray]) -> None:
