@@ -4,6 +4,9 @@
 np.float64(1.0)
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from minigrad.engine import (
     Tensor,
     detect_anomaly,
@@ -18,6 +21,7 @@ from minigrad.engine import (
     vjp,
     vmap,
 )
+from minigrad.ops.distance import squared_distance
 from minigrad.ops.neural import (
     gelu,
     heaviside,
@@ -32,12 +36,49 @@ from minigrad.ops.neural import (
     softplus,
 )
 
+if TYPE_CHECKING:
+    from minigrad import datasets, textbook
+    from minigrad.check import GradientError, Report, check_delta_rule, gradcheck
+    from minigrad.compiler import jit
+    from minigrad.nn import (
+        MLP,
+        Dropout,
+        Linear,
+        Module,
+        Sequential,
+        activation,
+        binary_cross_entropy,
+        cross_entropy,
+        huber,
+        mae,
+        mse,
+        sse,
+    )
+    from minigrad.nn.rbf import RBF
+    from minigrad.storage import load, save
+    from minigrad.train import SGD, Adam, History, Optimizer, RMSprop, Rprop, fit
+    from minigrad.view import draw, explain, plot
+
+__version__ = "0.1.0"
+__all__ = [
+    "Tensor", "no_grad", "detect_anomaly", "primitive", "gradients",
+    "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "vmap", "jit",
+    "sigmoid", "relu", "leaky_relu", "gelu", "softplus", "radbas", "signum", "heaviside",
+    "softmax", "log_softmax", "logsumexp", "squared_distance",
+    "Module", "Linear", "Sequential", "Dropout", "MLP", "RBF", "activation",
+    "sse", "mse", "mae", "huber", "cross_entropy", "binary_cross_entropy",
+    "Optimizer", "SGD", "Adam", "RMSprop", "Rprop", "fit", "History",
+    "gradcheck", "check_delta_rule", "Report", "GradientError", "textbook",
+    "draw", "explain", "plot", "save", "load", "datasets",
+]  # fmt: skip
+
+# These load on first use, so that importing minigrad costs little more than importing NumPy.
+_MODULES = {"datasets": "datasets", "textbook": "textbook", "plot": "view.plot"}
 _HOMES = {
-    "ops.distance": "squared_distance",
-    "nn": "Module Linear Sequential Dropout MLP activation sse mse mae huber cross_entropy "
-    "binary_cross_entropy",
+    "nn": "Module Linear Sequential Dropout MLP activation "
+    "sse mse mae huber cross_entropy binary_cross_entropy",
     "nn.rbf": "RBF",
-    "train": "SGD Adam RMSprop Rprop fit History",
+    "train": "Optimizer SGD Adam RMSprop Rprop fit History",
     "compiler": "jit",
     "check": "gradcheck check_delta_rule Report GradientError",
     "view": "draw explain",
@@ -45,14 +86,15 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
-    from importlib import import_module
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        globals()[name] = import_module(f"minigrad.{_MODULES[name]}")
+    elif home := next((home for home, names in _HOMES.items() if name in names.split()), None):
+        globals()[name] = getattr(import_module(f"minigrad.{home}"), name)
+    else:
+        raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+    return globals()[name]
 
-    if name in ("textbook", "datasets"):
-        return import_module(f"minigrad.{name}")
-    if name == "plot":
-        return import_module("minigrad.view.plot")
-    for home, names in _HOMES.items():
-        if name in names.split():
-            return getattr(import_module(f"minigrad.{home}"), name)
-    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

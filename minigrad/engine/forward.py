@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
@@ -13,7 +13,7 @@ from minigrad.engine.backward import Sums, gradients_of, operands, pull_back
 from minigrad.engine.graph import Node, between
 from minigrad.engine.mode import current_mode, require_finite, switch
 from minigrad.engine.op import Op
-from minigrad.engine.tensor import Tensor
+from minigrad.engine.tensor import Tensor, value_of
 
 
 def tangents_of(seeds: dict[Node, Any], roots: Sequence[Node], create_graph: bool) -> list[Any]:
@@ -36,7 +36,36 @@ def tangents_of(seeds: dict[Node, Any], roots: Sequence[Node], create_graph: boo
                 for parent in node.inputs:
                     if last_use[parent] is node:
                         tangents.pop(parent, None)
-    return [tangents[root] if root in tangents else np.zeros_like(root.value) for root in roots]
+        found = [
+            tangents[root] if root in tangents else np.zeros_like(root.value) for root in roots
+        ]
+        selects = any(node.op and node.op.selects for node in nodes)
+        if (
+            selects
+            and not current_mode().traces
+            and any(np.isnan(value_of(t)).any() for t in found)
+        ):
+            # Only the backward sweep knows which entries were selected.
+            return _transposed(
+                lambda gs: gradients_of(gs, list(seeds), True), roots, seeds.values(), create_graph
+            )
+    return found
+
+
+def _transposed(
+    pull: Callable[[Sums], Sequence[Any]],
+    roots: Sequence[Node],
+    tangents: Iterable[Any],
+    create_graph: bool,
+) -> list[Any]:
+    """A pullback is linear in g, so the gradient of ⟨pull(g), tangent⟩ by g is J tangent."""
+    with switch(grad=True):
+        gs = {root: Tensor(np.ones_like(root.value), requires_grad=True) for root in roots}
+        seeds = Sums()
+        for part, tangent in zip(pull(Sums(gs)), tangents):
+            if isinstance(part, Tensor):
+                seeds.add(part.node, tangent)
+    return gradients_of(seeds, [gs[root].node for root in roots], create_graph)
 
 
 def _require_finite_tangent(node: Node, tangent: Any) -> None:
@@ -70,14 +99,11 @@ def _push_forward(node: Node, tangents: dict[int, Any], create_graph: bool) -> A
                 args[i] = tangents[i] if i in tangents else np.zeros_like(node.args[i])
         return op(*args)
 
-    # A VJP is linear in g, so the gradient of ⟨vjp(g), tangent⟩ with respect to g is J tangent.
     by_input = {node.inputs[i]: tangent for i, tangent in tangents.items()}
-    with switch(grad=True):
-        g, sums = Tensor(np.ones_like(node.value), requires_grad=True), Sums()
-        for i, part in pull_back(node, g, out, args, by_input):
+
+    def pull(sums: Sums) -> list[Any]:
+        for i, part in pull_back(node, sums[node], out, args, by_input):
             sums.add(node.inputs[i], part)
-        seeds = Sums()
-        for parent, tangent in by_input.items():
-            if isinstance(part := sums.total(parent), Tensor):
-                seeds.add(part.node, tangent)
-    return gradients_of(seeds, [g.node], create_graph)[0]
+        return list(map(sums.total, by_input))
+
+    return _transposed(pull, [node], by_input.values(), create_graph)[0]

@@ -45,10 +45,11 @@ class Mode(NamedTuple):
     transforming: bool = False  # Inside the function given to grad, jvp, vmap and the like.
     traces: tuple[Trace, ...] = ()
     evaluating: bool = False  # Inside `predict` and the like, where no module is training.
+    outer: Any = None  # The mode to go back to.
 
 
 _mode = ContextVar("minigrad_mode", default=Mode())  # noqa: B039  (a Mode is immutable)
-_outer: ContextVar[Any] = ContextVar("minigrad_outer_modes", default=None)
+_SWITCHES = Mode._fields[:-1]
 current_mode = _mode.get
 
 
@@ -59,14 +60,12 @@ class switch:
         self.changes = changes
 
     def __enter__(self) -> None:
+        # The way back is kept in the mode, not in this object, which threads may share.
         mode = _mode.get()
-        _outer.set((mode, _outer.get()))  # Kept per context, so threads can share this object.
-        _mode.set(Mode._make(map(self.changes.get, Mode._fields, mode)))
+        _mode.set(tuple.__new__(Mode, (*map(self.changes.get, _SWITCHES, mode), mode)))
 
     def __exit__(self, *error: object) -> None:
-        mode, rest = _outer.get()
-        _outer.set(rest)
-        _mode.set(mode)
+        _mode.set(_mode.get().outer)
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -209,3 +209,13 @@ def test_an_argument_that_changes_during_the_call_counts_as_it_was_or_raises():
         gradient_at(large)
     assert large.flags.writeable
     assert_array_equal(gradient_at(large[1:]), 2)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: np.sqrt(np.maximum(x, 0)), lambda x: np.sqrt(x.clip(0, 9))]
+)
+def test_forward_mode_leaks_no_nan_from_what_was_not_selected(f):
+    x, v = np.array([-1.0, 4.0]), np.ones(2)
+    np.testing.assert_array_equal(mg.jvp(f, (x,), (v,))[1], [0, 0.25])
+    with np.errstate(invalid="ignore"):
+        assert np.isnan(mg.jvp(lambda x: np.sqrt(x[:1]), (x,), (v,))[1]).all()
