@@ -106,7 +106,7 @@ class MLPEstimator(Estimator):
         self._next_seed: int = int(rng.integers(2**63))
         # scikit-learn reports half the squared error, in the targets' own units.
         factor = float(np.mean(np.square(outputs.unit))) / 2 if loss == "mse" else 1.0
-        self._report(result, factor, scores, len(patterns.X), resume)
+        self._report(result, factor, scores, round(patterns.weight.sum()), resume)
 
     def _report(
         self, result: Result, factor: float, scores: list[float], n: int, resume: bool

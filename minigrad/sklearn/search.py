@@ -12,6 +12,7 @@ from minigrad.nn.rbf.patterns import Patterns, distinct_rows
 # A strength is the weight decay times the number of patterns.
 _STRENGTHS = (30, 10, 3, 1, 0.3, 0.1, 0.01, 0.001)
 USUAL_STRENGTH, WEAK_STRENGTH = 1, 0.01
+GAINS = (0.35, 0.5, 0.7, 1, 1.4, 2, 3)
 _PARTS = 5
 _FEWEST = 20  # With fewer distinct inputs, as in a truth table, none can be spared.
 _ENOUGH = 600  # So many held-out patterns settle a comparison.

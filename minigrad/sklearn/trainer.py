@@ -16,7 +16,7 @@ from minigrad.nn.rbf.options import read_amount, read_name
 from minigrad.nn.rbf.patterns import Patterns
 from minigrad.sklearn import search
 from minigrad.sklearn.decay import DECAYING, Decaying
-from minigrad.sklearn.trials import Trials
+from minigrad.sklearn.trials import Trials, amplify
 from minigrad.train import History, fit
 
 WHOLE_BATCH = ("lbfgs", "lm")
@@ -85,6 +85,8 @@ class Trainer:
         if len(net.layers) > 1:
             first, d = net.layers[0], X.shape[1]
             weight = self.rng.normal(size=first.weight.shape) / (d**0.5 * (1 if d < 9 else 2))
+            if self.n > 1:  # No gradient would ever correct the links from a constant feature.
+                weight[:, np.ptp(X, axis=0) == 0] = 0
             first.weight.data = weight
             first.bias.data = -np.vecdot(weight, X[self.rng.integers(self.n, size=len(weight))])  # type: ignore[union-attr]
         net.layers[-1].weight.data *= 0.2
@@ -97,9 +99,9 @@ class Trainer:
         settings = self.settings
         searching = alpha is None and self.solver == "adam" and validation is None
         if searching:
-            decay, epochs = self._choose(net, min(self.usual_epochs, self.most_epochs))
+            decay, epochs, gain = self._choose(net, min(self.usual_epochs, self.most_epochs))
         else:
-            decay, epochs = self._decay(alpha), settings.max_iter or 4 * self.usual_epochs
+            decay, epochs, gain = self._decay(alpha), settings.max_iter or 4 * self.usual_epochs, 1
         options = {
             "validation": validation,
             "callback": callback,
@@ -115,6 +117,7 @@ class Trainer:
             history = self._fit(net, optimizer, epochs, lr=self._schedule(epochs), **options)
             memory = optimizer.state_dict()
             cut_short = history.epochs == self.most_epochs < self.usual_epochs / 8
+        amplify(net, gain)
         if cut_short:
             warnings.warn(
                 f"Training was cut off after {history.epochs} epochs and has probably not "
@@ -180,25 +183,33 @@ class Trainer:
             return lambda epoch: peak
         return lambda epoch: peak * (1 + math.cos(math.pi * epoch / epochs)) / 2
 
-    def _choose(self, net: MLP, epochs: int) -> tuple[float, int]:
-        """Return the weight decay and the number of epochs that do best on held-out patterns."""
+    def _choose(self, net: MLP, epochs: int) -> tuple[float, int, float]:
+        """Return the weight decay, epochs and output gain that do best on held-out patterns."""
         folds = search.folds(self.patterns, self.rng)
         if folds and self._separates_at_once(net, folds[0]):
-            return search.USUAL_STRENGTH / self.n, min(self.n // 150, 50, self.most_epochs)
+            return search.USUAL_STRENGTH / self.n, min(self.n // 150, 50, self.most_epochs), 1
         trials = self._trials(net, self.batch_size, 10 * epochs)
         # The strengths suit a loss that starts near 1, as the built-in ones do.
         size = abs(trials.loss(np.full(self.n, True))) if callable(self.loss) else 1
         if not folds:
-            return search.WEAK_STRENGTH * size / self.n, min(2 * epochs, self.most_epochs)
+            return search.WEAK_STRENGTH * size / self.n, min(2 * epochs, self.most_epochs), 1
+        # Decay also sets how sure a classifier is. The gain corrects that, so that a strength is
+        # judged by the boundary that it gives.
+        gains = (1,) if self.output == "linear" or callable(self.loss) else search.GAINS
+        best_gain = {}
 
         def loss(strength: float, epochs: int) -> float:
-            decay, rates = strength * size / self.n, self._rates(epochs)
-            return sum(trials.run(held, decay, rates, self.rng) for held in folds) / len(folds)
+            losses, rates = np.zeros(len(gains)), self._rates(epochs)
+            for held in folds:
+                trials.run(held, strength * size / self.n, rates, self.rng)
+                losses += [trials.loss(held, gain) / len(folds) for gain in gains]
+            best_gain[strength, epochs] = gains[losses.argmin()]
+            return losses.min()
 
         negligible = size * (1e-5 if self.output == "linear" else 0.02)
         most = min(16 * epochs, self.most_epochs)
         strength, epochs = search.search(loss, epochs, most, negligible)
-        return strength * size / self.n, epochs
+        return strength * size / self.n, epochs, best_gain[strength, epochs]
 
     def _separates_at_once(self, net: MLP, held: np.ndarray) -> bool:
         """Try a brief run in large batches. If that separates the classes, go on from there."""
@@ -206,8 +217,8 @@ class Trainer:
             return False
         batch_size, rates = max(self.batch_size, 128), self._rates(min(6, self.most_epochs))
         trials = self._trials(net, batch_size, len(rates))
-        loss = trials.run(held, search.USUAL_STRENGTH / self.n, rates, self.rng)
-        if trials.baseline is None or loss > _SEPARABLE * trials.baseline:
+        trials.run(held, search.USUAL_STRENGTH / self.n, rates, self.rng)
+        if trials.baseline is None or trials.loss(held) > _SEPARABLE * trials.baseline:
             return False
         net.load_state_dict(trials.net.state_dict())
         self.batch_size = batch_size

@@ -14,9 +14,16 @@ from minigrad.sklearn.decay import Decaying
 from minigrad.train.compiled import CompiledEpochs, pays
 from minigrad.train.descent import make_step
 from minigrad.train.epochs import Epochs
+from minigrad.train.monitor import Snapshot
 from minigrad.train.objective import Objective
 
 _ORDERS = 2**18  # The most entries of shuffled orders that are drawn at once.
+
+
+def amplify(net: MLP, gain: float) -> None:
+    """Multiply the last layer by `gain`: a classifier keeps its classes, but not its certainty."""
+    for parameter in net.layers[-1].parameters():
+        parameter.data *= gain
 
 
 class Trials:
@@ -55,8 +62,8 @@ class Trials:
     @switch(grad=True)
     def run(
         self, held: np.ndarray, decay: float, rates: list[float], rng: np.random.Generator
-    ) -> float:
-        """Train for an epoch at each rate, and return the mean loss of the `held` patterns."""
+    ) -> None:
+        """Train for an epoch at each rate, without the `held` patterns."""
         self.net.load_state_dict(self.start)
         self.optimizer.load_state_dict(self.memory)
         self.optimizer.decay.data = decay
@@ -67,17 +74,22 @@ class Trials:
             for first in range(0, len(rates), count):
                 some = rates[first : first + count]
                 self.epochs.run(rng.permuted(np.tile(np.arange(n), (len(some), 1)), axis=1), some)
-        return self.loss(held)
 
-    def loss(self, rows: np.ndarray) -> float:
-        """Return the network's mean loss on the patterns in a mask; infinity if it has diverged."""
+    def loss(self, rows: np.ndarray, gain: float = 1) -> float:
+        """Return the mean loss of the patterns in a mask, or infinity if training has diverged.
+
+        For that time the net inputs of the last layer are multiplied by `gain`.
+        """
+        before = Snapshot(self.net.layers[-1].parameters())
+        amplify(self.net, gain)
         X, T, weight = self.objective.arrays
         share = (self.weight[rows] / self.weight[rows].sum()).astype(weight.dtype)
         arrays = X[rows], T[rows], share.reshape(-1, *weight.shape[1:])
         with np.errstate(all="ignore"):
             loss = Epochs.evaluator(self.objective.total, arrays)()
+        before.restore()
         return loss if math.isfinite(loss) else math.inf
 
     def _weigh(self, rows: np.ndarray) -> None:
         weight = self.weight * rows
-        self.objective.arrays[2].flat = weight / weight.mean()
+        self.objective.arrays[2].flat[:] = weight / weight.mean()
