@@ -180,8 +180,8 @@ class MLPEstimator(Estimator):
 
 def _scales(patterns: Patterns, of_targets: bool) -> tuple[Scale, Scale]:
     X, T, weight = patterns
-    # A rare value of a sparse feature is kept from growing huge.
-    center, unit = Scale.of(X, weight, share=1 / 4)
+    # Classes are often told by sparse features, such as pixels, whose rare values would be huge.
+    center, unit = Scale.of(X, weight, share=0 if of_targets else 1 / 4)
     # A few features are spread wider, so that small weights can still make sharp bends.
     inputs = Scale(center, unit * min(X.shape[1] ** 0.5 / 3, 1))
     return inputs, Scale.of(T, weight) if of_targets else Scale()

@@ -145,7 +145,7 @@ class Trainer:
             "adam": {"betas": (settings.beta_1, settings.beta_2), "eps": settings.epsilon},
             "sgd": {"momentum": settings.momentum, "nesterov": settings.nesterovs_momentum},
         }.get(self.solver, {})
-        return DECAYING[self.solver](net, decay, selective, lr=0, **constants)
+        return DECAYING[self.solver](net, decay, selective, lr=self._peak(), **constants)
 
     def _fit(self, net: MLP, optimizer: Any, epochs: int | None, **options: Any) -> History:
         return fit(
@@ -187,7 +187,7 @@ class Trainer:
         """Return the weight decay, epochs and output gain that do best on held-out patterns."""
         folds = search.folds(self.patterns, self.rng)
         if folds and self._separates_at_once(net, folds[0]):
-            return search.USUAL_STRENGTH / self.n, min(self.n // 150, 50, self.most_epochs), 1
+            return search.USUAL_STRENGTH / self.n, min(self.n // 200, 50, self.most_epochs), 1
         trials = self._trials(net, self.batch_size, 10 * epochs)
         # The strengths suit a loss that starts near 1, as the built-in ones do.
         size = abs(trials.loss(np.full(self.n, True))) if callable(self.loss) else 1

@@ -141,6 +141,18 @@ def test_defaults_see_through_units_offsets_and_useless_features():
     assert rmse(net, *spoiled(*wave(300, seed=1))) < 0.04
 
 
+def test_one_wild_pattern_does_not_spoil_the_rest():
+    X, t = wave(150)
+    X[0, 0] = 1e9
+    assert rmse(from_data(X, t, seed=0), *wave(300, seed=1)) < 0.01
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_targets_whose_squares_leave_the_range_of_floats_are_fitted(unit):
+    X, t = wave(50)
+    np.testing.assert_allclose(from_data(X, t * unit).predict(X)[:, 0] / unit, t, atol=1e-3)
+
+
 def test_an_output_in_small_units_is_fitted_as_well_as_one_in_large_units():
     X, t = wave(150)
     net = from_data(X, np.column_stack([1e-6 * t, 1e6 * X[:, 0]]), seed=0)

@@ -18,6 +18,7 @@ from minigrad.nn.parameters import as_mask, freeze
 from minigrad.nn.rbf import options, widths
 from minigrad.nn.rbf.bases import BASES, Units
 from minigrad.nn.rbf.hybrid import METHODS, Learner
+from minigrad.nn.rbf.patterns import deviations
 
 _BLOCK = 2**18  # `predict` holds about this many hidden outputs at once.
 
@@ -130,8 +131,7 @@ class RBF(Module):
                 )
 
         # The outputs share one width and ridge, so each must count alike in choosing them.
-        spread = 1.0 if classes or goal is not None else patterns.T.std(axis=0)
-        spread = np.where(spread > 1e-15 * abs(patterns.T).max(axis=0), spread, 1)
+        spread = 1.0 if classes or goal is not None else deviations(patterns.T)
         rng, eps = np.random.default_rng(seed), float(np.finfo(dtype).eps)
         even = patterns._replace(T=patterns.T / spread)
         learner = Learner(even, basis, normalized, width, ridge, eps, rng)

@@ -49,6 +49,14 @@ class Patterns(NamedTuple):
         return Patterns(self.X[first], sums / weight[:, None], weight).rows(np.argsort(first))
 
 
+def deviations(values: np.ndarray) -> np.ndarray:
+    """Return each column's standard deviation, with no overflow; for a constant one, its size."""
+    size = abs(values).max(axis=0)
+    size = np.where(size > 0, size, 1)
+    relative = (values / size).std(axis=0)
+    return size * np.where(relative > 1e-15, relative, 1)
+
+
 def distinct_rows(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return where each distinct row first occurs, and each row's place in that list.
 

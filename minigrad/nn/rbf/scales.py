@@ -44,6 +44,10 @@ def _choose(patterns: Patterns, rng: np.random.Generator) -> np.ndarray:
         return spreads[0]
     if deviations.max() > 1.5 * deviations.min():
         spreads.append(np.full_like(deviations, np.linalg.norm(deviations)))
+    bulk = np.ptp(np.quantile(X, [0.1, 0.9], axis=0), axis=0) / 2.56  # A Gaussian's deviation.
+    bulk = np.where(bulk > 0, bulk, deviations)
+    if np.any(bulk < deviations / 3):  # Outliers would squeeze all other patterns together.
+        spreads.append(bulk * len(bulk) ** 0.5)
     proposals = _proposals(sample, spreads)
     if len(proposals) == 1:
         return proposals[0]
