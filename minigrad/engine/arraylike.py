@@ -19,12 +19,16 @@ def _unary(ufunc: np.ufunc) -> Method:
     return lambda self: RULES[ufunc](self)
 
 
+def _whole(ufunc: np.ufunc) -> Method:
+    return lambda self: int(RULES[ufunc](self))
+
+
 def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     """Make the methods behind `t + x`, `x + t` and `t += x`."""
     return (
         lambda self, other: RULES[ufunc](self, other),
         lambda self, other: RULES[ufunc](other, self),
-        lambda self, other: self._update(RULES[ufunc](self, other)),
+        lambda self, other: self._augmented(RULES[ufunc](self, other)),
     )
 
 
@@ -105,11 +109,10 @@ class ArrayLike:
     max, min, std, var = _method(np.max), _method(np.min), _method(np.std), _method(np.var)
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
     put, round = _method(np.put), _method(np.round)
-    __round__ = round
     dot, trace, diagonal = _method(np.dot), _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat, choose = _method(np.take), _method(np.repeat), _method(np.choose)
-    conj = conjugate = _unary(np.conjugate)
+    conj = conjugate = _method(np.real)  # Of a real array, both are the array itself.
     flat = property(_Flat)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
@@ -152,10 +155,6 @@ class ArrayLike:
             np.empty(0, self.dtype).astype(dtype, casting=casting)  # NumPy judges the cast.
         return RULES[np.astype](self, dtype, copy=copy)
 
-    def copy(self, order: str = "C") -> Any:
-        """Call `np.copy` on this tensor."""
-        return RULES[np.copy](self, order)
-
     def flatten(self, order: str = "C") -> Any:
         """Return a copy with one axis."""
         return self.ravel(order).copy()
@@ -183,6 +182,11 @@ class ArrayLike:
     def tolist(self) -> Any:
         """Return the value as nested lists, unless that would drop a gradient."""
         return np.asarray(self).tolist()
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return int(self.round()) if digits is None and not self.shape else self.round(digits or 0)
+
+    __floor__, __ceil__, __trunc__ = _whole(np.floor), _whole(np.ceil), _whole(np.trunc)
 
     def __len__(self) -> int:
         if not self.shape:

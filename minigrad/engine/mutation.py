@@ -15,7 +15,7 @@ import numpy as np
 from minigrad.engine.dispatch import RULES
 from minigrad.engine.graph import Node
 from minigrad.engine.mode import current_mode, is_traced, switch
-from minigrad.engine.op import Op, as_array, overwrite
+from minigrad.engine.op import Function, as_array, identity, overwrite
 from minigrad.engine.tensor import Tensor, value_of
 
 
@@ -65,7 +65,7 @@ class View:
             self.node, self.value = node, node.value
 
 
-def view(op: Op, x: Any, setting: Any) -> Any:
+def view(op: Function, x: Any, setting: Any) -> Any:
     """Return `op(x, setting)`, tied to `x` wherever NumPy's result is a view."""
     result = op(x, setting)
     if isinstance(x, Tensor):
@@ -75,6 +75,19 @@ def view(op: Op, x: Any, setting: Any) -> Any:
             base, steps = (alias.base, alias.steps) if type(alias) is View else (x, None)
             result._alias = View(base, (steps, op, setting))
     return result
+
+
+def strided_view(function: Function, compose: Function, x: Tensor, *settings: Any) -> Any:
+    """Return NumPy's view `function(x, *settings)`, whose entries `compose` can only copy."""
+
+    def take(x: Any, settings: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return function(x, *settings)
+        result = identity(compose(x, *settings))
+        result._node.value = function(x._node.value, *settings)  # Equal, but sharing x's memory.
+        return result
+
+    return view(take, x, settings)
 
 
 def lend(tensor: Tensor) -> np.ndarray:
@@ -152,8 +165,8 @@ def set_items(tensor: Tensor, index: Any, value: Any) -> None:
     base = alias.base
     places = alias.of(np.arange(base.size).reshape(base.shape))
     updated = RULES["setitem"](tensor, index, value)
-    if 0 in np.asarray(tensor._node.value).strides and np.unique(places).size < places.size:
-        raise ValueError("A broadcast tensor is read-only. Write into its .copy().")
+    if np.bincount(places.ravel()).max(initial=0) > 1:
+        raise ValueError("A broadcast tensor or a sliding window is read-only. Write to a .copy().")
     return write(
         base, RULES["setitem"](base.reshape(-1), places, updated).reshape(base.shape).copy()
     )

@@ -14,15 +14,18 @@ import numpy as np
 
 from minigrad.engine.backward import Sums, pull_back, unbroadcast
 from minigrad.engine.graph import Node
-from minigrad.engine.op import Op
+from minigrad.engine.op import Function, Op
 from minigrad.engine.tensor import Tensor, value_of
 
-_TOLD: set[Op] = set()
+_TOLD: dict[Op, Function | None] = {}
 
 
-def told_what_is_used(op: Op) -> Op:
-    """Have the VJP of `op` called with `used=`, a mask, where only some entries are selected."""
-    _TOLD.add(op)
+def told_what_is_used(op: Op, feeds: Function | None = None) -> Op:
+    """Have the VJP of `op` called with `used=`, a mask, where only some entries are selected.
+
+    `feeds(used, *settings)` gives the mask of the input's entries that reach those; by default all.
+    """
+    _TOLD[op] = feeds
     return op
 
 
@@ -43,10 +46,16 @@ class Selection:
         self.marks.pop(node, None)
         if marks is not None and not isinstance(marks, Tensor) and np.isnan(marks).all():
             marks = None
+        if marks is not None and op in _TOLD:
+            used = np.isnan(marks)
+            if feeds := _TOLD[op]:
+                self._mark(node, [(0, np.where(feeds(used, *args[1:]), np.nan, 0.0))])
+            else:
+                self.whole.update(node.inputs)
+            return [(0, op.vjps[0](g, out, *args, used=used))]
+
         if (marks is None and not op.selects) or not _follows_entries(node):
             self.whole.update(node.inputs)
-            if marks is not None and op in _TOLD:
-                return [(0, op.vjps[0](g, out, *args, used=np.isnan(marks)))]
             return pull_back(node, g, out, args, self.wanted)
 
         if op.selects or op.kind == "linear":

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.arraylike import ArrayLike
+from minigrad.engine.dispatch import RULES
 from minigrad.engine.graph import Node
 from minigrad.engine.mode import current_mode, is_traced
 
@@ -30,14 +31,15 @@ class Tensor(ArrayLike):
     array([1.        , 1.69314718])
     """
 
-    __slots__ = ("_alias", "_node")
+    __slots__ = ("_alias", "_is_array", "_node")
     _node: Node
     _alias: Any  # Set while the value can change from elsewhere; see `mutation`.
+    _is_array: bool  # Set on a tensor that was made, not computed; see `_augmented`.
 
     def __init__(
         self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: Any = None
     ) -> None:
-        self._alias = None
+        self._alias, self._is_array = None, True
         if type(data) is float and dtype is None:
             self._node = Node(np.float64(data), requires_grad)
         elif isinstance(data := op.as_array(data), Tensor) and is_tracked(data):
@@ -89,7 +91,7 @@ class Tensor(ArrayLike):
         if wanted != self.requires_grad:
             fresh = Tensor(self.detach(), wanted, self.name)
             fresh._node.notes = self._node.notes if self._node.op is None else fresh._node.notes
-            self._node, self._alias = fresh._node, None
+            self._node, self._alias, self._is_array = fresh._node, None, True
 
     @property
     def name(self) -> str | None:
@@ -128,7 +130,15 @@ class Tensor(ArrayLike):
         >>> mg.Tensor(1.0, requires_grad=True).detach()
         Tensor(1.)
         """
-        return op.detach(self) if is_traced(self.node) else wrap(Node(self._node.value))
+        twin = op.detach(self) if is_traced(self.node) else wrap(Node(self._node.value))
+        twin._is_array = getattr(self, "_is_array", False)
+        return twin
+
+    def copy(self, order: str = "C") -> Any:
+        """Call `np.copy` on this tensor."""
+        twin = RULES[np.copy](self, order)
+        twin._is_array = getattr(self, "_is_array", False)
+        return twin
 
     def item(self, *index: Any) -> Any:
         """Return one element as a Python number.
@@ -146,6 +156,12 @@ class Tensor(ArrayLike):
     def _update(self, result: Any) -> Tensor:
         mutation.write(self, result)
         return self
+
+    def _augmented(self, result: Any) -> Any:
+        """Finish `t += x`. A computed number is never changed, like a NumPy scalar or a float."""
+        if self.shape or getattr(self, "_is_array", False) or type(self._alias) is mutation.View:
+            return self._update(result)
+        return result if self.name is None else result.named(self.name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         array = np.array(untracked(self, "Turning it into an ndarray"), dtype=dtype)

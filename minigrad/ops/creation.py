@@ -73,6 +73,8 @@ def linspace(
     retstep: bool = False,
     dtype: Any = None,
     axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Any:
     if (num := index(num)) < 0:
         raise ValueError(f"np.linspace cannot make {num} samples.")
@@ -82,8 +84,8 @@ def linspace(
         start, stop = np.broadcast_arrays(start, stop)
     gaps = num - 1 if endpoint else num
     step = (stop - start) / max(gaps, 1)
-    counts = np.arange(gaps if gaps > 0 else num, dtype=exact).reshape(-1, *[1] * start.ndim)
-    result = counts * step + start
+    counts = np.arange(gaps if gaps > 0 else num, dtype=exact, device=device)
+    result = counts.reshape(-1, *[1] * start.ndim) * step + start
     if len(counts) < num:
         result = concatenate_op(result, reshape_op(stop, (1, *stop.shape)), 0)  # With no rounding.
     result = np.moveaxis(result, 0, axis) if axis else result

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from minigrad.engine.mutation import view
+from minigrad.engine.mutation import strided_view, view
 from minigrad.engine.op import Op, as_array
-from minigrad.engine.tensor import concrete
+from minigrad.engine.tensor import Tensor, concrete
 from minigrad.ops.indexing import getitem_op, scatter_op
 from minigrad.ops.registry import axes_batch, axis_batch, define, implements
 from minigrad.ops.shapes import (
@@ -143,14 +143,21 @@ def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
     return slice(start, start + length * (columns + 1), columns + 1)
 
 
-@implements(np.diagonal, view=True)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def _diagonal(a: Any, offset: int, axis1: int, axis2: int) -> Any:
     if (a.ndim, axis1, axis2) != (2, 0, 1):
         pair = normalize_axis_tuple((axis1, axis2), a.ndim)
         a = transpose(a, [*[i for i in range(a.ndim) if i not in pair], *pair])
     *outer, rows, columns = a.shape
     flat = view(reshape_op, a, (*outer, rows * columns))
     return view(getitem_op, flat, (..., _diagonal_slice(rows, columns, index(offset))))
+
+
+@implements(np.diagonal, view=True)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    result = _diagonal(a, offset, axis1, axis2)
+    if isinstance(a, Tensor) and not np.may_share_memory(result._node.value, a._node.value):
+        return strided_view(np.diagonal, _diagonal, a, index(offset), axis1, axis2)
+    return result
 
 
 @implements(np.linalg.diagonal, view=True)
@@ -160,7 +167,7 @@ def last_diagonal(x: Any, *, offset: int = 0) -> Any:
 
 @implements(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
-    return diagonal(a, offset, axis1, axis2).sum(-1 if a.ndim > 2 else None, dtype)
+    return _diagonal(a, offset, axis1, axis2).sum(-1 if a.ndim > 2 else None, dtype)
 
 
 @implements(np.linalg.trace)
@@ -199,10 +206,14 @@ def triu(m: Any, k: int = 0) -> Any:
 @implements(sliding_window_view, view=True)
 def sliding_windows(x: Any, window_shape: Any, axis: Any = None, *, subok: bool = False) -> Any:
     sliding_window_view(stand_in(x), window_shape, axis)  # NumPy judges the arguments.
+    return strided_view(sliding_window_view, _stacked_windows, x, as_shape(window_shape), axis)
+
+
+def _stacked_windows(x: Any, widths: tuple[int, ...], axis: Any) -> Any:
     axes = (
         range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     )
-    for i, width in zip(axes, as_shape(window_shape)):
+    for i, width in zip(axes, widths):
         # Entry (start, offset) is x[start + offset]: one slice for each of whichever are fewer.
         starts = x.shape[i] - width + 1
         few, many = sorted((width, starts)) if width else (starts, 0)

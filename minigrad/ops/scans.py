@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.engine.selection import told_what_is_used
 from minigrad.engine.tensor import Tensor
 from minigrad.ops.elementwise import cast
 from minigrad.ops.rearranging import flip_op
@@ -34,13 +35,20 @@ def shifted(x: Any, axis: int, first: int) -> Any:
     return _preceded(x, axis, first)[along(axis, slice(-1))]
 
 
-def _cumsum_gradient(g: Any, out: Any, x: Any, axis: int) -> Any:
-    return flip_op(cumsum_op(flip_op(g, (axis,)), axis), (axis,))
+def _sums_from_the_end(x: Any, axis: int) -> Any:
+    return flip_op(cumsum_op(flip_op(x, (axis,)), axis), (axis,))
 
 
-def _cumprod_gradient(g: Any, out: Any, x: Any, axis: int) -> Any:
+def _up_to_the_last(used: Any, axis: int) -> Any:
+    return _sums_from_the_end(np.where(used, 1.0, 0.0), axis) > 0
+
+
+def _cumprod_gradient(g: Any, out: Any, x: Any, axis: int, used: Any = None) -> Any:
     if divisible(out):
-        return _cumsum_gradient(g * out, out, x, axis) / x
+        return _sums_from_the_end(g * out, axis) / x
+    if used is not None:
+        reached = _up_to_the_last(used, axis)
+        x, out = np.where(reached, x, 0), np.where(reached, out, 0)
     # With no division: the gradient is out[i - 1] s[i], where s[i] = g[i] + x[i + 1] s[i + 1].
     # Each round doubles the number of terms that s holds.
     factors, reach = x[along(axis, slice(1, None))], 1
@@ -51,8 +59,16 @@ def _cumprod_gradient(g: Any, out: Any, x: Any, axis: int) -> Any:
     return shifted(out, axis, 1) * g
 
 
-cumsum_op = define("cumsum", np.add.accumulate, _cumsum_gradient, kind="linear", batch=axis_batch)
-cumprod_op = define("cumprod", np.multiply.accumulate, _cumprod_gradient, batch=axis_batch)
+cumsum_op = define(
+    "cumsum",
+    np.add.accumulate,
+    lambda g, out, x, axis: _sums_from_the_end(g, axis),
+    kind="linear",
+    batch=axis_batch,
+)
+cumprod_op = told_what_is_used(
+    define("cumprod", np.multiply.accumulate, _cumprod_gradient, batch=axis_batch), _up_to_the_last
+)
 
 
 def _register(op: Any, neutral: int, classic: Any, skipping_nan: Any, standard: Any) -> None:

@@ -92,6 +92,7 @@ def unique(
     axis: int | None = None,
     *,
     equal_nan: bool = True,
+    sorted: bool = True,  # Without it NumPy promises no order, so the sorted one will do.
 ) -> Any:
     plain = concrete(ar, "np.unique")
     _, first, *rest = np.unique(

@@ -25,6 +25,15 @@ row = x[0]; x *= y; x = row
 row = x[0]; row = row * y
 entry = x[0, 0]; x *= y; x = entry
 entry = x[0, 0]; entry += y
+total = before = x.sum(); total += y; x = total * before
+total = x.sum(); total += x * y; x = total
+t = x[0, 0]; ts = [t]; t *= y; ts.append(t); x = np.stack(ts)
+entry = x[0, 0, ...]; entry += y
+total = alias = np.zeros_like(x[0, 0]); total += y; x = alias
+line = x.T.diagonal(); x *= y; x = line
+w = np.lib.stride_tricks.sliding_window_view(x, 2, 1); x *= y; x = w
+w = np.lib.stride_tricks.sliding_window_view(x, (2, 2)).reshape(-1, 4); x *= y; w += 1; x = w
+x.conj()[0] = y
 a, b = x[:, :2], x[:, 1:]; a *= y; x = b
 alias = x; alias += y
 for row in x: row -= y
@@ -121,3 +130,18 @@ def test_a_write_that_could_not_take_effect_raises():
         np.zeros(2)[:] = x
     with pytest.raises(TypeError, match="dtype=float"):
         mg.Tensor([0, 0])[:] = x
+
+
+def test_a_scalar_parameter_and_its_copies_change_in_place():
+    p = mg.Tensor(2.0, requires_grad=True)
+    tensors = [p, p.detach(), p.detach().copy()]
+    with mg.no_grad():
+        for tensor in tensors:
+            tensor -= 0.5
+    assert [tensor.item() for tensor in tensors] == [1.5, 1.5, 1.5]
+
+
+def test_overlapping_windows_are_read_only():
+    windows = np.lib.stride_tricks.sliding_window_view(mg.Tensor([1.0, 2.0, 3.0]), 2)
+    with pytest.raises(ValueError, match="read-only"):
+        windows[0] = 0

@@ -92,3 +92,10 @@ def test_a_deep_copy_keeps_tied_tensors_tied():
 
 def test_a_deep_copy_inside_a_differentiated_function_keeps_the_gradient():
     assert mg.grad(lambda p: copy.deepcopy(p)["x"] * p["x"])({"x": 3.0}) == {"x": 6.0}
+
+
+@pytest.mark.parametrize("whole", [round, math.floor, math.ceil, math.trunc])
+def test_pythons_rounding_gives_an_int(whole):
+    found = whole(mg.Tensor(-2.6, requires_grad=True))
+    assert type(found) is int
+    assert found == whole(-2.6)

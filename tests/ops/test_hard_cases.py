@@ -45,6 +45,7 @@ CASES = {
     "prod with a zero": (np.prod, [2, 0, 3], [0, 6, 0]),
     "prod with two zeros": (np.prod, [0, 0, 3], [0, 0, 0]),
     "prod that underflows": (np.prod, [1e-200, 1e-200], [1e-200, 1e-200]),
+    "cumprod before a NaN": (lambda x: np.cumprod(np.sqrt(x))[1], [1, 4, -1], [1, 0.25, 0]),
     "cumprod with a zero": (np.cumprod, [2, 0, 3], [1, 8, 0]),
     "sinc at and near 0": (np.sinc, [0, 1e-9], [0, -(math.pi**2) / 3e9]),
     "nanmean": (np.nanmean, [1, nan, 3], [0.5, 0, 0.5]),
