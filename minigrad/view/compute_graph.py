@@ -35,25 +35,26 @@ def draw_boxes(boxes: list[Box], values: bool, grads: Mapping[Node | None, Any])
     ids = {box: f"n{i}" for i, box in enumerate(boxes)}
     floor = _VANISHING * _size(grads.get(boxes[-1].node, 1))
     layers: dict[Scope, Drawing] = {}
-    for box in boxes:
+    above = {_beside(box)[0] for box in boxes}
+    for box in sorted(boxes, key=above.__contains__):  # A layer's column is filled from below.
         grad = grads.get(box.node) if box.inputs or box.role != "fold" else None
         alarm, style = _alarm(box, grads, floor)
         if box.layer and box.layer not in layers:
             layers[box.layer] = _cluster(len(layers), box.layer[0])
         place = layers[box.layer] if box.layer else drawing
+        if box.role == "op" and box.call.op.name.isidentifier():
+            style["tooltip"] = box.call.op.name  # Its label may be only a sign, such as ×.
         place.node(ids[box], _label(box, values, grad, alarm), id=ids[box], **style)
     for cluster in layers.values():
         drawing.subgraph(cluster)
     for box in boxes:
-        above, below = _beside(box)
+        beside = _beside(box)
         for source, label in _arrows(box):
-            look = {"class": ids[box], "weight": "8" if source.inputs else "1"}
-            if source is above:  # Graphviz sets all the tails in one column on the same side.
-                drawing.edge(ids[box], ids[source], dir="back", minlen="0", **look)
-            elif source is below:
-                drawing.edge(ids[source], ids[box], minlen="0", **look)
-            else:
-                drawing.edge(ids[source], ids[box], headlabel=label, **look)
+            look: dict[str, Any] = {"class": ids[box], "weight": "8" if source.inputs else "1"}
+            look |= {"minlen": "0"} if source in beside else {"headlabel": label}
+            if source is beside[0]:  # Any other weight would put it on the same side as the bias.
+                look["weight"] = "0"
+            drawing.edge(ids[source], ids[box], **look)
     drawing.edge_attr.update(labelfontsize="11", labeldistance="1.5", labelangle="35")
     drawing.graph_attr["label"] = _legend(boxes, values, bool(grads))
     return drawing
@@ -93,9 +94,8 @@ def _label(box: Box, values: bool, grad: Any, alarm: str) -> str:
     rows = [font(f"<b>{escape(box.name)}</b>", size=15)] if box.name else []
     if box.role == "op":
         name, operands = formulas.title(box.call)
-        rows += [font(escape(name), size=15)] + [font(escape(operands), render.GRAY, 11)] * bool(
-            operands
-        )
+        rows += [font(escape(name), size=15)]
+        rows += [font(escape(operands), render.GRAY, 11)] * bool(operands)
     if box.role == "fold":
         rows += [font(escape(line), render.GRAY, 11) for line in contents(box)]
     if box.role != "fold" or box.inputs:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from numbers import Real
 from typing import Any
 
 from minigrad.engine.tensor import Tensor, value_of
@@ -45,8 +47,9 @@ def draw(
     >>> mg.draw(y).source.count("->")
     2
     """
-    if not max_nodes >= 1:
-        raise ValueError(f"max_nodes must be at least 1, not {max_nodes}.")
+    if not (isinstance(max_nodes, Real) and max_nodes >= 1):
+        raise ValueError(f"max_nodes must be a number from 1 up, or np.inf; not {max_nodes!r}.")
+    max_nodes = int(min(max_nodes, sys.maxsize))
     tensors = list(thing) if isinstance(thing, (list, tuple)) else [thing]
     if tensors and all(isinstance(x, Tensor) for x in tensors):
         roots = [tensor.node for tensor in tensors]

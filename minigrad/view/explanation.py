@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.mode import switch
-from minigrad.nn.data import as_numbers, as_rows, class_numbers, one_hot, require_finite
-from minigrad.nn.losses import matched
+from minigrad.nn.data import as_numbers, as_rows, require_finite
 from minigrad.view import typeset
 from minigrad.view.folding import MAX_NODES
-from minigrad.view.layers import NOTATIONS, Layer, read_layers
+from minigrad.view.layers import NOTATIONS, read_layers
 from minigrad.view.network import draw_network
 from minigrad.view.render import Drawing
 from minigrad.view.saving import save
 from minigrad.view.step import Step, work
+from minigrad.view.targets import target_rows
 from minigrad.view.working import working
 
 
@@ -105,17 +105,8 @@ def explain(
         raise ValueError(f"x has shape {given.shape}, but must be one pattern or rows of them.")
     X = np.array(given, ndmin=2)
     require_finite(X, "x")
-    T = None if t is None else _targets(t, len(X), layers[-1])
+    output = np.empty((len(X), len(layers[-1].weight)), layers[-1].weight.dtype)
+    T = None if t is None else target_rows(t, "t", output, layers[-1].activation.bounds)
     with switch(grad=True):
         step = work(layers, X, T, None if lr is None else float(lr), symbols)
     return Explanation(step, 0 if given.ndim == 1 else slice(None))
-
-
-def _targets(t: Any, patterns: int, last: Layer) -> np.ndarray:
-    T, n_out = as_numbers(t, "t", last.weight.dtype), len(last.weight)
-    if n_out > 1 and T.size == patterns:
-        low, high = last.activation.bounds or (0, 1)
-        T = np.where(one_hot(class_numbers(T, n_out), n_out), high, low)
-    T = np.array(matched(np.empty((patterns, n_out), last.weight.dtype), T)[1])
-    require_finite(T, "t")
-    return T

@@ -14,9 +14,7 @@ from minigrad.view.boxes import Box
 from minigrad.view.numbers import counted
 
 MAX_NODES = 300
-_MOST_COLUMNS = (
-    100  # A longer picture is a thin strip, so its loops fold unless more was asked for.
-)
+_MOST_COLUMNS = 100  # A longer picture is a thin strip: its loops fold unless more is asked for.
 _LONGEST_PERIOD = 256
 _Groups = list[tuple[str, list[Box]]]  # The name of each fold, and what goes into it.
 

@@ -156,7 +156,7 @@ def error_surface(
     Args:
         model: Any `Module`. Its other weights are held where they are.
         X: The patterns.
-        T: Their targets.
+        T: Their targets, or for several outputs their class numbers.
         path: Rows of the two weights. By default, steepest descent from where they are now.
         ax: The axes to draw on.
         weights: Which two, counting through the entries of all `model.parameters()`.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import shutil
+from pathlib import Path
 from typing import Any
 
 import graphviz
@@ -35,8 +36,20 @@ class Drawing(graphviz.Digraph):
                 'run: pip install ".[render]". A path that ends in .dot needs neither.'
             ) from error
         graph = pygraphviz.AGraph(string=self.source)
-        picture = graph.draw(format=format or self.format, prog=self.engine)
+        picture = graph.draw(
+            format=format or self.format, prog=options.get("engine") or self.engine
+        )
         return picture.decode(options["encoding"]) if options.get("encoding") else picture
+
+    def _render(self, engine: str, format: str, filepath: str, **options: Any) -> str:
+        """Write the picture for `render` and `view`, which have saved the source in `filepath`."""
+        if shutil.which("dot"):
+            return graphviz.render(engine, format, filepath, **options)
+        path = Path(options["outfile"] or f"{filepath}.{format}")
+        if options["raise_if_result_exists"] and path.exists():
+            raise graphviz.FileExistsError(f"{path} exists already.")
+        path.write_bytes(self.pipe(format, engine=engine))
+        return str(path)
 
 
 def new_drawing(**attributes: str) -> Drawing:

@@ -13,6 +13,7 @@ from minigrad.engine.tensor import Tensor
 from minigrad.nn import Module, sse
 from minigrad.nn.data import as_numbers, as_rows
 from minigrad.nn.module import float_type
+from minigrad.view.targets import target_rows
 
 
 class Surface:
@@ -26,6 +27,9 @@ class Surface:
         self._model, self._loss = copy.deepcopy(model).eval(), loss or sse
         self._X = Tensor(as_rows(as_numbers(X, "X", float_type(model)), model._n_in))
         self._T = as_numbers(T, "T")
+        if loss is None:
+            output = np.atleast_1d(model.predict(self._X))
+            self._T = target_rows(T, "T", output, model.output_range)
         parameters = self._model.named_parameters()
         starts = np.cumsum([0, *(parameter.size for _, parameter in parameters)])
         if len(weights) != 2 or len({w for w in weights if 0 <= w < starts[-1]}) != 2:

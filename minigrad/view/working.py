@@ -60,6 +60,12 @@ def _remarks(step: Step) -> Iterator[str]:
                 "and out, so every step changes them alike and they can never part. Start from "
                 "random weights."
             )
+        into = worked.layer
+        if not any(map(np.any, (into.weight, into.bias, worked.output, above.layer.weight))):
+            yield (
+                f"Hidden layer {n} has only zero weights, in and out. No error passes back through "
+                "those out, and they learn from outputs of zero, so none of them will ever move."
+            )
     hard = any(each.layer.activation.hard for each in step.layers)
     if hard and step.t is not None and not step.perceptron:
         yield "A hard limit has derivative zero, so no error passes back through it."

@@ -177,3 +177,34 @@ def test_a_large_graph_with_no_pattern_keeps_only_its_ends():
 
 def test_a_result_that_recorded_nothing_says_why():
     assert "requires_grad=True" in mg.draw(mg.Tensor(1.0) * 2).source
+
+
+def network_loss():
+    return mg.sse(mg.MLP([2, 3, 3, 1], seed=0)([[1.0, 0.0]]), [1.0])
+
+
+def test_every_arrow_runs_from_an_operand_to_its_op():
+    drawing = mg.draw(network_loss())
+    ops = set(re.findall(r'id=(n\d+) style="filled,rounded"', drawing.source))
+    tails, heads = map(set, zip(*arrows(drawing)))
+    assert heads == ops and len(heads - tails) == 1
+    assert " dir=" not in drawing.source
+
+
+def test_a_layers_weight_and_bias_stand_on_either_side_of_it():
+    pygraphviz = pytest.importorskip("pygraphviz")
+    graph = pygraphviz.AGraph(string=mg.draw(network_loss()).source)
+    graph.layout("dot")
+    place = {node: np.array(node.attr["pos"].split(","), float) for node in graph}
+    for i in range(3):
+        (weight,), (bias,) = (
+            [node for node in graph if f"layers.{i}.{kind}" in node.attr["label"]]
+            for kind in ("weight", "bias")
+        )
+        (op,) = graph.successors(weight)
+        assert place[weight][0] == place[op][0] == place[bias][0]
+        assert place[weight][1] > place[op][1] > place[bias][1]
+
+
+def test_an_op_that_is_drawn_as_a_sign_has_its_name_as_a_tooltip():
+    assert "tooltip=multiply" in mg.draw(leaf(1.0) * 2).source

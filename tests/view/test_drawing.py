@@ -62,3 +62,24 @@ def test_bad_arguments_are_refused_with_the_way_out(square, tmp_path):
         mg.draw(square, max_nodes=0)
     with pytest.raises(TypeError, match="requires_grad=True"):
         mg.draw(square.data)
+
+
+def test_max_nodes_is_any_number_from_one_up(square):
+    y = (square + 1) * 3 - square
+    assert mg.draw(y, max_nodes=2.0).source == mg.draw(y, max_nodes=2).source
+    assert mg.draw(y, max_nodes=float("inf")).source == mg.draw(y).source
+    with pytest.raises(ValueError, match="max_nodes"):
+        mg.draw(y, max_nodes=None)
+
+
+def test_the_digraphs_own_render_needs_no_dot(square, tmp_path, monkeypatch):
+    pytest.importorskip("pygraphviz")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    drawing = mg.draw(square)
+    assert drawing.render(tmp_path / "a", format="png", cleanup=True) == str(tmp_path / "a.png")
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+    drawing.render(outfile=tmp_path / "b.svg")
+    assert "<svg" in (tmp_path / "b.svg").read_text("utf-8")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.png", "b.gv", "b.svg"]
+    with pytest.raises(FileExistsError):
+        drawing.render(outfile=tmp_path / "b.svg", raise_if_result_exists=True)

@@ -188,3 +188,10 @@ def test_a_large_network_is_abbreviated_in_print_only():
 def test_bad_input_is_refused_with_its_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         mg.explain(mg.MLP([2, 1]), *arguments)
+
+
+@pytest.mark.parametrize("activation, stuck", [("tanh", True), ("sigmoid", False)])
+def test_zero_weights_are_said_never_to_move_only_where_that_is_so(activation, stuck):
+    net = mg.MLP.from_weights([np.zeros((2, 2)), np.zeros((1, 2))], [[0, 0], [0]], activation)
+    step = mg.explain(net, [1, 0], t=1, lr=1)
+    assert ("will ever move" in str(step)) == stuck == (not step.new_weights[1].any())

@@ -99,3 +99,9 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"\[plot\]"):
         mg.plot.function(mg.MLP([1, 1]), [0, 1])
+
+
+def test_an_error_surface_takes_class_numbers():
+    net = mg.MLP([2, 2], output="softmax", seed=0)
+    by_class, by_row = (mg.plot.error_surface(net, X, t, steps=3) for t in (T, np.c_[1 - T, T]))
+    assert_array_equal(by_class.lines[0].get_xydata(), by_row.lines[0].get_xydata())
