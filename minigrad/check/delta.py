@@ -50,7 +50,8 @@ def check_delta_rule(net: Any, x: Any, t: Any, raises: bool = True) -> Report:
     X = as_rows(as_numbers(x, "x"), net._n_in).reshape(-1, net._n_in)
     output, T = net.predict(X), as_numbers(t, "t")
     if T.size == len(X) < output.size:
-        T = one_hot(class_numbers(T, output.shape[1]), output.shape[1])
+        low, high = net.output_range or (0, 1)
+        T = np.where(one_hot(class_numbers(T, output.shape[1]), output.shape[1]), high, low)
     T = matched(np.zeros(output.shape), T)[1]
     program = Program(lambda net: sse(net(X), T), [net])
     program.variables = [v._replace(name=v.path[-1]) for v in program.variables]

@@ -157,7 +157,9 @@ class Program:
 
     def record(self, point: Sequence[Any]) -> tuple[list[Node], list[Node]]:
         """Call `f` on tensors. Return the nodes of its results, and those of the variables."""
-        with self.at(point, tensors=True) as (args, nodes), switch(grad=True):
+        # Plain arguments are differentiated as mg.grad would, and tensors as `backward` would.
+        plain = all(variable.tensor is None for variable in self.variables)
+        with self.at(point, tensors=True) as (args, nodes), switch(grad=True, transforming=plain):
             roots = list(map(_node, _results(self.f(*args))))
             for order in range(self.order):
                 seeds, rng = Sums(), np.random.default_rng(order)

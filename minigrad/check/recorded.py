@@ -27,7 +27,13 @@ def judge(program: Program, thorough: bool = True) -> Report:
     if thorough and trial.is_random(2):
         return RANDOM
     mixed = rng.uniform(0.5, 1, trial.result.size) * rng.choice([-1, 1], trial.result.size)
-    cotangents = graph.cotangents(mixed)
+    try:
+        cotangents = graph.cotangents(mixed)
+    except ValueError:
+        if not (failure := rules.failure(graph.nodes)):
+            raise
+        culprit, error = failure
+        return Report("wrong", f"The rule of {culprit} fails. {error}", culprit, max_error=np.inf)
     if broken := nonfinite(program, graph, cotangents):
         return broken[0]
 
@@ -129,7 +135,8 @@ def _blame(report: Report, program: Program, graph: Graph, cotangents: Any, rng:
         return report
     message = (
         f"{report.message} The rule of every op is right, so part of the function is not recorded. "
-        "Look for .data, .item(), .detach() or mg.no_grad() in it."
+        "Look in it for .data, .item(), .detach(), mg.no_grad(), or a transform such as mg.grad "
+        "whose arguments are all plain."
     )
     return replace(report, message=message)
 

@@ -49,15 +49,37 @@ def faults(cotangents: dict[Node, Any], suspicious: bool, rng: Any) -> Iterator[
                 uses[node.op, position] += _is_built_in(node)
                 (first if uses[node.op, position] <= USES else rest).append((node, position))
     for node, position in first + rest * suspicious:
-        g = cotangents[node]
-        if not _is_built_in(node):  # An even g can hide a fault, as the sum of a softmax does.
-            g = g * rng.uniform(0.5, 1.5, g.shape)
-        rule = _Rule(node, position, g)
-        found = rule.check(1 if _is_built_in(node) else 32, rng)
-        if found.status == Status.KINK or (
-            found.status == Status.WRONG and rule.matters(found, cotangents, rng)
-        ):
-            yield Fault(node, position, found)
+        for g in _probes(node, cotangents[node], rng):
+            rule = _Rule(node, position, g)
+            found = rule.check(1 if _is_built_in(node) else 32, rng)
+            if found.status == Status.KINK or (
+                found.status == Status.WRONG and rule.matters(found, cotangents, rng)
+            ):
+                yield Fault(node, position, found)
+                break
+
+
+def failure(nodes: Sequence[Any]) -> tuple[str, ValueError] | None:
+    """Find a user's rule that gives no gradient at all, as when its shapes do not fit."""
+    wanted = set(nodes)
+    for node in reversed(nodes):
+        if node.op and not _is_built_in(node):
+            try:
+                pull_back(node, np.ones_like(node.value), node.value, node.args, wanted)
+            except ValueError as error:
+                return node.op.name, error
+    return None
+
+
+def _probes(node: Node, g: Any, rng: Any) -> list[Any]:
+    """List the gradients to try a rule on.
+
+    An even g can hide a fault, as the sum of a softmax does. So can a g of one sign.
+    """
+    if _is_built_in(node):
+        return [g]
+    uneven = g * rng.uniform(0.5, 1.5, g.shape)
+    return [uneven, -uneven]
 
 
 def _is_built_in(node: Any) -> bool:
@@ -145,13 +167,12 @@ class _Rule:
         g, out = np.asarray(self.g)[live], np.asarray(self.out, np.float64)[live]
         size = np.linalg.norm(g * out)
         gradient = guarded(self.gradient, (1, self.x.size))
+        claim = gradient(self.x)
         return Subject(
             np.ravel(self.x),
             guarded(lambda x: g @ (np.asarray(self.value(x))[live] - out), (1,)),
             gradient,
-            np.nan_to_num(
-                gradient(self.x), nan=np.nan, posinf=np.nan, neginf=np.nan
-            ),  # Not judged.
+            np.where(np.isfinite(claim), claim, np.nan),  # What is not finite is not judged.
             size,
             2 * self.precision * size,
             self.precision,

@@ -211,3 +211,28 @@ def test_a_failure_raises_an_assertion_error_that_carries_the_report():
 def test_a_misuse_is_explained(args, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mg.gradcheck(*args, **options)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("slip", [np.abs, lambda g: -np.abs(g), lambda g: np.maximum(g, 0)])
+def test_a_rule_that_is_right_for_one_sign_of_g_is_named(slip, sign):
+    op = mg.primitive("one_sided", np.exp, lambda g, out, x: slip(g) * out)
+    report = check(lambda x: sign * op(x).sum(), x5)
+    assert (report.verdict, report.culprit) == ("wrong", "one_sided")
+
+
+@pytest.mark.parametrize("rule", [lambda g, out, x: g, lambda g, out, x: g * x])
+def test_a_rule_whose_shapes_do_not_fit_is_named(rule):
+    flip = mg.primitive("flip", np.transpose, rule)
+    report = check(lambda x: skewed(flip(np.sin(x))), np.ones((2, 3)))
+    assert (report.verdict, report.culprit) == ("wrong", "flip")
+    assert "shape" in report.message
+
+
+def test_an_inner_transform_is_judged_as_the_user_would_differentiate_it():
+    def f(x):
+        return x + mg.grad(lambda y: np.sin(x * y))(2.0)
+
+    assert check(f, 1.0)  # mg.grad(f) sees through the inner transform,
+    report = check(f, mg.Tensor(1.0, requires_grad=True))  # but f(x).backward() does not.
+    assert report.verdict == "wrong" and "mg.grad" in report.message

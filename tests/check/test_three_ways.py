@@ -133,3 +133,9 @@ def test_float32_dropout_frozen_weights_and_class_numbers_are_no_obstacle():
 def test_an_ill_conditioned_network_at_its_minimum_passes():
     x = np.linspace(-3, 3, 20)
     assert mg.check_delta_rule(mg.RBF.from_data(x, np.sin(x), seed=0), x, np.sin(x)).ok
+
+
+def test_a_class_stands_for_the_extremes_of_the_output_as_in_fit():
+    net = mg.MLP([2, 2], output="tanh", seed=0)
+    by_class, by_row = (mg.check_delta_rule(net, [1, 2], t) for t in (1, [-1, 1]))
+    assert by_class.table == by_row.table
