@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -76,10 +77,10 @@ class MLP(Module):
         self.dropout = Dropout(dropout, rng) if dropout else None
         self._n_in = int(sizes[0])
         self.output_range = self.activations[-1].bounds
-        self._drawn = self._checksum()
+        self._drawn: list[int] | None = self._checksum()
 
-    def _checksum(self) -> list[float]:
-        return [float(value_of(p).sum()) for p in self.parameters()]
+    def _checksum(self) -> list[int]:
+        return [zlib.crc32(np.ascontiguousarray(value_of(p)).data) for p in self.parameters()]
 
     def is_untouched(self) -> bool:
         """Tell whether the weights are still the random ones that it was made with."""
@@ -119,6 +120,7 @@ class MLP(Module):
                 )
         sizes = [matrices[0].shape[1], *map(len, matrices)]
         net = cls(sizes, activation, output, seed=0, dtype=dtype)
+        net._drawn = None
         for i, layer in enumerate(net.layers):
             assign(layer.weight, matrices[i])
             if biases is None or biases[i] is None:

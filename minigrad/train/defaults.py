@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.train.objective import Objective, sample
+from minigrad.train.epochs import Epochs
+from minigrad.train.monitor import Snapshot
+from minigrad.train.objective import Objective, mass, sample, spread_rows
 from minigrad.train.optimizers import SGD, Adam, Optimizer, RMSprop, Rprop
-from minigrad.train.standardized import standardized_adam
+from minigrad.train.standardized import StandardizedAdam, Units
 
 FIRST_ORDER: dict[str, Any] = {"sgd": SGD, "adam": Adam, "rmsprop": RMSprop, "rprop": Rprop}
 WHOLE_BATCH = ("lbfgs", "lm")
+_BETAS = (0.9, 0.99)  # With 0.999, the large gradients of the start hold the steps back for long.
 
 
 def batch_size(given: Any, method: Any, objective: Objective) -> int:
@@ -33,18 +36,48 @@ def batch_size(given: Any, method: Any, objective: Objective) -> int:
 
 
 def optimizer(
-    method: str, objective: Objective, batch_size: int, lr: Any, momentum: float, decay: float
+    method: str,
+    objective: Objective,
+    batch_size: int,
+    lr: Any,
+    momentum: float,
+    decay: float,
+    units: list[Units],
+    open_ended: bool,
 ) -> Optimizer:
-    """Make a first-order optimizer by name."""
+    """Make a first-order optimizer by name. `open_ended` says that it will run to convergence."""
+    options: dict[str, Any] = {"momentum": momentum} if momentum else {}
     if objective.name == "perceptron":
         method, lr = "sgd", 1.0 if lr is None else lr
     if lr is None:
         lr = _learning_rate(method, objective, batch_size, momentum)
-        if method == "adam" and (adapted := standardized_adam(objective, lr, decay)):
-            return adapted
-    options = {"momentum": momentum} if momentum else {}
+        if method == "adam" and open_ended:
+            options["betas"] = _BETAS
+    if units:
+        return StandardizedAdam(objective.parameters, lr, decay, units, **options)
     rate = 0 if callable(lr) else lr
     return FIRST_ORDER[method](objective.parameters, rate, weight_decay=decay, **options)
+
+
+def spare_a_good_start(objective: Objective, epochs: Epochs, state: Snapshot) -> None:
+    """Lower the rate until a few trial steps do not spoil a model that already fits well."""
+    rows = spread_rows(len(objective.arrays[0]), 8 * epochs.batch_size)
+    arrays = tuple(array[rows] for array in objective.arrays)
+    total, optimizer = Epochs.evaluator(objective.total, arrays), epochs.optimizer
+    before, rate = total(), optimizer.lr
+    if not before < (objective.baseline or 0) * mass(arrays) / 2:
+        return
+    trial = Epochs(epochs.step, arrays, epochs.batch_size, optimizer)
+    for _ in range(20):
+        try:
+            trial.run(1, [rate])
+            after = total()
+        finally:
+            state.restore()
+        if after <= 1.5 * before:
+            break
+        rate /= 4
+    optimizer.lr = rate
 
 
 def _learning_rate(method: str, objective: Objective, batch_size: int, momentum: float) -> float:

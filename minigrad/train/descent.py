@@ -12,7 +12,9 @@ import numpy as np
 from minigrad.engine.mutation import assign_grad
 from minigrad.engine.tensor import Tensor, value_of
 from minigrad.train.compiled import CompiledEpochs, pays
+from minigrad.train.defaults import spare_a_good_start
 from minigrad.train.epochs import Epochs
+from minigrad.train.misses import Misses
 from minigrad.train.monitor import Monitor, Snapshot
 from minigrad.train.objective import Objective, mass
 from minigrad.train.optimizers import Optimizer, in_range
@@ -75,7 +77,7 @@ class Descent:
         self.n, self.mass = len(objective.arrays[0]), mass(objective.arrays)
         self.rng = rng if batch_size < self.n else None
         self.schedule = schedule if callable(schedule) else None
-        self.first_rate = optimizer.lr if schedule == "auto" else None
+        self.chooses_rate = schedule == "auto" and objective.name != "perceptron"
         self.steps = steps = math.ceil(self.n / batch_size)
         self.limit = monitor.epochs or max(_MOST_STEPS // steps, _MOST_EPOCHS)
         self.tensors = list(monitor.tensors)
@@ -100,7 +102,9 @@ class Descent:
                     objective.is_network or objective.output.bounds or objective.name in ENTROPIES
                 )
                 floor = 0 if tol else 2e-5 if creeps else 1e-14
-                self.judge = Convergence(plateau, steps, schedule == "auto", floor)
+                self.judge = Convergence(
+                    plateau, steps, self.chooses_rate, floor, Misses(objective)
+                )
 
         self.jit = jit if isinstance(optimizer, Optimizer) else False
         self.epochs = Epochs(
@@ -122,6 +126,10 @@ class Descent:
         """Train until a rule says stop."""
         history, count = self.monitor.history, max(256 // self.n, 1)
         self.objective.model.zero_grad()
+        if self.chooses_rate:
+            with np.errstate(all="ignore"):
+                spare_a_good_start(self.objective, self.epochs, Snapshot(self.tensors))
+        first_rate = self.optimizer.lr if self.chooses_rate else None
         while history.stopped is None:
             due = min(self.judge.due, self.limit) if self.judge else self.limit
             started = time.perf_counter()
@@ -131,8 +139,8 @@ class Descent:
             history.compiled = self.epochs.compiled
             if self.judge and history.epochs == self.judge.due and not history.stopped:
                 self.monitor.stop(self.judge.verdict(history.loss))
-                if self.first_rate is not None:
-                    self.optimizer.lr = self.first_rate * self.judge.rate
+                if first_rate is not None:
+                    self.optimizer.lr = first_rate * self.judge.rate
                 if self.jit and not history.stopped:
                     self._consider_compiling(history.epochs)
             if history.epochs == self.limit and not history.stopped:

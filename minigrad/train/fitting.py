@@ -16,9 +16,10 @@ from minigrad.train.defaults import FIRST_ORDER, WHOLE_BATCH
 from minigrad.train.descent import Descent
 from minigrad.train.history import History
 from minigrad.train.monitor import Monitor
-from minigrad.train.objective import Arrays, Objective
+from minigrad.train.objective import Arrays, Objective, mass
 from minigrad.train.optimizers import Optimizer, in_range
-from minigrad.train.whole_batch import minimize
+from minigrad.train.standardized import is_far_from_standard, standardize
+from minigrad.train.whole_batch import minimize, pose
 
 
 def fit(
@@ -57,7 +58,8 @@ def fit(
             optimizer object.
         lr: The learning rate, or a function that gives it for each epoch from 0 on. By default it
             suits the model's size, with `epochs=None` it is lowered as the loss levels off, and
-            "adam" adapts an MLP's steps and untouched weights to the scale of the data.
+            "adam", like "lbfgs" and "lm", adapts an MLP's steps and untouched weights to the scale
+            of the data. With `lr` given, the steps are exactly the textbook's.
         momentum: For "sgd" and "rmsprop".
         weight_decay: This multiple of each parameter is added to its gradient.
         batch_size: The patterns per step; `None` for all of them.
@@ -108,20 +110,27 @@ def fit(
         history.stopped = "epochs: ran all 0"
         return history
     _warn_of_twins(model)
+    problem = pose(method, objective, weight_decay) if method in WHOLE_BATCH else None
+    adapts = lr is None and method in ("adam", *WHOLE_BATCH) and objective.name != "perceptron"
+    units = standardize(objective) if adapts else []
 
     with closing(monitor), _training(model, None if seed is None else rng):
-        if method in WHOLE_BATCH:
-            minimize(method, objective, monitor, weight_decay, tol)
+        if problem is not None:
+            minimize(method, problem, units, monitor, tol)
         else:
             if method is None:
                 _adopt(optimizer, objective, lr)
             else:
                 optimizer = defaults.optimizer(
-                    method, objective, batch_size, lr, momentum, weight_decay
+                    method, objective, batch_size, lr, momentum, weight_decay, units, epochs is None
                 )
             schedule = "auto" if lr is None and method else lr
             Descent(objective, monitor, optimizer, batch_size, shuffler, schedule, tol, jit).run()
     model.target_midpoint = objective.midpoint
+    if not units and _learned_nothing(objective, history) and is_far_from_standard(objective):
+        history.stopped = (
+            "stalled: the loss is about that of a constant answer; scale X and T to about ±1"
+        )
     if history.stopped and history.stopped.startswith(("limit", "stalled", "not separable")):
         warnings.warn(f"fit gave up. {history.stopped}.", stacklevel=2)
     return history
@@ -141,6 +150,12 @@ def _training(model: Module, rng: np.random.Generator | None) -> Iterator[None]:
     finally:
         for module, mode in modes:
             module.training = mode
+
+
+def _learned_nothing(objective: Objective, history: History) -> bool:
+    if not (str(history.stopped).startswith("converged") and objective.is_network):
+        return False
+    return 0 < 0.9 * (objective.baseline or 0) < history.loss[-1]
 
 
 def _warn_of_twins(model: Module) -> None:
@@ -187,6 +202,8 @@ def _choice(name: str, value: Any) -> Any:
 def _method(optimizer: Any, lr: Any, momentum: float, weight_decay: float, jit: Any) -> Any:
     """Return the optimizer's standard name, or `None` for an object. No option is ignored."""
     in_range("weight_decay", weight_decay)
+    if isinstance(lr, str):
+        raise TypeError(f"lr is a number, a function of the epoch, or None; not {lr!r}.")
     if not isinstance(optimizer, str):
         if isinstance(optimizer, type) or not hasattr(optimizer, "step"):
             raise TypeError(
@@ -226,6 +243,11 @@ def _held_out(objective: Objective, validation: Any, test: Any, rng: Any) -> dic
         objective.arrays, held_out["validation_loss"] = (
             tuple(array[rows] for array in arrays) for rows in parts
         )
+        if not (mass(objective.arrays) and mass(held_out["validation_loss"])):
+            raise ValueError(
+                "sample_weight is zero throughout the validation or the training part. Pass "
+                "validation=(X, T)."
+            )
         validation = None
     for name, pair in (("validation", validation), ("test", test)):
         if pair is not None:

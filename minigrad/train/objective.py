@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,14 @@ from minigrad.engine import Tensor, vmap
 from minigrad.engine.graph import Node
 from minigrad.engine.tensor import value_of, wrap
 from minigrad.nn import losses
-from minigrad.nn.data import class_numbers, training_data
+from minigrad.nn.data import training_data
 from minigrad.nn.module import Module, evaluate, float_type
 from minigrad.nn.parameters import frozen
 from minigrad.ops import fused
 from minigrad.ops.neural import logits_of
 from minigrad.train.epochs import Epochs
-from minigrad.train.probe import Probe
-from minigrad.train.targets import ENTROPIES, sample_weights, target_rows
+from minigrad.train.probe import Probe, misfit
+from minigrad.train.targets import ENTROPIES, Form, form_for_loss, sample_weights, target_rows
 
 Arrays = tuple[np.ndarray, ...]  # Patterns, targets and, if there are any, sample weights.
 
@@ -52,7 +52,7 @@ class Objective:
             p for p in model.parameters() if (mask := frozen(p)) is None or not mask.all()
         ]
         X, T = training_data(X, T, model._n_in, self.dtype, flat=True)
-        if X.ndim == 1 and not _accepts(model, X[:256]):
+        if X.ndim == 1 and misfit(model, X) > misfit(model, X[:, None]):
             X = X[:, None]
         self.output = Probe(model, self.parameters, X)
         self.width = math.prod(self.output.shape)
@@ -60,17 +60,18 @@ class Objective:
         _check_pairing(self.name, self.output)
         self._axes = (len(self.output.shape),) if self.name == "cross_entropy" else None
         self._squashed = self.name in ENTROPIES and self.output.squashed_by is not None
-        self._wants_classes = False
+        self._targets: Form = partial(target_rows, output=self.output, loss=self.name)
+        if self.name is None:
+            self._targets = form_for_loss(self._users_loss, X, T, self._targets)
         self.arrays: Arrays = (X, self._targets(T))
-        if self.name is None and not _accepts(self._users_loss, *(a[:256] for a in self.arrays)):
-            self._wants_classes = T.size == len(T) and (np.floor(T) == T).all()
-            self.arrays = (X, self._targets(T))
         self.summed = self.name in ("sse", "perceptron") if self.name else self._adds_up()
         classes = self.output.shape[-1] if self._axes else 1
         self.scale = 0.5 if self.summed else classes / self.width
         if sample_weight is not None:
             weights = sample_weights(sample_weight, len(X), self.output, self.dtype)
             self.arrays += (weights if self.summed else weights / weights.mean(),)
+            if self.name is None:
+                self._require_one_term_per_pattern()
 
     def data(self, X: Any, T: Any) -> Arrays:
         """Prepare more patterns and targets as the training data was."""
@@ -79,9 +80,6 @@ class Objective:
         if X[0].size != known[0].size:
             raise ValueError(f"X has shape {X.shape}, but the training X has {known.shape}.")
         return X.reshape(len(X), *known.shape[1:]), self._targets(T)
-
-    def _targets(self, T: np.ndarray) -> np.ndarray:
-        return class_numbers(T) if self._wants_classes else target_rows(T, self.output, self.name)
 
     def _users_loss(self, x: Tensor, t: Tensor) -> Any:
         return self.function(self.model(x), t)
@@ -97,6 +95,16 @@ class Objective:
             )
         twice = evaluate(self._users_loss, np.concatenate([x, x]), np.concatenate([t, t])).item()
         return abs(twice - 2 * once.item()) < abs(twice - once.item())
+
+    def _require_one_term_per_pattern(self) -> None:
+        """Refuse to weight a loss that weights of 1 would change."""
+        x, t = (wrap(Node(array[:256])) for array in self.arrays[:2])
+        whole, parts = (evaluate(self.total, x, t, w) for w in (None, np.ones(len(x))))
+        if abs(whole - parts) > np.finfo(self.dtype).eps ** 0.5 * abs(whole):
+            raise ValueError(
+                "sample_weight needs a loss that is a sum or mean of one term for each pattern, "
+                "and this one is not. Leave out any root, and use weight_decay for a penalty."
+            )
 
     def loss(self, x: Tensor, t: Tensor, w: Tensor | None = None) -> tuple[Any, Any]:
         """Return a batch's loss to differentiate, and its value summed over the patterns."""
@@ -167,18 +175,13 @@ def mass(arrays: Arrays) -> float:
 
 def sample(array: np.ndarray) -> np.ndarray:
     """Return up to 2000 rows from all over an array, as float64, for rough statistics."""
-    if len(array) > 2000:  # Steps of the golden ratio fall in with no period of the data.
-        array = array[(np.arange(2000) * 0.6180339887 % 1 * len(array)).astype(np.intp)]
-    return array.astype(np.float64, copy=False)
+    rows = array[spread_rows(len(array), 2000)] if len(array) > 2000 else array
+    return rows.astype(np.float64, copy=False)
 
 
-def _accepts(function: Any, *arrays: np.ndarray) -> bool:
-    """Tell whether a user's function can work with arrays of these shapes and types."""
-    try:
-        evaluate(function, *[wrap(Node(array)) for array in arrays])
-    except (IndexError, ValueError):
-        return False
-    return True
+def spread_rows(n: int, count: int) -> np.ndarray:
+    """Pick rows by steps of the golden ratio, which fall in with no period of the data."""
+    return (np.arange(count) * 0.6180339887 % 1 * n).astype(np.intp)
 
 
 def _loss_name(loss: Any, output: Probe) -> str | None:

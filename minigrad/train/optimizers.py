@@ -28,10 +28,24 @@ class Optimizer:
     Attributes:
         params: The tensors that `step` changes, but for their frozen entries.
         weight_decay: This multiple of each parameter is added to its gradient.
+
+    >>> class SignDescent(mg.Optimizer):
+    ...     def update(self, p, g, rate):
+    ...         return (p - rate * np.sign(g),)
+    >>> w = mg.Tensor(1.0, requires_grad=True)
+    >>> optimizer = SignDescent([w], lr=0.25)
+    >>> (w * w).backward()
+    >>> optimizer.step()
+    >>> w.item()
+    0.75
     """
 
     def __init__(
-        self, params: Iterable[Tensor], lr: float, weight_decay: float, slots: Sequence[str] = ()
+        self,
+        params: Iterable[Tensor],
+        lr: float,
+        weight_decay: float = 0,
+        slots: Sequence[str] = (),
     ) -> None:
         if isinstance(params, (Tensor, Module)):
             params = params.parameters() if isinstance(params, Module) else [params]

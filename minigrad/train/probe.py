@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,21 @@ class Probe:
         self.is_deep = not _is_single_layer(root, parameters)
         self.is_perceptron = root.op in _HARD_LIMITS and not self.is_deep
         self.obstacle = _obstacle(root, parameters)
+
+
+def misfit(function: Callable[..., Any], *arrays: np.ndarray) -> float:
+    """Rate how badly arrays of these shapes and types suit a user's function.
+
+    That is infinity if it fails, and else counts the (n, n) arrays, such as (n,) − (n, 1) makes.
+    """
+    n = min(len(arrays[0]), 256)
+    try:
+        with switch(grad=True, evaluating=True):
+            result = function(*[wrap(Node(array[:n])) for array in arrays])
+    except (IndexError, ValueError):
+        return math.inf
+    nodes = history([result.node]) if isinstance(result, Tensor) and n > 1 else []
+    return sum(np.shape(node.value).count(n) > 1 for node in nodes)
 
 
 def _is_single_layer(root: Node, parameters: list[Tensor]) -> bool:

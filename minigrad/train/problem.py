@@ -22,14 +22,17 @@ class Problem:
         self.objective, self.parameters = objective, objective.parameters
         # The decay is meant for the loss of the whole set; here that is summed over the patterns.
         self.decay = weight_decay * (1 if objective.summed else len(objective.arrays[0]))
-        self._whole = _joined(value_of(p) for p in self.parameters)
+        self._whole = self._values()
         masks = [(p, frozen(p)) for p in self.parameters]
         fixed = _joined(np.zeros(p.shape) if mask is None else mask for p, mask in masks)
         self.free = np.flatnonzero(fixed == 0) if fixed.any() else slice(None)
 
     def read(self) -> np.ndarray:
-        """Return the vector that was last written, or the model's own."""
-        return self._whole[self.free].copy()
+        """Return the model's vector."""
+        return self._values()[self.free]
+
+    def _values(self) -> np.ndarray:
+        return _joined(value_of(p) for p in self.parameters)
 
     def write(self, x: np.ndarray) -> None:
         """Give the model these values."""
@@ -53,7 +56,8 @@ class Problem:
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the loss summed over all patterns, with the decay, and its gradient."""
-        blocks = batches(self.objective.arrays, BLOCK)
+        arrays = self.objective.arrays  # A user's loss may not be the sum of its parts.
+        blocks = batches(arrays, BLOCK if self.objective.name else len(arrays[0]))
         return self.differentiate(x, (partial(self._summed_loss, batch) for batch in blocks))
 
     def _summed_loss(self, batch: list[Tensor]) -> Tensor:

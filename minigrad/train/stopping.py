@@ -6,9 +6,12 @@ import math
 
 import numpy as np
 
+from minigrad.train.misses import Misses
+
 _PROGRESS = 0.01  # A window of epochs counts as progress if it lowers the loss by this share,
 _IMPATIENCE = 5000  # and by as much again for each this many steps that have been taken.
 _WINDOW = 200  # The fewest steps in a window.
+_LONG_WINDOW = 2000  # The steps that make one stall, where there is plainly more to learn.
 
 
 class Plateau:
@@ -26,7 +29,7 @@ class Plateau:
         self, epoch: int | np.ndarray, loss: float | np.ndarray, first: float
     ) -> np.ndarray:
         """Tell whether a loss at this epoch can be believed, given that of the `first` epoch."""
-        baseline = first if self.baseline is None else self.baseline
+        baseline = self.baseline or first
         return np.logical_or(loss < baseline / 4, epoch >= self.epochs)
 
 
@@ -55,19 +58,24 @@ class Convergence:
     Args:
         plateau: Says which losses can be believed.
         steps: The number of steps in an epoch.
-        anneal: Halve `rate` when the loss jitters instead of falling; raise it a little when the
+        anneal: Halve `rate` when the loss jitters instead of falling; lower it a little when the
             loss only creeps.
         floor: Stop at a loss that is this share of the baseline.
+        misses: While they are systematic, a flat loss is given more time.
 
     Attributes:
         due: The epoch at which the present window ends.
         rate: The factor by which to multiply the learning rate.
     """
 
-    def __init__(self, plateau: Plateau, steps: int, anneal: bool, floor: float) -> None:
+    def __init__(
+        self, plateau: Plateau, steps: int, anneal: bool, floor: float, misses: Misses
+    ) -> None:
+        self.misses = misses
         self.plateau, self.steps, self.anneal, self.floor = plateau, steps, anneal, floor
         self.due = self.shortest = max(_WINDOW // steps, 2)
         self.start, self.stalls, self.best, self.rate = 0, 0, math.inf, 1.0
+        self.marked = 0  # The epoch of the last progress, or of the last stall that counted.
 
     def verdict(self, losses: list[float]) -> str | None:
         """Judge the window that has just ended, and say why to stop, if it is time."""
@@ -79,9 +87,14 @@ class Convergence:
         share = _PROGRESS * (1 + epoch * self.steps / _IMPATIENCE)
         falling = level + share * abs(level) < self.best
         self.stalls = 0 if falling else self.stalls + 1
-        self.best = level if falling else self.best
+        if falling:
+            self.best, self.marked = level, epoch
         if falling or not self.plateau.is_past(epoch, level, losses[0]):
             return None
+        if (epoch - self.marked) * self.steps < _LONG_WINDOW and self.misses.are_systematic():
+            self.stalls -= 1
+            return None
+        self.marked = epoch
         if self.anneal:
             self.rate /= 2 if (np.diff(window) >= 0).any() else 1.1
         diverging = level > 10 * max(abs(losses[0]), baseline or 0) and window[-1] > window[0]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad.nn.data import as_numbers, class_numbers, one_hot, require_finite
-from minigrad.train.probe import Probe
+from minigrad.train.probe import Probe, misfit
 
 ENTROPIES = ("cross_entropy", "binary_cross_entropy")
+Form = Callable[[np.ndarray], np.ndarray]  # Brings targets into the shape and type for a loss.
 
 
 def target_rows(T: np.ndarray, output: Probe, loss: str | None) -> np.ndarray:
@@ -35,6 +37,16 @@ def target_rows(T: np.ndarray, output: Probe, loss: str | None) -> np.ndarray:
         f"T has shape {T.shape}, but the model's output has shape {shape}. Give a target for each "
         "output, or a class number for each pattern."
     )
+
+
+def form_for_loss(loss: Callable[..., Any], X: np.ndarray, T: np.ndarray, usual: Form) -> Form:
+    """Choose the form of targets that a user's `loss(x, t)` was written for."""
+    if T.size != len(T):
+        return usual
+    forms: list[Form] = [usual, np.ravel, lambda T: T.reshape(-1, 1)]
+    if ((np.floor(T) == T) & (T >= 0) & (T < 2**31)).all():
+        forms.append(class_numbers)
+    return min(forms, key=lambda form: misfit(loss, X, form(T)))
 
 
 def _check_range(T: np.ndarray, bounds: tuple[float, float] | None, loss: str) -> None:

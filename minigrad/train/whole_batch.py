@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from minigrad.nn.layers import Dropout
@@ -12,29 +14,34 @@ from minigrad.train.monitor import Monitor
 from minigrad.train.objective import Objective, mass
 from minigrad.train.problem import Problem
 from minigrad.train.residuals import Residuals
+from minigrad.train.standardized import Coordinates, Units
 from minigrad.train.stopping import Plateau, Tolerance
 
 _MOST_EPOCHS = 10_000
 
 
-def minimize(
-    method: str, objective: Objective, monitor: Monitor, weight_decay: float, tol: float | None
-) -> None:
-    """Train until the method can do no better, or a rule says stop."""
+def pose(method: str, objective: Objective, weight_decay: float) -> Problem:
+    """Return the objective as the method sees it, or refuse one that it cannot minimize."""
     if any(isinstance(module, Dropout) and module.p for module in objective.model.modules()):
         raise ValueError(
             f'"{method}" needs the same loss at every step, and dropout changes it. Use '
             'optimizer="adam", or weight_decay in place of dropout.'
         )
+    return (Residuals if method == "lm" else Problem)(objective, weight_decay)
+
+
+def minimize(
+    method: str,
+    problem: Problem,
+    units: list[Units],
+    monitor: Monitor,
+    tol: float | None,
+) -> None:
+    """Train until the method can do no better, or a rule says stop."""
+    objective = problem.objective
     # A formula's constants are wanted to the last digit. A network's weights creep on for ever.
     network = objective.is_network
-    problem: Problem
-    if method == "lm":
-        problem = residuals = Residuals(objective, weight_decay)
-        path = levenberg_marquardt(residuals, residuals.jacobian, problem.read(), not network)
-    else:
-        problem = Problem(objective, weight_decay)
-        path = lbfgs(problem.value_and_gradient, problem.read())
+    path = _path(problem, units)
     objective.require_finite_start()
     monitor.start(Epochs.evaluator, patience=10 if method == "lm" else 30)
     history, count = monitor.history, mass(objective.arrays)
@@ -62,6 +69,28 @@ def minimize(
                 monitor.stop(_settled(values, objective.baseline, method))
             if history.epochs == _MOST_EPOCHS and not history.stopped:
                 monitor.stop(f"limit: not converged after {_MOST_EPOCHS} epochs")
+
+
+def _path(problem: Problem, units: list[Units]) -> Iterator[tuple[np.ndarray, float]]:
+    """Yield each better point with its value. The method works in the given units."""
+    start = problem.read()
+    origin = start if units else np.zeros_like(start)
+    frame = Coordinates(units, problem.parameters, origin)
+
+    def value_and_gradient(y: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = problem.value_and_gradient(frame.point(y))
+        return value, frame.pull_back(gradient)
+
+    if isinstance(problem, Residuals):
+        path = levenberg_marquardt(
+            lambda y: problem(frame.point(y)),
+            lambda y: frame.pull_back(problem.jacobian(frame.point(y))),
+            start - origin,
+            rescale=not problem.objective.is_network,
+        )
+    else:
+        path = lbfgs(value_and_gradient, start - origin)
+    return ((frame.point(y), value) for y, value in path)
 
 
 def _settled(values: list[float], baseline: float | None, method: str) -> str | None:

@@ -270,3 +270,35 @@ def test_an_interruption_in_the_middle_of_an_update_finishes_that_step(monkeypat
     with pytest.raises(KeyboardInterrupt):
         fit(net, X, T, optimizer="sgd", lr=0.01)
     assert (np.concatenate([p.data for p in net.parameters()], axis=None) == expected).all()
+
+
+@pytest.mark.parametrize(
+    "errors", [lambda z, t: z - t, lambda z, t: z[:, 0] - t, lambda z, t: z.ravel() - t]
+)
+def test_a_users_loss_gets_targets_in_the_shape_that_it_was_written_for(errors):
+    options = {"T": T[:, 0], "sizes": [2, 4, 1], "test": (X, T[:, 1])}
+    own = trained(loss=lambda z, t: (errors(z, t) ** 2).mean(), **options)[1]
+    assert own.test_loss == pytest.approx(trained(loss="mse", **options)[1].test_loss)
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda z, t: np.sqrt(mg.mse(z, t)), lambda z, t: mg.sse(z, t) + 1]
+)
+def test_sample_weights_are_refused_for_a_loss_that_has_no_term_per_pattern(loss):
+    with pytest.raises(ValueError, match="one term for each pattern"):
+        trained(loss=loss, sample_weight=np.ones(20))
+
+
+def test_a_validation_part_with_no_weight_is_refused():
+    with pytest.raises(ValueError, match="zero throughout"):
+        trained(validation=0.1, shuffle=False, sample_weight=np.arange(20) < 10)
+
+
+def test_lbfgs_counts_a_penalty_in_a_users_loss_once_however_many_patterns():
+    net, ones = mg.MLP.from_weights([[[0.0]]]), np.ones(5000)
+
+    def loss(z, t):
+        return mg.sse(z, t) + 2500 * (net.layers[0].weight ** 2).sum()
+
+    fit(net, ones, ones, loss=loss, optimizer="lbfgs")
+    assert net.layers[0].weight.item() == pytest.approx(0.5)
