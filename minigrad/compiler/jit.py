@@ -47,7 +47,7 @@ def _signature(x: Any) -> Any:
     if kind is float:
         return float
     if _is_input(x):
-        return kind, x.shape, x.dtype
+        return kind, x.shape, x.dtype, getattr(x, "strides", None)
     return (kind, x) if isinstance(x, (int, str, bytes, np.dtype, range)) else id(x)
 
 
@@ -111,7 +111,10 @@ def _compile(
     """Compile with Python floats as inputs, or failing that, with their values baked in."""
     arrays = [i for i, x in enumerate(leaves) if _is_input(x)]
     floats = [i for i, x in enumerate(leaves) if type(x) is float]
-    if floats:
+    asks_for_types = not watch.names.isdisjoint(("isinstance", "type", "isscalar"))
+    if asks_for_types and "ndarray" in watch.names:
+        raise Uncompilable("it may ask whether a value is an ndarray, and a traced one is a tensor")
+    if floats and not asks_for_types:
         with contextlib.suppress(Uncompilable):
             return Variant(call, leaves, arrays + floats, result, watch)
     return Variant(call, leaves, arrays, result, watch)
@@ -145,7 +148,7 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
         if anomaly or transforming or traces:  # Whatever is watching has to see each op.
             return f(*args, **kwargs)
         leaves: Any = args
-        key = [(x.shape, x.dtype) if type(x) is np.ndarray else None for x in args]
+        key = [(x.shape, x.dtype, x.strides) if type(x) is np.ndarray else None for x in args]
         if kwargs or None in key:
             leaves, structure = trees.flatten((args, kwargs))
             key = [structure, *map(_signature, leaves)]

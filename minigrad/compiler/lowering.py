@@ -51,7 +51,7 @@ class Lowering:
 
     def slot(self, node: Node) -> int:
         """Make `node` an input."""
-        self.values[node] = self.graph.slot(node.value.shape, node.value.dtype)
+        self.values[node] = self.graph.slot(node.value.shape, _supported(node.value.dtype))
         return self.values[node]
 
     def lower(self, recording: Recording, roots: Iterable[Any]) -> list[int]:
@@ -92,8 +92,7 @@ class Lowering:
     def constant(self, array: Any, dtype: Any = None) -> int:
         array = np.asarray(array, dtype)
         core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
-        if not supports(array.dtype):
-            raise Uncompilable(f"it computes with {array.dtype}, which has no native form")
+        _supported(array.dtype)
         if array.size and (bits := np.asarray(core).view(f"u{array.itemsize}")).min() == bits.max():
             return self.graph.literal(core.flat[0], array.dtype, array.shape)
         slot = self.graph.slot(core.shape, core.dtype)
@@ -107,8 +106,7 @@ class Lowering:
 
     def _node(self, node: Node) -> int:
         op: Any = node.op
-        if not supports(node.value.dtype):
-            raise Uncompilable(f"it computes with {node.value.dtype}, which has no native form")
+        _supported(node.value.dtype)
         if not node.value.size:
             return self.constant(node.value)
         if op in (identity, detach, overwrite):
@@ -162,6 +160,12 @@ class Lowering:
 
     def operands(self, node: Node, count: int, dtype: Any = None) -> list[int]:
         return [self.operand(*pair, dtype) for pair in zip(node.inputs[:count], node.args)]
+
+
+def _supported(dtype: np.dtype) -> np.dtype:
+    if not supports(dtype):
+        raise Uncompilable(f"it computes with {dtype}, which has no native form")
+    return dtype
 
 
 def _elementwise(lowering: Lowering, node: Node) -> int | None:

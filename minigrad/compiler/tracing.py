@@ -48,7 +48,7 @@ class Cell(NamedTuple):
             return grad_of(self.tensor) is None
         node = self.tensor.node
         notes = _Identity(node.notes)  # Such as which entries are frozen.
-        return node.value.shape, node.value.dtype, node.requires_grad and (node.op, notes)
+        return node.value.shape, node.value.dtype, notes, node.requires_grad and not node.op
 
 
 class _Identity:

@@ -18,7 +18,7 @@ from minigrad.engine import trees
 from minigrad.engine.backward import gradients_of
 from minigrad.engine.graph import Node
 from minigrad.engine.mode import switch
-from minigrad.engine.mutation import assign, assign_grad
+from minigrad.engine.mutation import Loan, View, assign, assign_grad
 from minigrad.engine.op import Op
 from minigrad.engine.tensor import Tensor, value_of, wrap
 
@@ -176,6 +176,8 @@ class Variant:
                 return MISS
             if source is not None:
                 fill(source, cell.contents())
+        if self.writes and self._shares_memory(leaves):
+            return MISS
         for slot, shape, dtype in self.fresh:
             fill(slot, np.empty(shape, dtype))
         if instance.run(self.entry, self.program.cycles[0]) is not None:
@@ -191,6 +193,13 @@ class Variant:
         for cell in self.cleared:
             assign_grad(cell.tensor, None)
         return trees.unflatten(self.layout, results)
+
+    def _shares_memory(self, leaves: Sequence[Any]) -> bool:
+        """Tell whether a write of the function's might show in one of its arguments."""
+        written = {cell.tensor for cell in self.writes}
+        given = [leaves[i] for i, _ in self.arguments if type(leaves[i]) is Tensor]
+        bases = [x._alias.base if type(x._alias) is View else x for x in given]
+        return not written.isdisjoint(bases) or any(type(x._alias) is Loan for x in written)
 
     def _with_graph(self, result: Tensor, position: int, leaves: Sequence[Any]) -> Tensor:
         """Machine code records no graph, so a backward pass calls the function anew."""

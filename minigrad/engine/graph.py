@@ -73,8 +73,12 @@ class Node:
 
 def history(roots: Iterable[Node], since: int = 0) -> list[Node]:
     """List the nodes that pass a gradient to `roots`, oldest first, from number `since` on."""
-    nodes = [root for root in dict.fromkeys(roots) if root.requires_grad]
-    seen = {None, *nodes}
+    seen: set[Any] = {None}
+    nodes = []
+    for root in roots:
+        if root.requires_grad and root not in seen:
+            seen.add(root)
+            nodes.append(root)
     for node in nodes:  # The list grows under the loop: a breadth-first walk with no recursion.
         for parent in node.inputs:
             if parent not in seen and parent.requires_grad and parent.number >= since:
@@ -88,7 +92,7 @@ def between(sources: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
     """List the nodes on a differentiable path from `sources` to `roots`, oldest first."""
     reached = set(sources)
     path = []
-    for node in history(roots, since=min(map(_by_number, reached), default=0)):
+    for node in history(roots, min(map(_by_number, reached)) if reached else 0):
         if node in reached or not reached.isdisjoint(node.inputs):
             reached.add(node)
             path.append(node)

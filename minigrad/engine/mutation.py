@@ -32,7 +32,8 @@ class Loan:
         tensor._alias = None
         held = sys.getrefcount(self.array) > 2  # More than this object's and the call's.
         if self.array.tobytes() != tensor._node.value.tobytes():
-            assign(tensor, self.array.copy() if held else self.array)
+            with switch(traces=()):  # The write was made before any trace, and has to outlast it.
+                assign(tensor, self.array.copy() if held else self.array)
         if held:
             tensor._alias = self
 

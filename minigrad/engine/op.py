@@ -124,6 +124,8 @@ def as_array(x: Any) -> Any:
         return np.stack([as_array(item) for item in x])
     if type(x) is not np.ndarray and hasattr(x, "mask") and isinstance(x, np.ndarray):
         raise TypeError("A masked array would lose its mask. Use np.where(a.mask, 0, a.data).")
+    if hasattr(x, "toarray"):
+        raise TypeError("minigrad does not support sparse matrices. Pass its .toarray().")
     array = np.asarray(x)
     if array.dtype.kind == "O":  # Fractions, huge integers, mixed columns of a DataFrame.
         array = np.array([float(item) for item in array.flat]).reshape(array.shape)
@@ -151,7 +153,9 @@ def _refuse_unreal(value: Any) -> bool:
 
 
 def _snapshot(x: Any) -> Any:
-    return x.copy("K") if type(x) is np.ndarray else x
+    """Copy an array, unless it is read-only and no view of another."""
+    changeable = type(x) is np.ndarray and (x.flags.writeable or x.base is not None)
+    return x.copy("K") if changeable else x
 
 
 def operand(node: Node | None, value: Any) -> Any:

@@ -2,6 +2,7 @@ import copy
 import math
 import multiprocessing
 import os
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -67,6 +68,36 @@ def test_changed_closures_containers_attributes_and_arrays_take_effect():
         change()
         assert_same([fast(x), fast(x)], [f(x), f(x)])
     assert fast.cache_info() == (8, 8)
+
+
+@pytest.mark.parametrize(
+    ("setup", "factor", "change"),
+    [
+        ("c = types.SimpleNamespace(k=2)", "sum(vars(c).values())", "c.k = 3"),
+        ("c = types.SimpleNamespace()", "getattr(c, 'k', 2)", "c.k = 3"),
+        ("B = type('B', (), {'k': 2}); A = type('A', (B,), {})", "A.k", "A.k = 3"),
+        ("k = 2; a = type('A', (), {'__neg__': lambda self: k})()", "-a", "k = 3"),
+        ("h = lambda k=2: k", "h()", "h.__defaults__ = (3,)"),
+        ("d = {'k': 2}; view = d.values()", "sum(view)", "d['k'] = 3"),
+        ("a = np.ma.array([2, 1], mask=[0, 1])", "a.sum()", "a.mask[1] = False"),
+        ("a = bytearray([2])", "a[0]", "a[0] = 3"),
+        ("", "abs(-2)", "abs = lambda x: 3"),
+        ("t = mg.Tensor(2.0); held = t.data", "t.data", "held[...] = 3"),
+    ],
+)
+def test_a_change_that_is_hard_to_see_takes_effect(setup, factor, change):
+    names = {"types": types, "np": np, "mg": mg, "__name__": "script"}
+    exec(f"{setup}\ndef f(x): return x * {factor}", names)
+    fast = warmed(names["f"], x)
+    exec(change, names)
+    assert_same([fast(x), fast(x)], [x * 3, x * 3])
+
+
+def test_a_refused_trace_loses_no_write_to_data():
+    w = mg.Tensor([5.0], requires_grad=True)
+    with pytest.warns(NotCompiledWarning):
+        mg.jit(lambda: np.clip(w.data, 0, 2, out=w.data) * math.exp(w.data[0]))()
+    assert w.item() == 2
 
 
 def test_other_shapes_dtypes_layouts_and_python_arguments_take_effect():
@@ -151,6 +182,8 @@ def in_place(x):
         (in_place, "in place"),
         (lambda x: f"{x[0]}", "returns a str"),
         (lambda x: x.astype(np.float16), "float16"),
+        (lambda x: x * (time.time() > 0), "time"),
+        (lambda x: np.abs(x) if isinstance(x, np.ndarray) else x, "ndarray"),
     ],
 )
 def test_what_cannot_be_compiled_runs_as_it_is_with_the_reason(f, reason):
