@@ -58,9 +58,11 @@ def judge(program: Program, grad: Function) -> Report:
             )
             if graph and not slip and graph.leaves[i] in cotangents:
                 slip = slips.of_graph(claims[i], graph.leaves[i], cotangents, min(budget, 300))
-            if slip := slip or slips.likely(found):
+            if slip := slip or slips.likely(found, tried=graph is not None):
                 made.setdefault(slip, []).append(program.variables[i].name)
     notes = [f"For {', '.join(names)}: {slip}." for slip, names in made.items()]
+    if report.verdict == "wrong" and not graph:
+        notes.append("More slips can be tried if f runs on tensors: no float() or np.asarray().")
     if missing := [v.name for i, v in enumerate(program.variables) if i not in claims]:
         notes.append(f"No gradient was given for {', '.join(missing)}.")
     return replace(report, message=" ".join([report.message, *notes]))

@@ -47,12 +47,18 @@ def of_values(found: Comparison, claim: Any = None, sizes: Any = ()) -> str:
     return ""
 
 
-def likely(found: Comparison) -> str:
-    """Guess at a slip where there is no graph to try it on."""
+def likely(found: Comparison, tried: bool) -> str:
+    """Guess at a slip. Guess less if the usual ones were already `tried` on a graph."""
     claimed, measured, _ = _resolved(found)
     ratios = measured / claimed
-    damped = ((ratios > 0) & (ratios < 1)).all()
-    return f"every entry is too large, as when {MISSING_DERIVATIVE}" if damped else ""
+    if ((ratios > 0) & (ratios < 1)).all():
+        return f"every entry is too large, as when {MISSING_DERIVATIVE}"
+    if tried or claimed.size < 3:
+        return ""
+    # Summed over patterns, terms that are each too large may cancel in some entries.
+    ours, theirs = np.linalg.norm(claimed), np.linalg.norm(measured)
+    damped = theirs < 0.9 * ours and claimed @ measured > 0.5 * ours * theirs
+    return f"it is too large on the whole, as when {MISSING_DERIVATIVE}" if damped else ""
 
 
 def of_graph(claim: Any, leaf: Node, cotangents: dict[Node, Any], tries: int) -> str:

@@ -112,3 +112,16 @@ def test_nan_on_either_side_never_passes():
 def test_partial_derivatives_may_come_in_any_container(container):
     assert check(lambda x, y: x * y, 2.0, 3.0, grad=lambda x, y: container([y, x])).ok
     assert check(lambda p: p[0] * p[1], [2, 3], grad=lambda p: container([p[1], p[0]])).ok
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_missing_derivative_is_suggested_where_f_takes_no_tensors(seed):
+    rng = np.random.default_rng(seed)
+    X, T, W = rng.normal(size=(8, 3)), rng.normal(size=(8, 4)), rng.normal(size=(3, 4))
+    report = mg.gradcheck(
+        lambda W: float(np.sum((np.tanh(X @ W) - T) ** 2) / 2),
+        W,
+        grad=lambda W: X.T @ (np.tanh(X @ W) - T),
+        raises=False,
+    )
+    assert "f′ is missing" in report.message and "no float()" in report.message
