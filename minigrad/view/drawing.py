@@ -66,5 +66,5 @@ def draw(
         return save(draw_network(read_layers(thing), values, max_nodes), path)
     raise TypeError(
         f"Cannot draw a {type(thing).__name__}: it takes a tensor or a network. To record a graph, "
-        "compute with mg.Tensor(data, requires_grad=True)."
+        "compute with mg.Tensor(data, requires_grad=True). For an estimator, pass its .module_."
     )

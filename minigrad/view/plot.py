@@ -22,12 +22,14 @@ _MOST_NAMED = 10  # A longer legend would hide the plot.
 
 
 def learning_curves(history: Any, ax: Any = None) -> Any:
-    """Plot the loss against the epoch, for a `History` or for a dict of them by name.
+    """Plot the loss against the epoch, for a `History` or for a list or a dict of them.
 
     >>> history = mg.fit(mg.MLP([2, 4, 1], seed=0), *mg.datasets.xor(), epochs=5)
     >>> len(mg.plot.learning_curves(history).lines[0].get_ydata())
     5
     """
+    if isinstance(history, (list, tuple)):
+        history = {f"run {n}": run for n, run in enumerate(history, 1)}
     runs = history if isinstance(history, Mapping) else {"": history}
     ax, losses = _axes(ax), []
     for n, (name, run) in enumerate(runs.items()):
@@ -111,6 +113,8 @@ def hidden_units(model: Any, X: Any, T: Any = None, ax: Any = None, layer: int =
     """
     X, T = _patterns(X, T, (1, 2), "hidden_units")
     layers = read_layers(model)
+    if not -len(layers) <= layer < len(layers):
+        raise ValueError(f"layer is {layer}, but this network's run from 0 to {len(layers) - 1}.")
     last, radial = layers[layer], layers[layer].radial is not None
     if X.shape[1] == 1:
         points = _span(X[:, 0], 400, margin=0.03)[:, None]

@@ -105,3 +105,13 @@ def test_an_error_surface_takes_class_numbers():
     net = mg.MLP([2, 2], output="softmax", seed=0)
     by_class, by_row = (mg.plot.error_surface(net, X, t, steps=3) for t in (T, np.c_[1 - T, T]))
     assert_array_equal(by_class.lines[0].get_xydata(), by_row.lines[0].get_xydata())
+
+
+def test_a_list_of_histories_is_numbered():
+    runs = [mg.fit(mg.MLP([2, 1], seed=seed), X, T, epochs=2) for seed in range(2)]
+    assert legend(mg.plot.learning_curves(runs)) == ["run 1", "run 2"]
+
+
+def test_a_layer_that_does_not_exist_is_refused():
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        mg.plot.hidden_units(mg.MLP([2, 3, 1]), X, layer=2)
