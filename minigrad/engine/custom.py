@@ -24,7 +24,8 @@ class Primitive(Op):
 
     def __call__(self, *operands: Any, **settings: Any) -> Any:
         if not settings:
-            return super().__call__(*operands)
+            arrays = len(self.vjps)
+            return super().__call__(*operands[:arrays], *map(_own, operands[arrays:]))
         if any(isinstance(x, Tensor) for x in settings.values()):
             raise TypeError(f"Pass tensors to {self.name} by position; keywords are for settings.")
         forward, vjps = self.given
@@ -37,7 +38,7 @@ class Primitive(Op):
 
 def _own(x: Any) -> Any:
     """Copy an argument, so that code which writes into it harms no graph."""
-    return x.copy() if isinstance(x, (np.ndarray, Tensor)) else x
+    return x.copy() if isinstance(x, (np.ndarray, Tensor, list, dict)) else x
 
 
 def _value(name: str, kind: str | None, forward: Function, smooth: bool, *args: Any) -> Any:

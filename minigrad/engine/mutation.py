@@ -16,7 +16,7 @@ from minigrad.engine.dispatch import RULES
 from minigrad.engine.graph import Node
 from minigrad.engine.mode import current_mode, is_traced, switch
 from minigrad.engine.op import Function, as_array, identity, overwrite
-from minigrad.engine.tensor import Tensor, value_of
+from minigrad.engine.tensor import Tensor, value_of, wrap
 
 
 class Loan:
@@ -36,6 +36,25 @@ class Loan:
                 assign(tensor, self.array.copy() if held else self.array)
         if held:
             tensor._alias = self
+
+
+class TracedLoan:
+    """What a `Loan` is under a trace: `twin` stands for the array, and its writes reach `owner`."""
+
+    __slots__ = ("owner", "twin")
+
+    def __init__(self, owner: Tensor) -> None:
+        self.owner, self.twin = owner, value_of(owner)
+        self.twin._alias, self.twin._is_array = self, True
+
+    def refresh(self, tensor: Tensor) -> None:
+        """Do nothing: `write` passes each change on at once."""
+
+    def pass_on(self) -> None:
+        """Give the owner the twin's new value, unless the owner has been given another since."""
+        if self.owner._alias is self:
+            assign(self.owner, value_of(self.twin))
+            self.owner._alias = self.twin._alias = self
 
 
 class View:
@@ -91,11 +110,19 @@ def strided_view(function: Function, compose: Function, x: Tensor, *settings: An
     return view(take, x, settings)
 
 
-def lend(tensor: Tensor) -> np.ndarray:
-    """Return the array behind `.data`."""
-    if type(tensor._alias) is View:
-        return tensor._alias.of(lend(tensor._alias.base))
-    if tensor._alias is None:
+def lend(tensor: Tensor) -> Any:
+    """Return the array behind `.data`, or under a trace the tensor that stands for it."""
+    traced, alias = is_traced(tensor.node), tensor._alias
+    if type(alias) is View:
+        part = alias.of(whole := lend(alias.base))
+        if isinstance(part, Tensor):
+            part._alias = View(whole, alias.steps)
+        return part
+    if traced:
+        if type(alias) is not TracedLoan:
+            tensor._alias = TracedLoan(tensor)
+        return tensor._alias.twin
+    if type(alias) is not Loan:
         tensor._alias = Loan(np.array(tensor._node.value, order="C"))
     return tensor._alias.array
 
@@ -156,6 +183,8 @@ def write(tensor: Tensor, result: Any) -> None:
         )
         if name is not None:
             tensor.name = name
+        if type(alias) is TracedLoan and tensor is alias.twin:
+            alias.pass_on()
 
 
 def set_items(tensor: Tensor, index: Any, value: Any) -> None:
@@ -191,11 +220,11 @@ def grad_of(tensor: Tensor) -> Any:
 def lend_grad(tensor: Tensor) -> Any:
     """Return the array behind `.grad`. A sweep shares arrays among nodes, so it is a copy."""
     node = _grad_holder(tensor, reading=True)
-    if not (
-        node.grad is None
-        or node.grad is getattr(node, "lent", None)
-        or isinstance(node.grad, Tensor)
-    ):
+    if isinstance(node.grad, Tensor):
+        if not getattr(node.grad, "_is_array", False):
+            node.grad = wrap(node.grad.node)
+            node.grad._is_array = True
+    elif not (node.grad is None or node.grad is getattr(node, "lent", None)):
         node.grad = node.lent = np.array(node.grad, order="C")
     return node.grad
 

@@ -66,7 +66,7 @@ class Tensor(ArrayLike):
     @property
     def data(self) -> Any:
         """The value, as an ndarray. Changing it leaves graphs that used the old value intact."""
-        return self.detach() if is_traced(self.node) else mutation.lend(self)
+        return mutation.lend(self)
 
     @data.setter
     def data(self, value: Any) -> None:
@@ -195,6 +195,8 @@ class Tensor(ArrayLike):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the value, the name and the gradient, but not the graph."""
+        if current_mode().transforming:  # As when work is sent to another process.
+            untracked(self, "Pickling")
         state = None, {"grad": self.grad}
         return Tensor, (concrete(self, "Pickling"), self.requires_grad, self.name), state
 

@@ -18,6 +18,7 @@ from minigrad.ops.shapes import stand_in
 
 Index = tuple[Any, ...]
 _BASIC = frozenset({int, slice, type(None), type(...)})
+_CHANGEABLE = frozenset({Tensor, np.ndarray})
 
 
 def is_basic(index: Index) -> bool:
@@ -157,7 +158,7 @@ def _parsed(index: Any) -> Index:
     for part in index if type(index) is tuple else (index,):
         if type(part) is slice:
             ends = part.start, part.stop, part.step
-            if Tensor in map(type, ends):
+            if not _CHANGEABLE.isdisjoint(map(type, ends)):
                 part = slice(*[None if end is None else end.__index__() for end in ends])
         elif isinstance(part, np.integer):
             part = int(part)

@@ -132,3 +132,12 @@ def test_a_forward_function_may_use_transforms():
 def test_a_faulty_primitive_is_named(op, message, derivative):
     with pytest.raises((TypeError, ValueError), match=message):
         derivative(op)(X)
+
+
+def test_a_list_of_settings_that_changes_later_counts_as_it_was():
+    scale = mg.primitive("scale", lambda x, by: x * by, lambda g, out, x, by: g * by)
+    x, by = mg.Tensor([1.0, 1.0], requires_grad=True), [2.0, 3.0]
+    y = scale(x, by).sum()
+    by[0] = 9.0
+    y.backward()
+    assert x.grad.tolist() == [2, 3]

@@ -68,6 +68,14 @@ def test_an_index_that_changes_later_counts_as_it_was():
     assert_array_equal(x.grad, [1, 0])
 
 
+def test_a_slice_end_that_changes_later_counts_as_it_was():
+    x, start = mg.Tensor([1.0, 2.0, 3.0], requires_grad=True), np.array(1)
+    y = x[start:].sum()
+    start += 1
+    y.backward()
+    assert_array_equal(x.grad, [0, 1, 1])
+
+
 def test_a_write_to_data_takes_effect_and_leaves_the_old_graph_intact():
     x = mg.Tensor([3.0], requires_grad=True)
     y = x * x
@@ -145,3 +153,37 @@ def test_overlapping_windows_are_read_only():
     windows = np.lib.stride_tricks.sliding_window_view(mg.Tensor([1.0, 2.0, 3.0]), 2)
     with pytest.raises(ValueError, match="read-only"):
         windows[0] = 0
+
+
+STEPS = """
+d = p.data; d -= 0.1 * p.grad
+p.data[...] -= 0.1 * p.grad
+p.data[p.data > 1.5] = 1.25; p.data *= 1.3
+p.data.reshape(-1)[:1] *= 0.5
+p.reshape(-1)[:1].data *= 0.5
+np.clip(p.data, 0, p.data * 0.9, out=p.data)
+d = p.data; p.data -= 0.1; p.data = d * 0.9
+d = p.data; p.data = d * 0.5; d += 1; p.data = p.data + d
+d = p.data; d *= 0.5; q.data += p.data; d *= 0.5
+g = p.grad; g *= 0.5; p.data -= 0.1 * p.grad; q.data -= 0.1 * q.grad
+"""
+
+
+@pytest.mark.parametrize("start", [2.0, [1.0, 2.0]])
+@pytest.mark.parametrize("update", STEPS.strip().splitlines())
+def test_a_write_through_data_or_grad_does_the_same_when_compiled(update, start):
+    pytest.importorskip("llvmlite")
+
+    def run(compiler):
+        p, q = (mg.Tensor(start, requires_grad=True) for _ in range(2))
+        names = {"p": p, "q": q, "np": np}
+        first = "p.grad = q.grad = None; ((p + q) ** 2).sum().backward()"
+        exec(f"def step(): {first}; {update}", names)
+        step = compiler(names["step"])
+        for _ in range(3):
+            step()
+        return step, [p.data, q.data]
+
+    step, found = run(mg.jit)
+    assert step.cache_info().hits == 2
+    assert_allclose(found, run(lambda f: f)[1])

@@ -99,3 +99,8 @@ def test_pythons_rounding_gives_an_int(whole):
     found = whole(mg.Tensor(-2.6, requires_grad=True))
     assert type(found) is int
     assert found == whole(-2.6)
+
+
+def test_pickling_under_a_transform_refuses_to_drop_the_gradient():
+    with pytest.raises(TypeError, match="Pickling would drop it"):
+        mg.grad(lambda x: x * pickle.loads(pickle.dumps(x)))(2.0)
