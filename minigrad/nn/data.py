@@ -33,6 +33,11 @@ def as_numbers(values: Any, name: str, dtype: Any = np.float64) -> np.ndarray:
         ) from None
 
 
+def column_names(table: Any) -> list[Any]:
+    """Return those of a DataFrame; other data has none."""
+    return list(getattr(table, "columns", ()))
+
+
 def as_rows(x: Any, n_in: int | None) -> Any:
     """Check that an array or tensor is one pattern of `n_in` inputs, or rows of them.
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.train.epochs import Epochs
-from minigrad.train.monitor import Snapshot
+from minigrad.train.monitor import Monitor, Snapshot
 from minigrad.train.objective import Objective, mass, sample, spread_rows
 from minigrad.train.optimizers import SGD, Adam, Optimizer, RMSprop, Rprop
 from minigrad.train.standardized import StandardizedAdam, Units
@@ -37,26 +37,28 @@ def batch_size(given: Any, method: Any, objective: Objective) -> int:
 
 def optimizer(
     method: str,
-    objective: Objective,
+    monitor: Monitor,
     batch_size: int,
     lr: Any,
     momentum: float,
     decay: float,
     units: list[Units],
-    open_ended: bool,
 ) -> Optimizer:
-    """Make a first-order optimizer by name. `open_ended` says that it will run to convergence."""
+    """Make a first-order optimizer by name."""
+    objective = monitor.objective
+    # A callback may thaw the parameters that are frozen now.
+    params = objective.model.parameters() if monitor.callback else objective.parameters
     options: dict[str, Any] = {"momentum": momentum} if momentum else {}
     if objective.name == "perceptron":
         method, lr = "sgd", 1.0 if lr is None else lr
     if lr is None:
         lr = _learning_rate(method, objective, batch_size, momentum)
-        if method == "adam" and open_ended:
+        if method == "adam" and monitor.epochs is None:
             options["betas"] = _BETAS
     if units:
-        return StandardizedAdam(objective.parameters, lr, decay, units, **options)
+        return StandardizedAdam(params, lr, decay, units, **options)
     rate = 0 if callable(lr) else lr
-    return FIRST_ORDER[method](objective.parameters, rate, weight_decay=decay, **options)
+    return FIRST_ORDER[method](params, rate, weight_decay=decay, **options)
 
 
 def spare_a_good_start(objective: Objective, epochs: Epochs, state: Snapshot) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -10,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.mode import current_mode, switch
-from minigrad.nn import MLP, Dropout, Module
+from minigrad.nn import Dropout, Module
+from minigrad.nn.data import column_names
 from minigrad.train import defaults
+from minigrad.train.advice import review, warn_of_twins
 from minigrad.train.defaults import FIRST_ORDER, WHOLE_BATCH
 from minigrad.train.descent import Descent
 from minigrad.train.history import History
 from minigrad.train.monitor import Monitor
 from minigrad.train.objective import Arrays, Objective, mass
 from minigrad.train.optimizers import Optimizer, in_range
-from minigrad.train.standardized import is_far_from_standard, standardize
+from minigrad.train.standardized import standardize
 from minigrad.train.whole_batch import minimize, pose
 
 
@@ -102,14 +103,14 @@ def fit(
     shuffler = rng if shuffle else None
     with np.errstate(all="ignore"):
         objective = Objective(model, loss, X, T, sample_weight)
-    held_out = _held_out(objective, validation, test, shuffler)
+    held_out = _held_out(objective, validation, test, shuffler, column_names(X))
     batch_size = defaults.batch_size(_batch_option(batch_size), method or optimizer, objective)
     monitor = Monitor(objective, held_out, epochs, patience, callback, progress)
     history = monitor.history
     if epochs == 0:
         history.stopped = "epochs: ran all 0"
         return history
-    _warn_of_twins(model)
+    warn_of_twins(model)
     problem = pose(method, objective, weight_decay) if method in WHOLE_BATCH else None
     adapts = lr is None and method in ("adam", *WHOLE_BATCH) and objective.name != "perceptron"
     units = standardize(objective) if adapts else []
@@ -122,17 +123,12 @@ def fit(
                 _adopt(optimizer, objective, lr)
             else:
                 optimizer = defaults.optimizer(
-                    method, objective, batch_size, lr, momentum, weight_decay, units, epochs is None
+                    method, monitor, batch_size, lr, momentum, weight_decay, units
                 )
             schedule = "auto" if lr is None and method else lr
             Descent(objective, monitor, optimizer, batch_size, shuffler, schedule, tol, jit).run()
     model.target_midpoint = objective.midpoint
-    if not units and _learned_nothing(objective, history) and is_far_from_standard(objective):
-        history.stopped = (
-            "stalled: the loss is about that of a constant answer; scale X and T to about ±1"
-        )
-    if history.stopped and history.stopped.startswith(("limit", "stalled", "not separable")):
-        warnings.warn(f"fit gave up. {history.stopped}.", stacklevel=2)
+    review(objective, history, standardized=bool(units))
     return history
 
 
@@ -150,21 +146,6 @@ def _training(model: Module, rng: np.random.Generator | None) -> Iterator[None]:
     finally:
         for module, mode in modes:
             module.training = mode
-
-
-def _learned_nothing(objective: Objective, history: History) -> bool:
-    if not (str(history.stopped).startswith("converged") and objective.is_network):
-        return False
-    return 0 < 0.9 * (objective.baseline or 0) < history.loss[-1]
-
-
-def _warn_of_twins(model: Module) -> None:
-    if isinstance(model, MLP) and (layer := model.uniform_layer()) is not None:
-        warnings.warn(
-            f"The hidden units of layers[{layer}] all have the same weights. They get the same "
-            "gradient too, so they stay identical and act as one. Start from random weights.",
-            stacklevel=3,
-        )
 
 
 def _adopt(optimizer: Any, objective: Objective, lr: Any) -> None:
@@ -228,7 +209,9 @@ def _method(optimizer: Any, lr: Any, momentum: float, weight_decay: float, jit: 
     return method
 
 
-def _held_out(objective: Objective, validation: Any, test: Any, rng: Any) -> dict[str, Arrays]:
+def _held_out(
+    objective: Objective, validation: Any, test: Any, rng: Any, columns: list[Any]
+) -> dict[str, Arrays]:
     """Prepare the validation and test data. A fraction is taken out of the training data."""
     held_out = {}
     if isinstance(validation, (int, float, np.number)):
@@ -253,6 +236,12 @@ def _held_out(objective: Objective, validation: Any, test: Any, rng: Any) -> dic
         if pair is not None:
             if not (isinstance(pair, (tuple, list)) and len(pair) == 2):
                 raise ValueError(f"{name} must be a pair (X, T).")
+            given = column_names(pair[0])
+            if given != columns and set(given) == set(columns):
+                raise ValueError(
+                    f"The {name} X has the columns {given}, but the training X has {columns}. "
+                    "Put them in the same order."
+                )
             try:
                 held_out[f"{name}_loss"] = objective.data(*pair)
             except ValueError as error:

@@ -206,9 +206,14 @@ def test_slow_divergence_is_not_called_convergence():
         fit(mg.MLP.from_weights([[[0.0]]]), [1], [1], optimizer="sgd", lr=2.002)
 
 
+def test_divergence_that_is_cut_short_by_the_epochs_warns():
+    with pytest.warns(UserWarning, match="diverging.*epoch 8"):
+        fit(mg.MLP.from_weights([[[0.0]]]), [1], [1], optimizer="sgd", lr=3, epochs=8)
+
+
 def test_equal_weights_stay_equal_and_the_user_is_told_why():
     net = mg.MLP.from_weights([np.zeros((2, 2)), np.zeros((1, 2))])
-    with pytest.warns(UserWarning, match="stay identical"):
+    with pytest.warns(UserWarning, match="stay identical.*never move"):
         fit(net, *XOR, optimizer="sgd", epochs=5)
     assert not net.layers[0].weight.data.any()
 
@@ -287,6 +292,23 @@ def test_a_users_loss_gets_targets_in_the_shape_that_it_was_written_for(errors):
 def test_sample_weights_are_refused_for_a_loss_that_has_no_term_per_pattern(loss):
     with pytest.raises(ValueError, match="one term for each pattern"):
         trained(loss=loss, sample_weight=np.ones(20))
+
+
+def test_held_out_columns_in_another_order_are_refused():
+    table = pytest.importorskip("pandas").DataFrame(X, columns=["a", "b"])
+    with pytest.raises(ValueError, match="same order"):
+        trained(table, validation=(table[["b", "a"]], T))
+
+
+def test_a_layer_that_a_callback_thaws_starts_to_learn():
+    net, seen = mg.MLP([2, 4, 3], seed=0), []
+    layer = net.layers[0].freeze()
+
+    def thaw(history):
+        seen.append(layer.freeze(weight=history.epochs < 2).weight.data.copy())
+
+    mg.fit(net, X, T, epochs=100, batch_size=1, callback=thaw)
+    assert (seen[0] == seen[1]).all() and (seen[1] != seen[2]).all()
 
 
 def test_a_validation_part_with_no_weight_is_refused():
