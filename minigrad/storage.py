@@ -39,6 +39,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
             f"save takes an mg.Module and then a path, not a {type(model).__name__}. "
             "For a scikit-learn estimator, save its .module_, or pickle it."
         )
+    _require_its_own(optimizer, model)
     architecture = _architecture(model)
     if architecture is None and type(model) is MLP:
         warnings.warn(
@@ -70,7 +71,20 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     _replace(Path(path).resolve(), serialize(arrays, metadata))
 
 
+def _require_its_own(optimizer: Optimizer | None, model: Module) -> None:
+    if optimizer is None:
+        return
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(
+            f"optimizer must be one like mg.Adam(model.parameters()), not {optimizer!r}."
+        )
+    if set(map(id, optimizer.params)).isdisjoint(map(id, model.named_tensors().values())):
+        raise ValueError("This optimizer trains another model. Build it on model.parameters().")
+
+
 def _replace(path: Path, content: bytes) -> None:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Add a file's name, such as net.safetensors.")
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {path.parent} to save into.")
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
@@ -89,7 +103,7 @@ def _replace(path: Path, content: bytes) -> None:
 def load(
     path: str | os.PathLike[str], into: Module | None = None, optimizer: Optimizer | None = None
 ) -> Any:
-    """Return the model in a file. See `save` for an example.
+    """Return the model in a file.
 
     Args:
         path: A file that `save` wrote.
@@ -98,12 +112,22 @@ def load(
 
     Raises:
         ValueError: The file is damaged, foreign or newer, or does not fit. Nothing has changed.
+
+    >>> import tempfile
+    >>> layer = mg.Linear(2, 1, seed=0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     mg.save(layer, f"{folder}/layer.safetensors")
+    ...     twin = mg.load(f"{folder}/layer.safetensors", into=mg.Linear(2, 1))
+    >>> np.array_equal(twin.weight.data, layer.weight.data)
+    True
     """
     if not (into is None or isinstance(into, Module)):
         raise TypeError(f"into must be an instance of mg.Module, not {into!r}.")
     if optimizer is not None and into is None:
         raise TypeError("An optimizer belongs to a model. Pass that model as into=.")
-    os.close(os.open(path, os.O_RDONLY))  # Python's own errors name a missing or locked file.
+    if into is not None:
+        _require_its_own(optimizer, into)
+    Path(path).open("rb").close()  # Python's own errors name a missing or locked file, or a folder.
     try:
         description, arrays = _read(path)
         model = _build(description, arrays) if into is None else into

@@ -209,6 +209,24 @@ def test_a_missing_file_or_folder_is_named(path):
         mg.save(sparse_mlp(), path / "deeper")
 
 
+def test_a_folder_is_not_taken_for_a_file(tmp_path):
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        mg.save(sparse_mlp(), tmp_path)
+    with pytest.raises(OSError, match=tmp_path.name):
+        mg.load(tmp_path)
+
+
+def test_the_optimizer_of_another_model_is_refused(path):
+    net, twin = sparse_mlp(), sparse_mlp()
+    mg.save(net, path, optimizer := mg.Adam(net.parameters()))
+    with pytest.raises(ValueError, match="another model"):
+        mg.save(twin, path, optimizer)
+    with pytest.raises(ValueError, match="another model"):
+        mg.load(path, into=twin, optimizer=optimizer)
+    with pytest.raises(TypeError, match=r"mg\.Adam"):
+        mg.save(net, path, "adam")
+
+
 def test_a_failed_save_leaves_the_old_file_and_no_other(path, monkeypatch):
     def full(descriptor):
         raise OSError("No space left on device")
