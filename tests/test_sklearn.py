@@ -59,6 +59,26 @@ def test_defaults_do_not_overfit_twonorm(kind):
     assert kind(random_state=0).fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.968
 
 
+def test_defaults_learn_the_two_spirals_and_a_full_parity_table():
+    for X, y in (mg.datasets.spirals(), mg.datasets.parity(6)):
+        assert MLPClassifier(random_state=0).fit(X, y).score(X, y) > 0.98
+
+
+def test_defaults_do_not_learn_random_labels_by_heart():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(100, 10)), rng.integers(2, size=100)
+    assert MLPClassifier(random_state=0).fit(X, y).predict_proba(X).max(axis=1).mean() < 0.7
+
+
+def test_defaults_tell_classes_by_their_spread_and_leave_nothing_frozen():
+    rng = np.random.default_rng(0)
+    y, X = rng.integers(2, size=3400), rng.normal(size=(3400, 20))
+    X = np.where(y[:, None], X + 1 / 20**0.5, 2 * X)  # Ringnorm.
+    estimator = MLPClassifier(random_state=0).fit(X[:400], y[:400])
+    assert estimator.score(X[400:], y[400:]) > 0.935
+    assert not np.any(estimator.module_.layers[0].frozen_weight)
+
+
 def test_digits_are_learned_in_a_few_epochs():
     X, U, y, v = train_test_split(*datasets.load_digits(return_X_y=True), random_state=0)
     estimator = MLPClassifier(random_state=0).fit(X, y)
@@ -195,6 +215,29 @@ def test_a_bad_parameter_is_named_and_leaves_the_fitted_network(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         estimator.set_params(**options).fit(X, SINE)
     assert np.array_equal(estimator.predict(X), before)
+
+
+@pytest.mark.parametrize("estimator", [MLPClassifier(alpha=0, max_iter=2), RBFRegressor(5)])
+def test_a_failed_fit_on_other_features_leaves_the_estimator_usable(estimator):
+    before = estimator.fit(*IRIS).predict(IRIS[0])
+    with pytest.raises(ValueError, match="sample_weight"):
+        estimator.fit(IRIS[0][:, :2], IRIS[1], sample_weight=-IRIS[1])
+    assert np.array_equal(estimator.predict(IRIS[0]), before)
+
+
+def test_half_a_validation_set_is_refused():
+    with pytest.raises(ValueError, match="both X_val and y_val"):
+        MLPRegressor().fit(X, SINE, X_val=X)
+
+
+def test_infinite_patience_runs_every_epoch():
+    assert MLPRegressor(alpha=0, max_iter=9, n_iter_no_change=np.inf).fit(X, SINE).n_iter_ == 9
+
+
+@pytest.mark.parametrize("names", [("mse", "squared_error"), ("cross_entropy", "log_loss")])
+def test_a_classifier_takes_both_libraries_names_for_a_loss(names):
+    fits = [MLPClassifier(loss=x, alpha=0, max_iter=2, random_state=0).fit(*IRIS) for x in names]
+    assert fits[0].loss_curve_ == fits[1].loss_curve_
 
 
 def test_cross_validation_in_parallel_gives_the_same_scores():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
@@ -15,6 +17,22 @@ from minigrad.nn.rbf.options import weighted
 from minigrad.nn.rbf.patterns import Patterns, distinct_rows
 
 _FLOATS: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def all_or_nothing(train: _Method) -> _Method:
+    """Make a method put the estimator's attributes back if it fails or is interrupted."""
+
+    @wraps(train)
+    def guarded(self: Estimator, *args: Any, **kwargs: Any) -> Any:
+        before = vars(self).copy()
+        try:
+            return train(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(_Method, guarded)
 
 
 class Estimator(BaseEstimator):
@@ -48,6 +66,11 @@ class Estimator(BaseEstimator):
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self.module_.predict(_dense(validate_data(self, X, reset=False, **_FLOATS)))
+
+    def _values(self, X: Any) -> np.ndarray:
+        """Return a regressor's outputs, which are flat for one target."""
+        outputs = self._outputs(X)
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def _new_rng(self) -> np.random.Generator:
         seed = self.random_state

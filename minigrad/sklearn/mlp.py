@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from minigrad.nn.rbf.options import read_name, weighted
 from minigrad.nn.rbf.patterns import Patterns
-from minigrad.sklearn.base import class_weighted
+from minigrad.sklearn.base import all_or_nothing, class_weighted
 from minigrad.sklearn.mlp_base import MLPEstimator
 from minigrad.sklearn.scaling import Scale
 
@@ -47,18 +47,21 @@ class MLPRegressor(RegressorMixin, MLPEstimator):
     array([0.5])
     """
 
+    @all_or_nothing
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
     ) -> MLPRegressor:
         """Train. With `X_val` and `y_val`, stop early and keep the weights that fit them best."""
         resume = self._resumes()
         patterns = self._ordered(weighted(*self._read(X, y, not resume), sample_weight))
-        no_set = X_val is None and y_val is None
-        held_out = None if no_set else weighted(*self._read(X_val, y_val, False), None)
+        held_out = None
+        if _both(X_val, y_val):
+            held_out = weighted(*self._read(X_val, y_val, False), None)
         self._learn(patterns, patterns.T.shape[1], "linear", resume, held_out)
         return self
 
     @available_if(MLPEstimator._has_steps)
+    @all_or_nothing
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> MLPRegressor:
         """Train for one epoch on these patterns. The first call fixes the scaling."""
         resume = self.__sklearn_is_fitted__()
@@ -68,8 +71,7 @@ class MLPRegressor(RegressorMixin, MLPEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the network's output for each pattern."""
-        outputs = self._outputs(X)
-        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+        return self._values(X)
 
     def _loss(self, output: str, outputs: Scale) -> tuple[Any, Scale]:
         if callable(own := self.loss):
@@ -104,6 +106,7 @@ class MLPClassifier(ClassifierMixin, MLPEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
+    @all_or_nothing
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
     ) -> MLPClassifier:
@@ -116,12 +119,13 @@ class MLPClassifier(ClassifierMixin, MLPEstimator):
                 f"warm_start needs the same classes as before, {self.classes_}, not {classes}."
             )
         held_out = None
-        if X_val is not None or y_val is not None:
+        if _both(X_val, y_val):
             held_out = _encoded(*self._read_labels(X_val, y_val, False), classes, None)
         patterns = self._ordered(_encoded(X, y, classes, sample_weight))
         return self._learn_classes(patterns, classes, resume, held_out=held_out)
 
     @available_if(MLPEstimator._has_steps)
+    @all_or_nothing
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None
     ) -> MLPClassifier:
@@ -172,7 +176,8 @@ class MLPClassifier(ClassifierMixin, MLPEstimator):
         if callable(self.loss):
             return self.loss, outputs
         default = "squared_error" if str(self.solver).lower() == "lm" else "log_loss"
-        if read_name(self.loss or default, ["log_loss", "squared_error"], "loss") != "log_loss":
+        squared, logarithmic = ("squared_error", "mse"), ("log_loss", "cross_entropy")
+        if read_name(self.loss or default, logarithmic + squared, "loss") in squared:
             return "mse", outputs
         return "cross_entropy" if output == "softmax" else "binary_cross_entropy", outputs
 
@@ -180,6 +185,12 @@ class MLPClassifier(ClassifierMixin, MLPEstimator):
         one_of_many = outputs.shape != T.shape
         guesses = outputs.argmax(axis=1, keepdims=True) if one_of_many else outputs > 0.5
         return float(np.all(guesses == T, axis=1).mean())
+
+
+def _both(X_val: Any, y_val: Any) -> bool:
+    if (X_val is None) != (y_val is None):
+        raise ValueError("A validation set needs both X_val and y_val.")
+    return X_val is not None
 
 
 def _encoded(X: np.ndarray, y: np.ndarray, classes: np.ndarray, sample_weight: Any) -> Patterns:

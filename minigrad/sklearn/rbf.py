@@ -12,7 +12,7 @@ from minigrad.nn.rbf import RBF
 from minigrad.nn.rbf.options import weighted
 from minigrad.nn.rbf.patterns import Patterns
 from minigrad.ops.neural import softplus
-from minigrad.sklearn.base import Estimator, canonical, class_weighted
+from minigrad.sklearn.base import Estimator, all_or_nothing, canonical, class_weighted
 
 
 @dataclass(repr=False, eq=False)
@@ -61,6 +61,7 @@ class RBFRegressor(RegressorMixin, _RBFEstimator):
     array([0.5])
     """
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> RBFRegressor:
         """Learn from patterns and their targets, and return this estimator."""
         self._learn(canonical(weighted(*self._read(X, y, True), sample_weight)), classes=False)
@@ -68,8 +69,7 @@ class RBFRegressor(RegressorMixin, _RBFEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the network's output for each pattern."""
-        outputs = self._outputs(X)
-        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+        return self._values(X)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -85,6 +85,7 @@ class RBFClassifier(ClassifierMixin, _RBFEstimator):
 
     class_weight: Any = None
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> RBFClassifier:
         """Learn from patterns and their labels, and return this estimator."""
         X, y = self._read_labels(X, y, True)

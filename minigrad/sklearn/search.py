@@ -13,8 +13,9 @@ from minigrad.nn.rbf.patterns import Patterns, distinct_rows
 _STRENGTHS = (30, 10, 3, 1, 0.3, 0.1, 0.01, 0.001)
 USUAL_STRENGTH, WEAK_STRENGTH = 1, 0.01
 GAINS = (0.35, 0.5, 0.7, 1, 1.4, 2, 3)
+POOR = 0.9  # A loss above this share of a blind guess's shows that next to nothing was learned.
 _PARTS = 5
-_FEWEST = 20  # With fewer distinct inputs, as in a truth table, none can be spared.
+_FEWEST = 20  # With fewer distinct inputs, none can be spared.
 _ENOUGH = 600  # So many held-out patterns settle a comparison.
 
 
@@ -28,23 +29,31 @@ def folds(patterns: Patterns, rng: np.random.Generator) -> list[np.ndarray]:
     return [rank[group] % _PARTS == part for part in range(count)]
 
 
+def is_truth_table(X: np.ndarray) -> bool:
+    """Say whether the features are binary, and every combination of them occurs."""
+    binary = np.all((X == X.min(axis=0)) | (X == X.max(axis=0)))  # noqa: SIM300
+    return bool(binary) and len(distinct_rows(X)[0]) == 2 ** X.shape[1]
+
+
 def search(
-    loss: Callable[[float, int], float], epochs: int, most: int, negligible: float
-) -> tuple[float, int]:
-    """Return the strength and the number of epochs whose held-out `loss` is lowest.
+    loss: Callable[[float, int], float], epochs: int, most: int, negligible: float, blind: float
+) -> tuple[float, int, float]:
+    """Return the strength and the number of epochs whose held-out `loss` is lowest, and that loss.
 
     Args:
         loss: Gives the held-out loss of networks trained with a strength for some epochs.
         epochs: The length to begin with.
         most: The greatest length allowed.
         negligible: A loss so low that no lower one is worth looking for.
+        blind: The loss of a blind guess.
     """
     losses: list[float] = []
     for strength in _STRENGTHS:
         losses.append(loss(strength, epochs))
         if abs(losses[-1]) < negligible:
-            return strength, epochs
-        if losses[-1] > min(losses) + 0.1 * abs(min(losses)):  # Over-fitting has set in.
+            return strength, epochs, losses[-1]
+        least = min(losses)
+        if least < POOR * blind and losses[-1] > least + 0.1 * abs(least):  # It over-fits.
             break
     place, best = int(np.argmin(losses)), min(losses)
     while 2 * epochs <= most and abs(best) > negligible:
@@ -58,4 +67,4 @@ def search(
             if 0 <= other < len(_STRENGTHS) and (trial := loss(_STRENGTHS[other], epochs)) < best:
                 place, best = other, trial
                 break
-    return _STRENGTHS[place], epochs
+    return _STRENGTHS[place], epochs, best

@@ -23,6 +23,7 @@ WHOLE_BATCH = ("lbfgs", "lm")
 _SCHEDULES = ("auto", "constant", "invscaling", "adaptive")
 _DEFAULT_ALPHA = 1e-4  # scikit-learn's, for where none is chosen.
 _SEPARABLE = 0.11  # A held-out loss below this share of a blind guess's leaves little to choose.
+_SHARPER = 4  # The factor on the first layer's weights, where the usual start does badly.
 
 
 class Result(NamedTuple):
@@ -31,6 +32,15 @@ class Result(NamedTuple):
     history: History
     alpha: float
     memory: Any
+
+
+class Choice(NamedTuple):
+    """How to train, and the held-out loss of that as a share of a blind guess's, if known."""
+
+    decay: float
+    epochs: int
+    gain: float = 1
+    share: float = 0
 
 
 class Trainer:
@@ -99,14 +109,15 @@ class Trainer:
         settings = self.settings
         searching = alpha is None and self.solver == "adam" and validation is None
         if searching:
-            decay, epochs, gain = self._choose(net, min(self.usual_epochs, self.most_epochs))
+            decay, epochs, gain, _ = self._choose(net, min(self.usual_epochs, self.most_epochs))
         else:
             decay, epochs, gain = self._decay(alpha), settings.max_iter or 4 * self.usual_epochs, 1
+        patience = settings.n_iter_no_change
         options = {
             "validation": validation,
             "callback": callback,
             "tol": settings.tol,
-            "patience": settings.n_iter_no_change,
+            "patience": None if patience == math.inf else patience,
         }
         if self.solver in WHOLE_BATCH:
             most = min(filter(None, (settings.max_iter, settings.max_fun)), default=None)
@@ -117,13 +128,13 @@ class Trainer:
             history = self._fit(net, optimizer, epochs, lr=self._schedule(epochs), **options)
             memory = optimizer.state_dict()
             cut_short = history.epochs == self.most_epochs < self.usual_epochs / 8
-        amplify(net, gain)
+        amplify(net.layers[-1], gain)
         if cut_short:
             warnings.warn(
                 f"Training was cut off after {history.epochs} epochs and has probably not "
                 "converged. Raise max_iter, or leave it out.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return Result(history, decay / self.decay_per_alpha, memory)
 
@@ -183,16 +194,36 @@ class Trainer:
             return lambda epoch: peak
         return lambda epoch: peak * (1 + math.cos(math.pi * epoch / epochs)) / 2
 
-    def _choose(self, net: MLP, epochs: int) -> tuple[float, int, float]:
-        """Return the weight decay, epochs and output gain that do best on held-out patterns."""
-        folds = search.folds(self.patterns, self.rng)
+    def _choose(self, net: MLP, epochs: int) -> Choice:
+        """Return what does best on held-out patterns, and put `net` at the start that it needs."""
+        folds, most = search.folds(self.patterns, self.rng), min(16 * epochs, self.most_epochs)
         if folds and self._separates_at_once(net, folds[0]):
-            return search.USUAL_STRENGTH / self.n, min(self.n // 200, 50, self.most_epochs), 1
-        trials = self._trials(net, self.batch_size, 10 * epochs)
+            return Choice(search.USUAL_STRENGTH / self.n, min(self.n // 200, 50, self.most_epochs))
+        if not folds or callable(self.loss) or len(net.layers) == 1:
+            return self._search(net, folds, epochs, most)
+        sharp = copy.deepcopy(net)
+        amplify(sharp.layers[0], _SHARPER)
+        by_heart = search.is_truth_table(self.patterns.X)  # No new input is left to get wrong.
+        if not by_heart:
+            choice = self._search(net, folds, epochs, most)
+            by_heart = choice.share > search.POOR and self._is_intricate(sharp, most // 4 + 1)
+        if by_heart:
+            net.layers[0] = sharp.layers[0]
+            return Choice(search.WEAK_STRENGTH / self.n, most)
+        if self.output != "linear" and choice.share > _SEPARABLE:
+            # Training turns the first units to a few directions, and some classes differ in all.
+            sharp.layers[0].freeze()
+            if (fixed := self._search(sharp, folds, epochs, epochs)).share < 0.9 * choice.share:
+                net.layers[0] = sharp.layers[0]
+                return fixed
+        return choice
+
+    def _search(self, net: MLP, folds: list[np.ndarray], epochs: int, most: int) -> Choice:
+        trials = self._trials(net, self.patterns, self.batch_size, 10 * epochs)
         # The strengths suit a loss that starts near 1, as the built-in ones do.
         size = abs(trials.loss(np.full(self.n, True))) if callable(self.loss) else 1
         if not folds:
-            return search.WEAK_STRENGTH * size / self.n, min(2 * epochs, self.most_epochs), 1
+            return Choice(search.WEAK_STRENGTH * size / self.n, min(2 * epochs, most))
         # Decay also sets how sure a classifier is. The gain corrects that, so that a strength is
         # judged by the boundary that it gives.
         gains = (1,) if self.output == "linear" or callable(self.loss) else search.GAINS
@@ -207,24 +238,42 @@ class Trainer:
             return losses.min()
 
         negligible = size * (1e-5 if self.output == "linear" else 0.02)
-        most = min(16 * epochs, self.most_epochs)
-        strength, epochs = search.search(loss, epochs, most, negligible)
-        return strength * size / self.n, epochs, best_gain[strength, epochs]
+        blind = trials.baseline or math.inf
+        strength, epochs, best = search.search(loss, epochs, most, negligible, blind)
+        return Choice(strength * size / self.n, epochs, best_gain[strength, epochs], best / blind)
+
+    def _is_intricate(self, net: MLP, epochs: int) -> bool:
+        """Say whether a long run fits the targets closely, and far better than shuffled ones.
+
+        Held-out patterns cannot tell noise from a rule that needs every pattern, as the two
+        spirals do. But noise is no easier to learn by heart than its shuffle.
+        """
+
+        def unexplained(patterns: Patterns) -> float:
+            trials = self._trials(net, patterns, self.batch_size, epochs)
+            everything, decay = np.full(self.n, True), search.WEAK_STRENGTH / self.n
+            trials.run(~everything, decay, self._rates(epochs), self.rng)
+            return trials.loss(everything) / (trials.baseline or math.inf)
+
+        shuffled = self.patterns._replace(T=self.rng.permutation(self.patterns.T))
+        rest = unexplained(self.patterns)
+        return rest < 0.15 and unexplained(shuffled) > 2 * rest + 0.15
 
     def _separates_at_once(self, net: MLP, held: np.ndarray) -> bool:
         """Try a brief run in large batches. If that separates the classes, go on from there."""
         if self.output == "linear" or self.n < 1000 or self.settings.batch_size != "auto":
             return False
         batch_size, rates = max(self.batch_size, 128), self._rates(min(6, self.most_epochs))
-        trials = self._trials(net, batch_size, len(rates))
+        trials = self._trials(net, self.patterns, batch_size, len(rates))
         trials.run(held, search.USUAL_STRENGTH / self.n, rates, self.rng)
-        if trials.baseline is None or trials.loss(held) > _SEPARABLE * trials.baseline:
+        blind = trials.baseline
+        if not blind or trials.loss(held) > _SEPARABLE * blind or trials.loss(~held) > 0.02 * blind:
             return False
         net.load_state_dict(trials.net.state_dict())
         self.batch_size = batch_size
         return True
 
-    def _trials(self, net: MLP, batch_size: int, epochs: int) -> Trials:
+    def _trials(self, net: MLP, patterns: Patterns, batch_size: int, epochs: int) -> Trials:
         twin = copy.deepcopy(net)
         optimizer = self._optimizer(twin, 0, selective=self.output == "linear")
-        return Trials(twin, optimizer, self.patterns, self.loss, batch_size, epochs)
+        return Trials(twin, optimizer, patterns, self.loss, batch_size, epochs)

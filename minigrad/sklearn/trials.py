@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.mode import switch
-from minigrad.nn import MLP
+from minigrad.nn import MLP, Linear
 from minigrad.nn.rbf.patterns import Patterns
 from minigrad.sklearn.decay import Decaying
 from minigrad.train.compiled import CompiledEpochs, pays
@@ -20,9 +20,9 @@ from minigrad.train.objective import Objective
 _ORDERS = 2**18  # The most entries of shuffled orders that are drawn at once.
 
 
-def amplify(net: MLP, gain: float) -> None:
-    """Multiply the last layer by `gain`: a classifier keeps its classes, but not its certainty."""
-    for parameter in net.layers[-1].parameters():
+def amplify(layer: Linear, gain: float) -> None:
+    """Multiply a layer's net inputs by `gain`: its boundaries stay, and get steeper or flatter."""
+    for parameter in layer.parameters():
         parameter.data *= gain
 
 
@@ -81,7 +81,7 @@ class Trials:
         For that time the net inputs of the last layer are multiplied by `gain`.
         """
         before = Snapshot(self.net.layers[-1].parameters())
-        amplify(self.net, gain)
+        amplify(self.net.layers[-1], gain)
         X, T, weight = self.objective.arrays
         share = (self.weight[rows] / self.weight[rows].sum()).astype(weight.dtype)
         arrays = X[rows], T[rows], share.reshape(-1, *weight.shape[1:])
