@@ -12,9 +12,11 @@ from minigrad.train.monitor import Monitor, Snapshot
 from minigrad.train.objective import Objective, mass, sample, spread_rows
 from minigrad.train.optimizers import SGD, Adam, Optimizer, RMSprop, Rprop
 from minigrad.train.standardized import StandardizedAdam, Units
+from minigrad.train.targets import ENTROPIES
 
 FIRST_ORDER: dict[str, Any] = {"sgd": SGD, "adam": Adam, "rmsprop": RMSprop, "rprop": Rprop}
 WHOLE_BATCH = ("lbfgs", "lm")
+_TRIAL_STEPS = 8
 _BETAS = (0.9, 0.99)  # With 0.999, the large gradients of the start hold the steps back for long.
 
 
@@ -53,7 +55,7 @@ def optimizer(
         method, lr = "sgd", 1.0 if lr is None else lr
     if lr is None:
         lr = _learning_rate(method, objective, batch_size, momentum)
-        if method == "adam" and monitor.epochs is None:
+        if method == "adam" and monitor.epochs is None and not _regresses_on_classes(objective):
             options["betas"] = _BETAS
     if units:
         return StandardizedAdam(params, lr, decay, units, **options)
@@ -61,15 +63,22 @@ def optimizer(
     return FIRST_ORDER[method](params, rate, weight_decay=decay, **options)
 
 
+def _regresses_on_classes(objective: Objective) -> bool:
+    """Tell whether a closer fit would only carve out the noise: the targets have two values."""
+    return objective.name not in ENTROPIES and len(np.unique(sample(objective.arrays[1]))) == 2
+
+
 def spare_a_good_start(objective: Objective, epochs: Epochs, state: Snapshot) -> None:
     """Lower the rate until a few trial steps do not spoil a model that already fits well."""
-    rows = spread_rows(len(objective.arrays[0]), 8 * epochs.batch_size)
-    arrays = tuple(array[rows] for array in objective.arrays)
+    arrays, count = objective.arrays, _TRIAL_STEPS * epochs.batch_size
+    rows = spread_rows(len(arrays[0]), count)
+    drawn = tuple(array[rows] for array in arrays)
+    arrays = drawn if count < len(arrays[0]) else arrays
     total, optimizer = Epochs.evaluator(objective.total, arrays), epochs.optimizer
     before, rate = total(), optimizer.lr
     if not before < (objective.baseline or 0) * mass(arrays) / 2:
         return
-    trial = Epochs(epochs.step, arrays, epochs.batch_size, optimizer)
+    trial = Epochs(epochs.step, drawn, epochs.batch_size, optimizer)
     for _ in range(20):
         try:
             trial.run(1, [rate])
