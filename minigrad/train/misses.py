@@ -43,4 +43,6 @@ class Misses:
         X, T, neighbors = self._patterns
         errors = value_of(evaluate(objective.model, wrap(Node(X)))).reshape(T.shape) - T
         errors -= errors.mean(axis=0)
-        return np.vdot(errors, errors[neighbors]) > 0.4 * np.vdot(errors, errors)
+        size = np.square(errors).mean()
+        needed = 0.2 if size > T.var(axis=0).mean() / 10 else 0.4  # A poor fit needs less proof.
+        return bool((errors * errors[neighbors]).mean() > needed * size)
