@@ -16,10 +16,10 @@ from minigrad.check.report import Report, delivered, number, subscript
 from minigrad.check.trial import Graph, Trial, rounding
 from minigrad.engine.tensor import value_of
 from minigrad.nn import MLP, sse
-from minigrad.nn.data import as_numbers, as_rows, class_numbers, one_hot
-from minigrad.nn.losses import matched
+from minigrad.nn.data import as_numbers, as_rows
 from minigrad.nn.module import evaluate
 from minigrad.nn.rbf import RBF
+from minigrad.nn.targets import target_rows
 
 ROWS = 40  # A network with more weights than this shows one entry of each parameter.
 
@@ -48,11 +48,7 @@ def check_delta_rule(net: Any, x: Any, t: Any, raises: bool = True) -> Report:
             ". Use mg.gradcheck(lambda net: mg.sse(net(x), t), net)."
         )
     X = as_rows(as_numbers(x, "x"), net._n_in).reshape(-1, net._n_in)
-    output, T = net.predict(X), as_numbers(t, "t")
-    if T.size == len(X) < output.size:
-        low, high = net.output_range or (0, 1)
-        T = np.where(one_hot(class_numbers(T, output.shape[1]), output.shape[1]), high, low)
-    T = matched(np.zeros(output.shape), T)[1]
+    T = target_rows(t, "t", net.predict(X).astype(np.float64), net.output_range)
     program = Program(lambda net: sse(net(X), T), [net])
     program.variables = [v._replace(name=v.path[-1]) for v in program.variables]
     with program.isolated():

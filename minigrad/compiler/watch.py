@@ -64,7 +64,7 @@ def _is_foreign(module_name: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
-    """Return some code's globals, its imports, and every name or string that may be an attribute."""
+    """Return some code's globals, its imports, and each name or string that may be an attribute."""
     instructions = list(dis.get_instructions(code))
     globals_ = {i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")}
     imports = {i.argval for i in instructions if i.opname == "IMPORT_NAME"}

@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.engine.mode import switch
 from minigrad.nn.data import as_numbers, as_rows, require_finite
+from minigrad.nn.targets import target_rows
 from minigrad.view import typeset
 from minigrad.view.folding import MAX_NODES
 from minigrad.view.layers import NOTATIONS, read_layers
@@ -16,7 +17,6 @@ from minigrad.view.network import draw_network
 from minigrad.view.render import Drawing
 from minigrad.view.saving import save
 from minigrad.view.step import Step, work
-from minigrad.view.targets import target_rows
 from minigrad.view.working import working
 
 

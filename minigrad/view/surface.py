@@ -13,7 +13,7 @@ from minigrad.engine.tensor import Tensor
 from minigrad.nn import Module, sse
 from minigrad.nn.data import as_numbers, as_rows
 from minigrad.nn.module import float_type
-from minigrad.view.targets import target_rows
+from minigrad.nn.targets import target_rows
 
 
 class Surface:
