@@ -257,7 +257,7 @@ class Trainer:
 
         shuffled = self.patterns._replace(T=self.rng.permutation(self.patterns.T))
         rest = unexplained(self.patterns)
-        return rest < 0.15 and unexplained(shuffled) > 2 * rest + 0.15
+        return rest < 0.25 and unexplained(shuffled) > 1.5 * rest + 0.15
 
     def _separates_at_once(self, net: MLP, held: np.ndarray) -> bool:
         """Try a brief run in large batches. If that separates the classes, go on from there."""
