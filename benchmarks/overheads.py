@@ -77,7 +77,7 @@ def predict(rows):
     X = np.random.default_rng(0).normal(size=(rows, 64))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        theirs = MLPRegressor((100,), activation="tanh", max_iter=1).fit(X[:9], X[:9, :10])
+        theirs = MLPRegressor(hidden_layer_sizes=(100,), activation="tanh", max_iter=1).fit(X[:9], X[:9, :10])
     ours = mg.MLP.from_weights([w.T for w in theirs.coefs_], theirs.intercepts_)
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-12)
     return lambda: ours.predict(X), lambda: theirs.predict(X)

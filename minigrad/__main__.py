@@ -30,7 +30,7 @@ def patterns() -> tuple[str, np.ndarray, np.ndarray]:
 
 
 def classify() -> None:
-    """Train an MLP and an RBF network, and print how they do on patterns that they have not seen."""
+    """Train an MLP and an RBF network, and print how they do on patterns that are new to them."""
     description, X, classes = patterns()
     test, train = np.split(np.random.default_rng(0).permutation(len(X)), [len(X) // 4])
     print(f"{len(X):,} {description}: {len(train):,} to train on, {len(test)} to test.\n")

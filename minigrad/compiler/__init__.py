@@ -2,7 +2,7 @@
 
 `tracing` records a call, `lowering` turns the record into `values`, `fusion` groups those into
 kernels, `layout` and `nests` plan their memory and loops, `kernels` writes their LLVM IR, and
-`program` compiles it. `jit` and `loop` are the two ways in.
+`program` compiles it. `jit` and `loop` are the two ways in; `replay` is a loop in NumPy.
 """
 
 from minigrad.compiler.jit import NotCompiledWarning, jit

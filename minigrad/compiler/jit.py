@@ -6,17 +6,19 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from minigrad.compiler.machine import available
-from minigrad.compiler.tracing import CHANGES_STATE, Uncompilable
-from minigrad.compiler.variant import MISS, Variant
+from minigrad.compiler.tracing import CHANGES_STATE, MISS, Uncompilable
 from minigrad.compiler.watch import Watch
 from minigrad.engine import trees
 from minigrad.engine.mode import current_mode
 from minigrad.engine.tensor import Tensor
+
+if TYPE_CHECKING:
+    from minigrad.compiler.variant import Variant
 
 _MAX_SIGNATURES = 32
 _MAX_VARIANTS = 8  # For each signature: branches taken, or Python states such as train and eval.
@@ -109,6 +111,8 @@ def _compile(
     call: Callable[[Any], Any], leaves: Sequence[Any], result: Any, watch: Watch
 ) -> Variant:
     """Compile with Python floats as inputs, or failing that, with their values baked in."""
+    from minigrad.compiler.variant import Variant  # With it comes the whole code generator.
+
     arrays = [i for i, x in enumerate(leaves) if _is_input(x)]
     floats = [i for i, x in enumerate(leaves) if type(x) is float]
     asks_for_types = not watch.names.isdisjoint(("isinstance", "type", "isscalar"))

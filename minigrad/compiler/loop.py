@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,8 @@ from minigrad.compiler.instance import Instance
 from minigrad.compiler.ir import BOOL, INDEX, Function, Reg
 from minigrad.compiler.lowering import Lowering
 from minigrad.compiler.program import ARGUMENTS, Program, compile_graph
-from minigrad.compiler.tracing import CHANGES_STATE, NOT_REPEATABLE, Cell, Recording, Uncompilable
-from minigrad.compiler.watch import Watch
-from minigrad.engine.graph import Node
+from minigrad.compiler.steps import Step, Steps
+from minigrad.compiler.tracing import Cell, Uncompilable
 from minigrad.engine.mutation import assign
 from minigrad.engine.tensor import Tensor
 
@@ -92,96 +90,38 @@ class _Driver(NamedTuple):
 
 
 class Loop:
-    """`step(*batch)`, compiled together with the loop that feeds it rows of `arrays`.
+    """Runs the epochs of some `Steps` as machine code. `rate` is a tensor to set anew for each."""
 
-    Args:
-        step: Takes a tensor of rows for each array, may update tensors, and returns one number.
-        arrays: They have the same number of rows.
-        batch_size: The rows in each step. The last step of an epoch takes what is left.
-        rate: A tensor that `step` reads, and that `run` sets anew for each epoch.
-        ignore: Large arrays that `step` can reach but does not read.
-
-    Raises:
-        Uncompilable: The machine code might do something else than `step`.
-    """
-
-    def __init__(
-        self,
-        step: Callable[..., Any],
-        arrays: Sequence[np.ndarray],
-        batch_size: int,
-        rate: Tensor | None = None,
-        ignore: Sequence[Any] = (),
-    ) -> None:
-        self._arrays, self._rows = (
-            [np.require(x, requirements=["C", "A"]) for x in arrays],
-            len(arrays[0]),
-        )
-        self._watch = Watch([step], [*arrays, *ignore])
-        self._lowering = Lowering()
-        graph = self._lowering.graph
+    def __init__(self, steps: Steps, rate: Tensor | None = None) -> None:
+        self.steps = steps
+        self._arrays = [np.require(x, requirements=["C", "A"]) for x in steps.arrays]
+        lowering = Lowering()
+        graph = lowering.graph
         self._result, self._failed = graph.slot((), _DOUBLE), graph.slot((), BOOL)
-        self._control = graph.slot((7 + len(arrays),), INDEX)
+        self._control = graph.slot((7 + len(self._arrays),), INDEX)
         self._slots: dict[Cell, int] = {}
-        self._written: dict[Cell, int] = {}
-        size = min(batch_size, self._rows)
-        self._per_epoch = math.ceil(self._rows / size)
-        batches, entries = zip(*[self._entry(step, n) for n in (size, self._rows % size) if n])
-        self._facts = [cell.facts() for cell in self._slots]
         self._loaded: dict[Cell, Any] = {}  # The value that each slot is known to hold.
-
+        batches = tuple(tuple(map(lowering.slot, trace.batch)) for trace in steps.traces)
+        entries = [self._assignments(lowering, trace) for trace in steps.traces]
         rate_slot = None if rate is None else self._slots[Cell(rate, False)]
         driver = _Driver(self._control, batches, self._result, rate_slot)
         program = compile_graph(graph, entries, pinned=sum(batches, ()), driver=driver)
-        self._instance = Instance(program, self._lowering)
+        self._instance = Instance(program, lowering)
         self._function = program.code.function("run")
-        self._steps_per_call = int(2e7 / (program.cycles[0] + 1e4 * len(program.hosts))) + 1
+        self._steps_per_call = int(2e8 / (program.cycles[0] + 1e5 * len(program.hosts) + 100)) + 1
 
-    def _record(self, step: Callable[..., Any], size: int) -> tuple[Recording, list[Node], Node]:
-        recording = Recording()
-        batch = [recording.input(array[:size]) for array in self._arrays]
-        inputs = [x.node for x in batch]
-        try:
-            number = recording.run(lambda: Tensor(step(*batch)).node)
-            if not self._watch.unchanged():
-                raise Uncompilable(CHANGES_STATE)
-        except Uncompilable:
-            self._watch.restore()
-            raise
-        return recording, inputs, number
-
-    def _entry(
-        self, step: Callable[..., Any], size: int
-    ) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
-        """Lower a step on `size` rows. Return the slots of the rows, and its assignments."""
-        lowering, graph = self._lowering, self._lowering.graph
-        recording, inputs, number = self._record(step, size)
-        if self._watch.has_users_code and not np.array_equal(
-            number.value, self._record(step, size)[2].value, equal_nan=True
-        ):
-            raise Uncompilable(NOT_REPEATABLE)
-        batch = tuple(map(lowering.slot, inputs))
-        for cell, node in recording.reads.items():
-            if cell.grad:
-                if node is not None or recording.writes.get(cell) is not None:
-                    raise Uncompilable("it adds to a gradient that is left from an earlier step")
-            elif node is not None and cell in self._slots:
-                lowering.values[node] = self._slots[cell]
-            elif node is not None:
+    def _assignments(self, lowering: Lowering, step: Step) -> list[tuple[int, int]]:
+        for cell, node in step.reads.items():
+            if cell not in self._slots:
                 self._slots[cell] = lowering.slot(node)
-        writes = {cell: last for cell, last in recording.writes.items() if not cell.grad}
-        self._written |= {cell: self._slots[cell] for cell in writes}
-        total, *values = lowering.lower(recording, [number, *writes.values()])
-        assignments = [(self._slots[cell], value) for cell, value in zip(writes, values)]
-        assignments.append((self._result, graph.cast(graph.reshape(total, ()), _DOUBLE)))
+            lowering.values[node] = self._slots[cell]
+        total, *values = lowering.lower(step.recording, [step.result, *step.writes.values()])
+        assignments = [(self._slots[cell], value) for cell, value in zip(step.writes, values)]
+        total = lowering.graph.cast(lowering.graph.reshape(total, ()), _DOUBLE)
         if lowering.failures:
             lowering.failures.append(self._failed)
             assignments.append((self._failed, lowering.take_failure()))
-        return batch, assignments
-
-    def holds(self) -> bool:
-        """Tell whether all that the trace took for granted is still so."""
-        return self._watch.unchanged() and self._facts == [cell.facts() for cell in self._slots]
+        return [*assignments, (self._result, total)]
 
     def run(self, orders: np.ndarray | int, rates: Sequence[float] | None = None) -> np.ndarray:
         """Run some epochs, and return the sum of the steps' results in each.
@@ -199,17 +139,17 @@ class Loop:
                 instance.fill(slot, value)
                 loaded[cell] = value
         if isinstance(orders, int):
-            epochs, stride, orders = orders, 0, np.arange(self._rows)
+            epochs, stride, orders = orders, 0, np.arange(self.steps.rows)
         else:
             epochs, stride = orders.shape
         totals = np.zeros(epochs)
         given = [np.ascontiguousarray(orders, INDEX), np.array(rates or 0.0, _DOUBLE), totals]
         addresses = [array.ctypes.data for array in (*given, *self._arrays)]
 
-        done, steps = 0, epochs * self._per_epoch
+        done, steps = 0, epochs * self.steps.per_epoch
         while done < steps:
             count, started = min(self._steps_per_call, steps - done), time.perf_counter()
-            instance.fill(self._control, [done, done + count, self._rows, stride, *addresses])
+            instance.fill(self._control, [done, done + count, self.steps.rows, stride, *addresses])
             error = instance.run(
                 self._function, count * instance.program.cycles[0], (given, self._arrays)
             )
@@ -224,8 +164,8 @@ class Loop:
             affordable = count * _SECONDS_PER_CALL / (time.perf_counter() - started + 1e-6)
             self._steps_per_call = int(min(affordable, 32 * self._steps_per_call)) + 1
 
-        for cell, slot in self._written.items():
-            loaded[cell] = instance.arrays[slot].copy("K")[()]
+        for cell in self.steps.written:
+            loaded[cell] = instance.arrays[self._slots[cell]].copy("K")[()]
             assign(cell.tensor, loaded[cell])
         self._loaded = loaded
         return totals

@@ -57,14 +57,8 @@ class Lowering:
     def lower(self, recording: Recording, roots: Iterable[Any]) -> list[int]:
         """Return the value of each root, which is a node or an array. Inputs have slots already."""
         roots = list(roots)
-        needed = {root for root in roots if isinstance(root, Node)} | set(recording.guards)
-        for node in reversed(recording.nodes):
-            # An index out of range is an error even if nothing uses what it picks.
-            if node in needed or node.op is OPS["checked_index"]:
-                needed.add(node)
-                needed.update(node.inputs)
-        for node in recording.nodes:
-            if node in needed and node not in self.values:
+        for node in recording.leading_to([root for root in roots if isinstance(root, Node)]):
+            if node not in self.values:
                 self.values[node] = self._node(node)
         for node in recording.guards:
             self.fail_if(

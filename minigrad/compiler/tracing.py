@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,11 @@ from minigrad.engine.mode import Trace, switch
 from minigrad.engine.mutation import View, grad_of
 from minigrad.engine.op import overwrite
 from minigrad.engine.tensor import Tensor, UntrackableError, wrap
+from minigrad.ops.registry import OPS
 
 # Tracing and compiling take time in proportion to the graph; past this size they no longer pay.
 MAX_NODES = 30_000
+MISS = object()  # What compiled code returns where its trace does not hold.
 
 CHANGES_STATE = "it changes Python state, such as a list, a counter or a random generator"
 NOT_REPEATABLE = (
@@ -132,6 +134,16 @@ class Recording(Trace):
             for node, grad in self._grads.items():
                 node.grad = grad
         return result
+
+    def leading_to(self, roots: Iterable[Node]) -> list[Node]:
+        """List, in order, the nodes that `roots` and the guards depend on."""
+        needed = {*roots, *self.guards}
+        for node in reversed(self.nodes):
+            # An index out of range is an error even if nothing uses what it picks.
+            if node in needed or node.op is OPS["checked_index"]:
+                needed.add(node)
+                needed.update(node.inputs)
+        return [node for node in self.nodes if node in needed]
 
     def _note_writes(self) -> None:
         for tensor, (node, alias) in self._originals.items():

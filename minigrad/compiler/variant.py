@@ -12,7 +12,7 @@ import numpy as np
 from minigrad.compiler.instance import Instance
 from minigrad.compiler.lowering import Lowering
 from minigrad.compiler.program import compile_graph
-from minigrad.compiler.tracing import NOT_REPEATABLE, Recording, Uncompilable
+from minigrad.compiler.tracing import MISS, NOT_REPEATABLE, Recording, Uncompilable
 from minigrad.compiler.watch import Watch
 from minigrad.engine import trees
 from minigrad.engine.backward import gradients_of
@@ -22,7 +22,6 @@ from minigrad.engine.mutation import Loan, View, assign, assign_grad
 from minigrad.engine.op import Op
 from minigrad.engine.tensor import Tensor, value_of, wrap
 
-MISS = object()
 _LARGE = 16_384  # From this many bytes on, passing an array's address is cheaper than copying it.
 _NUMBERS = (bool, int, float)
 

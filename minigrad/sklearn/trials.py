@@ -11,7 +11,7 @@ from minigrad.engine.mode import switch
 from minigrad.nn import MLP, Linear
 from minigrad.nn.rbf.patterns import Patterns
 from minigrad.sklearn.decay import Decaying
-from minigrad.train.compiled import CompiledEpochs, pays
+from minigrad.train.compiled import fastest
 from minigrad.train.descent import make_step
 from minigrad.train.epochs import Epochs
 from minigrad.train.monitor import Snapshot
@@ -55,9 +55,7 @@ class Trials:
         self.objective = objective = Objective(net, loss, *patterns)
         self.baseline = objective.baseline
         parts = make_step(objective, optimizer), objective.arrays, batch_size, optimizer
-        steps = epochs * math.ceil(len(self.weight) / batch_size)
-        native = pays(steps, sum(p.size for p in net.parameters()), batch_size)
-        self.epochs = CompiledEpochs(*parts, insists=False) if native else Epochs(*parts)
+        self.epochs = fastest(Epochs(*parts), epochs, net.parameters(), "auto")
 
     @switch(grad=True)
     def run(

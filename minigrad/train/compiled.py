@@ -1,76 +1,97 @@
-"""The loop over epochs and batches, as machine code."""
+"""The loop over epochs and batches, from a trace of one step: as machine code, or replayed."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.loop import Loop
 from minigrad.compiler.machine import available
+from minigrad.compiler.replay import Replay
+from minigrad.compiler.steps import Steps
 from minigrad.compiler.tracing import Uncompilable
 from minigrad.engine.mode import current_mode
+from minigrad.engine.tensor import Tensor
 from minigrad.nn.module import evaluate
 from minigrad.train.epochs import Epochs
 from minigrad.train.optimizers import Optimizer
 
 _MOST_TRACES = 50  # A callback that changes the model more often than this is not worth following.
 _EVALUATED_AT_ONCE = 256
+_FEWEST_REPLAYED = 100  # Tracing takes as long as some 50 steps.
+_MOST_WEIGHTS_REPLAYED = 30_000  # Past this the time is NumPy's, and updates in blocks are faster.
 
 
-def pays(steps: float, weights: int, batch_size: int) -> bool:
-    """Tell whether this many steps would take longer in NumPy than compiling them does."""
-    seconds_per_step = 40e-6 + weights * (3e-9 + batch_size * 1e-10)
-    return steps * seconds_per_step > 0.04 and steps > 20 and available()
+def fastest(loop: Epochs, epochs: int, parameters: Sequence[Tensor], jit: bool | str) -> Epochs:
+    """Return the loop that will be fastest for this many epochs. `jit` is as for `fit`."""
+    traced = isinstance(loop, TracedEpochs)
+    if not isinstance(loop.optimizer, Optimizer):
+        if jit is True:
+            raise Uncompilable("Only a subclass of mg.Optimizer is compiled. Leave out jit=True.")
+        return loop
+    if isinstance(loop, TracedEpochs) and loop.native:
+        return loop
+    steps = epochs * math.ceil(len(loop.arrays[0]) / loop.batch_size)
+    weights = sum(p.size for p in parameters)
+    seconds_in_numpy = steps * (40e-6 + weights * (3e-9 + loop.batch_size * 1e-10))
+    if jit is True or (jit and seconds_in_numpy > 0.04 and steps > 20 and available()):
+        return TracedEpochs(loop, native=True, insists=jit is True)
+    if not traced and steps >= _FEWEST_REPLAYED and weights <= _MOST_WEIGHTS_REPLAYED:
+        return TracedEpochs(loop, native=False)
+    return loop
 
 
-class CompiledEpochs(Epochs):
-    """`Epochs` in machine code. Where that fails it runs in Python, unless it `insists`."""
+class TracedEpochs(Epochs):
+    """Does what `loop` does, from a trace. Where that fails it calls the step, unless it `insists`.
 
-    def __init__(
-        self,
-        step: Callable[..., Any],
-        arrays: Sequence[np.ndarray],
-        batch_size: int,
-        optimizer: Any,
-        insists: bool,
-    ) -> None:
-        super().__init__(step, arrays, batch_size, optimizer)
-        self.insists, self.compiled = insists, True
-        self._loops: dict[Any, Loop] = {}
-        self._traces = 0
+    Unless it is `native` it traces only minigrad's own code, so users' code runs at every step.
+    """
 
-    def _natively(self, key: Any, make: Callable[[], Loop], *args: Any) -> np.ndarray | None:
-        """Run a loop, which is made anew whenever its trace is out of date."""
+    def __init__(self, loop: Epochs, native: bool, insists: bool = False) -> None:
+        super().__init__(loop.step, loop.arrays, loop.batch_size, loop.optimizer)
+        self.native, self.insists, self.compiled = native, insists, native
+        self._loops: dict[Any, Any] = {}
+        self._traces, self._failed = 0, False
+
+    def _loop(self, step: Callable[..., Any], arrays: Any, size: int, rate: Tensor | None) -> Any:
+        if current_mode().anomaly:
+            raise Uncompilable("detect_anomaly has to see each op")
+        self._traces += 1
+        if self._traces > _MOST_TRACES and not self.insists:
+            raise Uncompilable("it changes all the time")
+        steps = Steps(step, arrays, size, ignore=self.arrays, users_code=self.native)
+        if not self.native:
+            return Replay(steps, rate)
+        from minigrad.compiler.loop import Loop  # With it comes the whole code generator.
+
+        return Loop(steps, rate)
+
+    def _traced(
+        self, step: Callable[..., Any], arrays: Any, size: int, orders: Any, rates: Any = None
+    ) -> np.ndarray | None:
+        """Run a traced loop, which is made anew whenever it is out of date; or return `None`."""
+        if self._failed:
+            return None
         try:
-            if self.compiled and not (key in self._loops and self._loops[key].holds()):
-                if current_mode().anomaly:
-                    raise Uncompilable("detect_anomaly has to see each op")
-                self._traces += 1
-                if self._traces > _MOST_TRACES and not self.insists:
-                    raise Uncompilable("it changes all the time")
-                self._loops[key] = make()
-            return self._loops[key].run(*args) if self.compiled else None
+            key = step, rates is None
+            if key not in self._loops or not self._loops[key].steps.holds():
+                rate = None if rates is None else self.optimizer._lr
+                self._loops[key] = self._loop(step, arrays, size, rate)
+            return self._loops[key].run(orders, rates)
         except Uncompilable as reason:
             if self.insists:
                 raise Uncompilable(
                     f"The training step cannot be compiled: {reason}. "
                     'With jit="auto" it runs uncompiled.'
                 ) from reason.__cause__
-            self.compiled = False
+            self._failed, self.compiled = True, False
             return None
 
     def run(self, orders: np.ndarray | int, rates: Sequence[float] | None) -> np.ndarray:
-        def make() -> Loop:
-            if rates is None:
-                return Loop(self.step, self.arrays, self.batch_size)
-            if not isinstance(self.optimizer, Optimizer):
-                raise Uncompilable("a schedule needs one of minigrad's optimizers")
-            return Loop(self.step, self.arrays, self.batch_size, self.optimizer._lr)
-
-        totals = self._natively("training", make, orders, rates)
+        totals = self._traced(self.step, self.arrays, self.batch_size, orders, rates)
         if totals is None:
             return super().run(orders, rates)
         if rates is not None:
@@ -80,13 +101,10 @@ class CompiledEpochs(Epochs):
     def evaluator(  # type: ignore[override]
         self, loss: Callable[..., Any], arrays: Sequence[np.ndarray]
     ) -> Callable[[], float]:
-        in_numpy = super().evaluator(loss, arrays)
-        make = partial(
-            Loop, partial(evaluate, loss), arrays, _EVALUATED_AT_ONCE, ignore=self.arrays
-        )
+        in_numpy, step = super().evaluator(loss, arrays), partial(evaluate, loss)
 
         def total() -> float:
-            totals = self._natively(make, make, 1)
+            totals = self._traced(step, arrays, _EVALUATED_AT_ONCE, 1)
             return in_numpy() if totals is None else float(totals[0])
 
-        return total
+        return total if self.native else in_numpy

@@ -11,7 +11,7 @@ import numpy as np
 
 from minigrad.engine.mutation import assign_grad
 from minigrad.engine.tensor import Tensor, value_of
-from minigrad.train.compiled import CompiledEpochs, pays
+from minigrad.train.compiled import fastest
 from minigrad.train.defaults import spare_a_good_start
 from minigrad.train.epochs import Epochs
 from minigrad.train.misses import Misses
@@ -106,21 +106,18 @@ class Descent:
                     plateau, steps, self.chooses_rate, floor, Misses(objective)
                 )
 
-        self.jit = jit if isinstance(optimizer, Optimizer) else False
+        self.jit = jit
         self.epochs = Epochs(
             make_step(objective, optimizer), objective.arrays, batch_size, optimizer
         )
         self._consider_compiling(monitor.epochs or 20)
 
     def _consider_compiling(self, expected_epochs: int) -> None:
-        """Go over to machine code if it is wanted, or if it pays for so many more epochs."""
-        loop, weights = self.epochs, sum(p.size for p in self.objective.parameters)
-        if self.jit is True or (
-            self.jit and pays(expected_epochs * self.steps, weights, loop.batch_size)
-        ):
-            parts = loop.step, loop.arrays, loop.batch_size, loop.optimizer
-            self.epochs, self.jit = CompiledEpochs(*parts, insists=self.jit is True), False
-        self.monitor.start(self.epochs.evaluator, patience=max(20, 500 // self.steps))
+        """Go over to a faster loop if it is wanted, or if it pays for so many more epochs."""
+        before = self.epochs
+        self.epochs = fastest(before, expected_epochs, self.objective.parameters, self.jit)
+        if self.epochs is not before or not self.monitor.history.epochs:
+            self.monitor.start(self.epochs.evaluator, patience=max(20, 500 // self.steps))
 
     def run(self) -> None:
         """Train until a rule says stop."""
@@ -141,7 +138,7 @@ class Descent:
                 self.monitor.stop(self.judge.verdict(history.loss))
                 if first_rate is not None:
                     self.optimizer.lr = first_rate * self.judge.rate
-                if self.jit and not history.stopped:
+                if not history.stopped:
                     self._consider_compiling(history.epochs)
             if history.epochs == self.limit and not history.stopped:
                 self.monitor.stop(f"limit: not converged after {self.limit} epochs")

@@ -1,0 +1,107 @@
+"""Repeating a traced step in NumPy, with no graph: what is left of compiling without llvmlite.
+
+On small arrays, recording and sweeping take twice as long as the arithmetic. So the step is written
+out as a Python function that calls each op's forward function in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler.steps import Step, Steps
+from minigrad.compiler.tracing import Cell, Uncompilable
+from minigrad.engine.graph import Node
+from minigrad.engine.mutation import assign
+from minigrad.engine.op import detach, identity, overwrite
+from minigrad.engine.tensor import Tensor
+
+_BYTES_AT_ONCE = 2**17  # Shuffled rows are gathered this many bytes at a time.
+
+
+def _function(step: Step, cells: Sequence[Cell]) -> Callable[..., Any]:
+    """Return `run(batches, *state) -> (total, *state)`. Its text holds no name of the user's."""
+    if step.recording.guards:
+        raise Uncompilable("it branches on a value")
+    state = [f"s{i}" for i in range(len(cells))]
+    names: dict[Any, str] = {
+        step.reads[cell]: s for cell, s in zip(cells, state) if cell in step.reads
+    }
+    names |= {node: f"b{i}" for i, node in enumerate(step.batch)}
+    constants: dict[str, Any] = {}
+
+    def name(node: Node | None, value: Any) -> str:
+        if node in names:
+            return names[node]
+        constants[f"c{len(constants)}"] = value
+        return f"c{len(constants) - 1}"
+
+    lines: list[str] = []
+    for node in step.recording.leading_to([step.result, *step.writes.values()]):
+        if node.op in (identity, detach, overwrite):
+            names[node] = name(node.inputs[-1], node.args[-1])
+        elif node.op is not None and node not in names:
+            args = ", ".join(map(name, node.inputs, _as_arrays(node)))
+            names[node] = f"v{len(lines)}"
+            lines.append(f"{names[node]} = {name(None, node.op.forward)}({args})")
+    lines.append(f"total += float({name(step.result, step.result.value)})")
+    after = [
+        name(step.writes[cell], None) if cell in step.writes else s for cell, s in zip(cells, state)
+    ]
+    lines.append(f"[{', '.join(state)}] = [{', '.join(after)}]")
+    head = f"for [{', '.join(names[node] for node in step.batch)}] in batches:"
+    body = [
+        "total = 0.0",
+        head,
+        *[f"    {line}" for line in lines],
+        f"return [total, {', '.join(state)}]",
+    ]
+    exec("\n    ".join([f"def run(batches, {', '.join(state)}):", *body]), constants)
+    return constants["run"]
+
+
+def _as_arrays(node: Node) -> Sequence[Any]:
+    """Turn an operator's Python numbers into arrays now, rather than in NumPy at every call."""
+    if not (node.op and node.op.binary and node.value.ndim and node.op.name != "power"):
+        return node.args
+    return [np.array(x, node.value.dtype) if type(x) in (int, float) else x for x in node.args]
+
+
+class Replay:
+    """Runs the epochs of some `Steps` in NumPy. `rate` is a tensor to set anew for each epoch."""
+
+    def __init__(self, steps: Steps, rate: Tensor | None = None) -> None:
+        self.steps = steps
+        self._rate = None if rate is None else steps.read.index(Cell(rate, False))
+        self._functions = [_function(trace, steps.read) for trace in steps.traces]
+
+    def _stretches(self, order: Any) -> Iterator[tuple[Callable[..., Any], Any]]:
+        """Yield a function and its batches, for each stretch of an epoch."""
+        steps, start = self.steps, 0
+        for trace, function in zip(steps.traces, self._functions):
+            most = trace.size * (_BYTES_AT_ONCE // (trace.size * steps.arrays[0][0].nbytes + 1) + 1)
+            while count := min(most, (steps.rows - start) // trace.size * trace.size):
+                rows = slice(start, start + count)
+                parts = [x[rows] if order is None else x.take(order[rows], 0) for x in steps.arrays]
+                yield (
+                    function,
+                    zip(*[x.reshape(count // trace.size, trace.size, *x.shape[1:]) for x in parts]),
+                )
+                start += count
+
+    def run(self, orders: np.ndarray | int, rates: Sequence[float] | None = None) -> np.ndarray:
+        """Do what `Loop.run` does."""
+        state, totals = [cell.contents() for cell in self.steps.read], []
+        for epoch, order in enumerate([None] * orders if isinstance(orders, int) else orders):
+            if rates is not None and self._rate is not None:
+                state[self._rate] = np.float64(rates[epoch])
+            totals.append(0.0)
+            for function, batches in self._stretches(order):
+                total, *state = function(batches, *state)
+                totals[-1] += total
+        for cell, value in zip(self.steps.read, state):
+            if cell in self.steps.written:
+                assign(cell.tensor, value)
+        return np.array(totals)
