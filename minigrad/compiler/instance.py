@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from minigrad.compiler import machine as machines
 from minigrad.compiler.fusion import Buffer
 from minigrad.compiler.layout import CACHE_LINE
 from minigrad.compiler.lowering import Lowering
-from minigrad.compiler.program import BARRIER, CALLBACK, Program
+from minigrad.compiler.program import BARRIER, CALLBACK, GIVEN_UP, Program
 from minigrad.compiler.tracing import Uncompilable
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
@@ -65,6 +65,12 @@ class Instance:
             else self._outside.pop(self.program.slots[slot])
         )
 
+    def copies(self, slots: Sequence[int]) -> list[np.ndarray]:
+        """Return the contents of slots in the arena, from one copy of their memory as it lies."""
+        buffers = [self.program.slots[slot] for slot in slots]
+        memory = self.memory[: max((b.place + b.nbytes() for b in buffers), default=0)].copy()
+        return [_array(buffer, memory, {}) for buffer in buffers]
+
     def release(self) -> None:
         """Let go of the arrays behind the external slots."""
         self._outside.clear()
@@ -79,9 +85,15 @@ class Instance:
         if self.program.threads > 1 and cycles > _CYCLES_PER_TEAM:
             self._words[BARRIER] = 0
             threads = min(self.program.threads, machines.thread_limit())
-            # Should the wait be interrupted, the threads still hold on to their memory.
+            # Should the call be interrupted, the threads still hold on to their memory.
             memory = self, dict(self._outside), held
-            machines.run_together(lambda *place: function(memory[0].address, *place), threads)
+            try:
+                machines.run_together(lambda *place: function(memory[0].address, *place), threads)
+            except BaseException:
+                self._words[BARRIER] = (
+                    GIVEN_UP  # No thread is left waiting for one that never came.
+                )
+                raise
         else:
             function(self.address, 0, 1)
         error = self._errors.pop() if self._errors else None

@@ -197,7 +197,7 @@ class Function:
         if isinstance(count, int) and not count:
             return pointer
         count = count if isinstance(count, Reg) else f"i64 {count}"
-        return self.emit(f"getelementptr inbounds i{8 * itemsize}, ptr {pointer}, {count}")
+        return self.emit(f"getelementptr i{8 * itemsize}, ptr {pointer}, {count}")
 
     def load(self, pointer: str, dtype: np.dtype, lanes: int = 1) -> Reg:
         stored = np.dtype(np.uint8) if dtype.kind == "b" else dtype
@@ -214,9 +214,17 @@ class Function:
             f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {nbytes}, i1 0)"
         )
 
-    def prefetch(self, pointer: str) -> None:
+    def prefetch(self, pointer: str, soon: bool = False) -> None:
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.lines.append(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
+        self.lines.append(
+            f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 {2 + soon}, i32 1)"
+        )
+
+    def free_registers(self) -> None:
+        """Call a function that does nothing, across which no vector stays in a register."""
+        body = 'call void asm sideeffect "", ""()\nret void'
+        self.declarations.add(f"define internal void @nothing() noinline nounwind {{\n{body}\n}}")
+        self.lines.append("call void @nothing()")
 
     def _label(self) -> str:
         self._count += 1

@@ -1,51 +1,31 @@
-"""Writing the LLVM IR of one kernel: loops over tiles, with explicit vectors."""
+"""Writing the LLVM IR of one kernel: its loops over tiles, and the reduction within each tile."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Iterator
 
 from minigrad.compiler import arithmetic
-from minigrad.compiler.fusion import Step
-from minigrad.compiler.ir import INDEX, Function, Reg
-from minigrad.compiler.nests import Access, Nest, ceil_div
+from minigrad.compiler.entries import EntryWriter, Point, Span, Tile, distance
+from minigrad.compiler.ir import INDEX, Reg
+from minigrad.compiler.layout import CACHE_LINE
+from minigrad.compiler.nests import Nest, ceil_div, work
 
-_FAR = 262_144  # A buffer of more bytes than this is fetched into the cache ahead of its use.
-
-
-class Span(NamedTuple):
-    """The part of one loop that a tile covers. `start` is a number or a register."""
-
-    start: Any
-    length: int
+_FAR = 131_072  # A buffer of more bytes than this is fetched into the cache ahead of its use.
+_TERMS_AHEAD = 8
+_LONG = 12  # Instructions in an epilogue.
 
 
-Tile = dict[int, Span]
-Point = tuple[int, ...]  # An offset from the start of the tile, for each loop.
-
-
-class KernelWriter:
-    """Writes a function of (a pointer for each of `memories`, %panel, %thread, %threads).
+class KernelWriter(EntryWriter):
+    """Writes a whole kernel.
 
     Attributes:
-        panel_bytes: The scratch memory that each thread needs at %panel.
+        straight: Whether it has no loops.
+        shared: The loop that the threads split among them, or `None` if one thread does it all.
     """
 
     def __init__(self, nest: Nest, threads: int) -> None:
-        self.nest, self.kernel, self.code = nest, nest.kernel, Function()
-        self.memories = list(dict.fromkeys(buffer.memory for buffer in self.kernel.buffers()))
-        self.straight, self.tile = nest.is_straight(), nest.tile()
-        self.panels: dict[int, int] = {}
-        self.panel_bytes = 0
-        for number in nest.packed(self.tile):
-            self.panels[number] = self.panel_bytes
-            self.panel_bytes += (
-                nest.sizes[-1] * self.tile[nest.vector] * nest.steps[number].dtype.itemsize
-            )
-
+        super().__init__(nest)
+        self.straight = nest.is_straight()
         tiled = [loop for loop in (nest.vector, nest.rows) if loop in nest.outer]
         order = [loop for loop in nest.outer if loop not in tiled] + tiled
         self.shared = self._loop_to_share(order, threads) if threads > 1 else None
@@ -63,23 +43,35 @@ class KernelWriter:
         best = max(map(busy, order))
         return next(loop for loop in order if busy(loop) >= 0.9 * best) if best > 1.2 else None
 
+    def _blocks(self, length: int, size: int) -> Iterator[Span]:
+        """Yield the whole blocks of a length, as the body of an IR loop, then the shorter rest."""
+        whole, rest = divmod(length, size)
+        for number in range(whole) if self.straight else self.code.loop(0, whole):
+            yield Span(number * size, size)
+        if rest:
+            yield Span(whole * size, rest)
+
     def _spans(self, loop: int) -> Iterator[Span]:
-        """Yield a loop's whole tiles, as the body of an IR loop, then its last, shorter one."""
-        code, size, step = self.code, self.nest.sizes[loop], self.tile[loop]
+        """Yield this thread's tiles of a loop."""
+        code, nest, size, step = self.code, self.nest, self.nest.sizes[loop], self.tile[loop]
         whole, rest = divmod(size, step)
-        if loop != self.shared:
-            for number in range(whole) if self.straight else code.loop(0, whole):
+        first, last = 0, ceil_div(size, step)
+        if loop == self.shared:
+            thread, threads = Reg(code, "%thread", INDEX), Reg(code, "%threads", INDEX)
+            first, last = (last * number // threads for number in (thread, thread + 1))  # type: ignore[assignment]
+        if rest and whole and loop == nest.rows and nest.vector in nest.outer and not self.straight:
+            # The last rows are summed in a whole tile that overlaps, which saves their own code.
+            for number in code.loop(first, last):
+                start = code.where(number < whole, number * step, size - step)
+                yield Span(start, step, number * step - start)
+        elif loop != self.shared:
+            yield from self._blocks(size, step)
+        else:
+            for number in code.loop(first, code.where(last < whole, last, whole)):  # type: ignore[arg-type]
                 yield Span(number * step, step)
             if rest:
-                yield Span(whole * step, rest)
-            return
-        thread, threads = Reg(code, "%thread", INDEX), Reg(code, "%threads", INDEX)
-        first, last = (ceil_div(size, step) * number // threads for number in (thread, thread + 1))
-        for number in code.loop(first, code.where(last < whole, last, whole)):
-            yield Span(number * step, step)
-        if rest:
-            with code.when((thread + 1).equals(threads)):
-                yield Span(whole * step, rest)
+                with code.when((thread + 1).equals(threads)):
+                    yield Span(whole * step, rest)
 
     def _walk(self, loops: list[int], tile: Tile, visit: Callable[[Tile], None]) -> None:
         if not loops:
@@ -92,122 +84,6 @@ class KernelWriter:
             self._walk(loops[1:], inside, visit)
         return None
 
-    def _width(self, vector: int) -> int:
-        return min(self.nest.lanes, 1 << (self.nest.sizes[vector] - 1).bit_length())
-
-    def _points(self, tile: Tile, vector: int) -> list[Point]:
-        """List the entries of a tile, with the vector loop a whole vector at a time and fastest."""
-        loops = sorted(range(len(self.tile)), key=lambda loop: loop == vector)
-        moves = [
-            range(
-                0,
-                tile[loop].length if loop in tile else 1,
-                self.nest.lanes if loop == vector else 1,
-            )
-            for loop in loops
-        ]
-        return [tuple(offset for _, offset in sorted(zip(loops, each))) for each in product(*moves)]
-
-    def _pointer(self, step: Step) -> str:
-        return f"%p{self.memories.index(step.buffer.memory)}"
-
-    def _corner(self, number: int, tile: Tile, packed: bool = False) -> tuple[str, Sequence[int]]:
-        """Return the address of a step's first entry in a tile, and its strides from there."""
-        step, vector = self.nest.steps[number], self.nest.vector
-        pointer, access = self._pointer(step), self.nest.access[number]
-        if packed:
-            pointer = self.code.offset("%panel", self.panels[number])
-            strides = [0] * (len(self.tile) - 1) + [self.tile[vector]]
-            strides[vector] = 1
-            access, tile = Access(0, tuple(strides)), {self.nest.inner[0]: tile[self.nest.inner[0]]}
-        for loop, span in tile.items():
-            if access.strides[loop]:
-                pointer = self.code.offset(
-                    pointer, span.start * access.strides[loop], step.dtype.itemsize
-                )
-        return self.code.offset(pointer, access.offset, step.dtype.itemsize), access.strides
-
-    def _load(self, pointer: str, step: Step, stride: int, count: int, width: int) -> Reg:
-        """Load `count` entries into a vector of `width`, or one entry if they are all the same."""
-        code = self.code
-        if stride == 0:
-            return code.load(pointer, step.dtype)
-        if stride == 1 and count > 1:
-            x = code.load(pointer, step.dtype, count)
-            return x if count == width else code.shuffle(x, [min(i, count) for i in range(width)])
-        places = [code.offset(pointer, i * stride, step.dtype.itemsize) for i in range(count)]
-        return self._padded([code.load(place, step.dtype) for place in places], width)
-
-    def _padded(self, scalars: list[Reg], width: int) -> Reg:
-        return self.code.vector(
-            scalars + [self.code.constant(0, scalars[0].dtype)] * (width - len(scalars))
-        )
-
-    def _store(self, pointer: str, x: Reg, stride: int, count: int) -> None:
-        code = self.code
-        if stride == 1 and count > 1:
-            x = code.widened(x, count) if x.lanes == 1 else x
-            return code.store(pointer, x if x.lanes == count else code.shuffle(x, range(count)))
-        for i in range(count):
-            code.store(code.offset(pointer, i * stride, x.dtype.itemsize), code.lane(x, i))
-        return None
-
-    def _evaluate(
-        self, steps: range, tile: Tile, vector: int, totals: str = "", skip: Any = ...
-    ) -> Iterator[tuple[Point, int, dict[Any, Reg]]]:
-        """Write the steps for each point of a tile. Yield it, its lanes in use, and its values."""
-        code, nest, width = self.code, self.nest, self._width(vector)
-        corners = {n: self._corner(n, tile, n in self.panels) for n in steps if n in nest.access}
-        loaded: dict[tuple[int, int, int], Reg] = {}
-        for point in self._points(tile, vector):
-            count = min(width, tile[vector].length - point[vector])
-            values: dict[Any, Reg] = {}
-            for number in steps:
-                step = nest.steps[number]
-                args = [values[key] for key in step.operands]
-                if number in corners:
-                    corner, strides = corners[number]
-                    offset = sum(map(int.__mul__, point, strides))
-                    if step.op == "store":
-                        self._store(
-                            code.offset(corner, offset, step.dtype.itemsize),
-                            args[0],
-                            strides[vector],
-                            count,
-                        )
-                        continue
-                    key = number, offset, count if strides[vector] else 0
-                    if key not in loaded:
-                        pointer = code.offset(corner, offset, step.dtype.itemsize)
-                        filled = width if number in self.panels else count
-                        loaded[key] = self._load(pointer, step, strides[vector], filled, width)
-                    values[step.key] = loaded[key]
-                elif step.op == "total":
-                    pointer = code.offset(totals, point[vector], step.dtype.itemsize)
-                    values[step.key] = self._load(
-                        pointer, step, 1, width if vector == nest.vector else count, width
-                    )
-                elif step.key != skip:
-                    values[step.key] = self._compute(step, args, count, width)
-            yield point, count, values
-
-    def _compute(self, step: Step, args: list[Reg], count: int, width: int) -> Any:
-        code = self.code
-        if step.op == "literal":
-            return code.constant(np.frombuffer(step.index, step.dtype)[0], step.dtype)
-        if step.op not in ("gather", "deposit"):
-            return arithmetic.compute(step.op, step.dtype, args, count)
-        # After a failed guard positions may be anything, and must still stay inside the buffer.
-        positions = args[-1]
-        positions = code.where(positions.cast("u8") < step.buffer.size, positions, 0)
-        entries = []
-        for i in range(count):
-            place = code.offset(self._pointer(step), code.lane(positions, i), step.dtype.itemsize)
-            entries.append(code.load(place, step.dtype))
-            if step.op == "deposit":
-                code.store(place, entries[-1] + code.lane(args[0], i))
-        return self._padded(entries, width)
-
     def _elementwise(self, tile: Tile, vector: int | None = None, totals: str = "") -> None:
         steps = range(len(self.kernel.body), len(self.nest.steps))
         for _ in self._evaluate(
@@ -217,83 +93,108 @@ class KernelWriter:
 
     def _reduce(self, tile: Tile) -> None:
         """Sum up a tile of results in registers, then run the epilogue on it."""
+        code, nest, vector, rows = self.code, self.nest, self.nest.vector, self.nest.rows
+        self._prefetch_epilogue(tile)
+        # LLVM would keep a long epilogue's constants in registers throughout, and spill the sums.
+        long = not self.straight and work(self.kernel.epilogue) > _LONG
+        if long:
+            code.free_registers()
+        sums = self._sums(tile)
+        itemsize = next(iter(sums.values())).dtype.itemsize
+        across = vector in nest.outer
+        row_length = self.tile[vector] if across else 1
+        totals = code.scratch((1 if rows is None else tile[rows].length) * row_length * itemsize)
+        for point, total in sums.items():
+            place = (0 if rows is None else point[rows] * row_length) + (across and point[vector])
+            code.store(code.offset(totals, place, itemsize), total)
+        if long:
+            code.free_registers()
+        if not across:
+            return self._elementwise(tile, rows, totals)
+
+        # A long epilogue is written for one vector, in loops over the tile.
+        span = Span(0, 1) if rows is None else tile[rows]
+        for row in range(span.length) if self.straight else code.loop(span.done, span.length):
+            for start, length, _ in self._blocks(
+                tile[vector].length, nest.lanes if long else row_length
+            ):
+                part = tile | {vector: Span(tile[vector].start + start, length)}
+                part |= {} if rows is None else {rows: Span(span.start + row, 1)}
+                self._elementwise(
+                    part, vector, code.offset(totals, row * row_length + start, itemsize)
+                )
+        return None
+
+    def _sums(self, tile: Tile) -> dict[Point, Reg]:
+        """Write the loops of the reduction, and return its result at each point of the tile."""
         code, nest, kernel = self.code, self.nest, self.kernel
-        vector, width, function = nest.vector, self._width(nest.vector), kernel.function
+        vector, width = nest.vector, self._width(nest.vector)
         term = next(step for step in kernel.body if step.key == kernel.term)
-        dtype, itemsize = term.dtype, term.dtype.itemsize
-        fused = function == "add" and term.op == "multiply" and dtype.kind == "f"
-        start = code.constant(arithmetic.neutral(function, dtype), dtype, width)
+        fused = kernel.function == "add" and term.op == "multiply" and term.dtype.kind == "f"
+        start = code.constant(arithmetic.neutral(kernel.function, term.dtype), term.dtype, width)
         first = {loop: Span(0, min(self.tile[loop], nest.sizes[loop])) for loop in nest.inner}
-        sums = {
-            point: code.scratch(width * itemsize) for point in self._points(tile | first, vector)
-        }
-        for pointer in sums.values():
-            code.store(pointer, start)
-        self._prefetch(tile)
+        cells = {point: code.scratch(CACHE_LINE) for point in self._points(tile | first, vector)}
+        for cell in cells.values():
+            code.store(cell, start)
 
         def combine(a: Reg, b: Reg) -> Reg:
-            return arithmetic.compute(function, dtype, [a, b], a.lanes)
+            return arithmetic.compute(kernel.function, term.dtype, [a, b], a.lanes)
 
         def accumulate(inside: Tile) -> None:
-            steps = range(len(kernel.body))
-            for point, count, values in self._evaluate(
-                steps, inside, vector, skip=term.key if fused else ...
-            ):
-                old = code.load(sums[point], dtype, width)
+            self._prefetch_terms(inside)
+            steps, skip = range(len(kernel.body)), term.key if fused else ...
+            for point, count, values in self._evaluate(steps, inside, vector, skip=skip):
+                old = code.load(cells[point], term.dtype, width)
                 if fused:
                     new = code.call("llvm.fmuladd", *[values[key] for key in term.operands], old)
                 else:
                     new = combine(old, values[term.key])
-                if count < width and vector in nest.inner:
-                    new = code.shuffle(
-                        new, [i if i < count else width + i for i in range(width)], old
-                    )
-                code.store(sums[point], new)
+                if count < width and vector in nest.inner:  # The lanes past the end add nothing.
+                    new = code.shuffle(new, [i + width * (i >= count) for i in range(width)], old)
+                code.store(cells[point], new)
 
-        self._walk(nest.inner, tile, accumulate)
-
-        partial: dict[Point, list[Reg]] = {}
-        for point, pointer in sums.items():
-            partial.setdefault(point[: len(nest.outer)], []).append(
-                code.load(pointer, dtype, width)
-            )
-        rows, row_length = nest.rows, 1 if vector in nest.inner else self.tile[vector]
-        totals = code.scratch((1 if rows is None else tile[rows].length) * row_length * itemsize)
-        for point, parts in partial.items():
+        def finish(parts: list[Reg]) -> Reg:
             while len(parts) > 1:
                 parts = parts[2:] + [combine(*parts[:2])]
-            total, place = parts[0], 0 if rows is None else point[rows] * row_length
-            while vector in nest.inner and total.lanes > 1:
-                half = total.lanes // 2
-                total = combine(
-                    code.shuffle(total, range(half)), code.shuffle(total, range(half, 2 * half))
-                )
-            code.store(
-                code.offset(
-                    totals, place + (point[vector] if vector in nest.outer else 0), itemsize
-                ),
-                total,
+            (total,) = parts
+            while vector in nest.inner and (half := total.lanes // 2):
+                total = combine(*[code.shuffle(total, range(i, i + half)) for i in (0, half)])
+            return total
+
+        self._walk(nest.inner, tile, accumulate)
+        partial: dict[Point, list[Reg]] = {}
+        for point, cell in cells.items():
+            partial.setdefault(point[: len(nest.outer)], []).append(
+                code.load(cell, term.dtype, width)
             )
+        return {point: finish(parts) for point, parts in partial.items()}
 
-        if rows is None or vector in nest.inner:
-            return self._elementwise(tile, rows, totals)
-        length = tile[rows].length
-        for row in range(length) if self.straight else code.loop(0, length):
-            one_row = tile | {rows: Span(tile[rows].start + row, 1)}
-            self._elementwise(one_row, vector, code.offset(totals, row * row_length, itemsize))
-        return None
+    def _far_loads(self, numbers: range) -> list[int]:
+        loads = [n for n in numbers if self.nest.steps[n].op == "load" and n not in self.panels]
+        return [n for n in loads if self.nest.steps[n].buffer.nbytes() > _FAR]
 
-    def _prefetch(self, tile: Tile) -> None:
-        """Ask now for what the epilogue will read from afar, so that it arrives during the sums."""
-        nest = self.nest
-        for number in range(len(self.kernel.body), len(nest.steps)):
-            step = nest.steps[number]
-            if step.op == "load" and step.buffer.nbytes() > _FAR and nest.vector in nest.outer:
-                corner, strides = self._corner(number, tile)
-                for offset in {
-                    sum(map(int.__mul__, p, strides)) for p in self._points(tile, nest.vector)
-                }:
-                    self.code.prefetch(self.code.offset(corner, offset, step.dtype.itemsize))
+    def _prefetch_epilogue(self, tile: Tile) -> None:
+        """Ask now for what the epilogue will read, so that it arrives during the sums."""
+        nest, code = self.nest, self.code
+        for number in self._far_loads(range(len(self.kernel.body), len(nest.steps))):
+            corner, strides = self._corner(number, tile)
+            if nest.vector in nest.outer and nest.steps[number].buffer.nbytes() > 2 * _FAR:
+                for offset in {distance(p, strides) for p in self._points(tile, nest.vector)}:
+                    code.prefetch(code.offset(corner, offset, nest.steps[number].dtype.itemsize))
+
+    def _prefetch_terms(self, tile: Tile) -> None:
+        """Ask for the numbers of a later term, where each term's lie in another cache line."""
+        nest, code = self.nest, self.code
+        for number in self._far_loads(range(len(self.kernel.body))):
+            (corner, strides), itemsize = (
+                self._corner(number, tile),
+                nest.steps[number].dtype.itemsize,
+            )
+            if strides[nest.vector] == 0 and strides[-1] * itemsize >= CACHE_LINE:
+                last = distance(self._points(tile, nest.vector)[-1], strides)
+                code.prefetch(
+                    code.offset(corner, last + _TERMS_AHEAD * strides[-1], itemsize), soon=True
+                )
 
     def _pack(self, number: int, tile: Tile) -> None:
         """Copy what a load reads in this tile's columns into the panel, one row per term."""
@@ -303,16 +204,10 @@ class KernelWriter:
         # Where the terms are contiguous, square blocks are read along them and transposed.
         block = width if strides[inner] == 1 and strides[vector] != 1 else 1
 
-        def blocks(length: int, size: int) -> Iterator[Span]:
-            for position in code.loop(0, length // size):
-                yield Span(position * size, size)
-            if length % size:
-                yield Span(length - length % size, length % size)
-
-        for terms in blocks(nest.sizes[inner], block):
+        for terms in self._blocks(nest.sizes[inner], block):
             source, _ = self._corner(number, tile | {inner: terms})
             target, _ = self._corner(number, {inner: terms}, packed=True)
-            for start, count in blocks(tile[vector].length, width):
+            for start, count, _ in self._blocks(tile[vector].length, width):
                 corner = code.offset(source, start * strides[vector], itemsize)
                 if block == 1:
                     lines = [self._load(corner, step, strides[vector], count, width)]

@@ -11,13 +11,13 @@ import numpy as np
 from minigrad.compiler.instance import Instance
 from minigrad.compiler.ir import BOOL, INDEX, Function, Reg
 from minigrad.compiler.lowering import Lowering
+from minigrad.compiler.pacing import Pacer
 from minigrad.compiler.program import ARGUMENTS, Program, compile_graph
 from minigrad.compiler.steps import Step, Steps
 from minigrad.compiler.tracing import Cell, Uncompilable
 from minigrad.engine.mutation import assign
 from minigrad.engine.tensor import Tensor
 
-_SECONDS_PER_CALL = 0.2  # Python sees Ctrl-C only between calls.
 _ROWS_AHEAD = 8  # Shuffled rows are fetched into the cache this far ahead.
 _DOUBLE = np.dtype(np.float64)
 
@@ -108,7 +108,8 @@ class Loop:
         program = compile_graph(graph, entries, pinned=sum(batches, ()), driver=driver)
         self._instance = Instance(program, lowering)
         self._function = program.code.function("run")
-        self._steps_per_call = int(2e8 / (program.cycles[0] + 1e5 * len(program.hosts) + 100)) + 1
+        guess = 1e-7 + 1e-9 * program.cycles[0] + 1e-3 * len(program.hosts)
+        self._pacer = Pacer(guess, program.threads > 1)
 
     def _assignments(self, lowering: Lowering, step: Step) -> list[tuple[int, int]]:
         for cell, node in step.reads.items():
@@ -148,11 +149,11 @@ class Loop:
 
         done, steps = 0, epochs * self.steps.per_epoch
         while done < steps:
-            count, started = min(self._steps_per_call, steps - done), time.perf_counter()
+            count, together = self._pacer.plan()
+            count, started = min(count, steps - done), time.perf_counter()
             instance.fill(self._control, [done, done + count, self.steps.rows, stride, *addresses])
-            error = instance.run(
-                self._function, count * instance.program.cycles[0], (given, self._arrays)
-            )
+            cycles = count * instance.program.cycles[0] if together else 0
+            error = instance.run(self._function, cycles, (given, self._arrays))
             if error is not None:
                 raise Uncompilable(f"an op failed in it with {error!r}") from error
             if instance.arrays[self._failed]:
@@ -161,11 +162,11 @@ class Loop:
                     "write a branch with np.where"
                 )
             done += count
-            affordable = count * _SECONDS_PER_CALL / (time.perf_counter() - started + 1e-6)
-            self._steps_per_call = int(min(affordable, 32 * self._steps_per_call)) + 1
+            self._pacer.record(count, together, time.perf_counter() - started)
 
-        for cell in self.steps.written:
-            loaded[cell] = instance.arrays[self._slots[cell]].copy("K")[()]
+        written = self.steps.written
+        for cell, value in zip(written, instance.copies([self._slots[cell] for cell in written])):
+            loaded[cell] = value[()]
             assign(cell.tensor, loaded[cell])
         self._loaded = loaded
         return totals

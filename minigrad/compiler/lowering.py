@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.arithmetic import has_form, supports
-from minigrad.compiler.tracing import Recording, Uncompilable
+from minigrad.compiler.tracing import Recording, Sketch, Uncompilable
 from minigrad.compiler.values import Graph, Index, Shape, whole
 from minigrad.engine.graph import Node
 from minigrad.engine.op import Op, detach, identity, overwrite
@@ -117,7 +117,7 @@ class Lowering:
         op: Any = node.op
         if op in self._expanding or isinstance(op.forward, np.ufunc):
             return None
-        inner, args = Recording(), list(node.args)
+        inner, args = Sketch() if op in OPS.values() else Recording(), list(node.args)
         for i, parent in enumerate(node.inputs):
             if parent in self.values:
                 args[i] = inner.input(args[i])

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import _thread
+import contextlib
 import ctypes
 import functools
 import os
-import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from minigrad.extras import require
 
 Native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_limiting = _thread.RLock()  # So that the limit which is put back is the user's own.
 
 
 class Machine(NamedTuple):
@@ -99,25 +101,36 @@ def thread_limit() -> int:
     return max(1, min([cores or 1, *limits, *([int(asked)] if asked.isdecimal() else [])]))
 
 
+@contextlib.contextmanager
+def blas_at_rest(weights: int) -> Iterator[None]:
+    """Keep BLAS to one thread, if products with this many weights might wake its others.
+
+    They would go on spinning for a while, on the cores that compiled code is about to need.
+    """
+    if weights < 2_000 or not available():
+        yield
+        return
+    with _limiting, _thread_pools().limit(limits=1):
+        yield
+
+
 def run_together(function: Callable[[int, int], None], threads: int) -> None:
-    """Run `function` on several threads, which exist only for this call and so survive a fork."""
-    go = threading.Event()
-    team = 0
+    """Call `function(number, threads)` on this thread and on others that last only for the call.
 
-    def work(number: int) -> None:
-        go.wait()
-        if team:
-            function(number, team)
+    So there is no pool that a fork could break. `threading.Thread.start` would wait for each new
+    thread, and the two would then often share a core for milliseconds.
+    """
 
-    workers = [
-        threading.Thread(target=work, args=(number,), daemon=True) for number in range(threads)
-    ]
-    try:
-        for worker in workers:
-            worker.start()
-        team = threads  # Only a whole team starts: each member waits for all the others.
-    finally:
-        go.set()
-        for worker in workers:
-            if worker.ident is not None:
-                worker.join()
+    def work(number: int, done: Any) -> None:
+        try:
+            function(number, threads)
+        finally:
+            done.release()
+
+    locks = [_thread.allocate_lock() for _ in range(1, threads)]
+    for number, done in enumerate(locks, 1):
+        done.acquire()
+        _thread.start_new_thread(work, (number, done))
+    function(0, threads)
+    for done in locks:
+        done.acquire()

@@ -114,7 +114,10 @@ class Nest:
             elif strides[vector] == 1:
                 cycles += passes * self._load_cycles(vector) / min(reuse, 6)
             elif vector in self.outer and reuse > 1 and len(self.inner) == 1:
-                cycles += self.count(everything) / reuse * (0.4 if strides[-1] == 1 else 1)
+                cycles += (
+                    self.count(everything) / reuse * (0.4 if strides[-1] == 1 else 1)
+                )  # Packing.
+                cycles += passes / 2 / min(reuse, 6)
             else:
                 cycles += self.count(everything) / min(reuse, 6)
         return cycles, rows
@@ -159,9 +162,9 @@ class Nest:
         tile[vector], down = self.lanes * across, 1
         if rows is not None:
             length, most = self.sizes[rows], min(sums // across, 12)
-            # A last, shorter tile is more code. That pays only where the loops are long.
+            # A last tile that overlaps sums some rows twice. That is cheap only among many.
             exact = [n for n in range(most, 0, -1) if length % n == 0 and 3 * n >= 2 * most]
-            down = tile[rows] = exact[0] if exact and length < 200 else _even_tile(length, most)
+            down = tile[rows] = exact[0] if exact and length < 120 else _even_tile(length, most)
         tile[-1] = max(1, min(self.sizes[-1] // 2, min(sums, _IN_FLIGHT) // (across * down)))
         return tile
 

@@ -21,6 +21,7 @@ Assignments = tuple[tuple[int, int], ...]  # Pairs of a slot and the value that 
 PARAMETERS = "ptr noalias align 64 %arena, i64 %thread, i64 %threads"
 ARGUMENTS = "ptr %arena, i64 %thread, i64 %threads"
 BARRIER, CALLBACK = 0, CACHE_LINE  # The first two lines of an arena.
+GIVEN_UP = 1 << 62  # A barrier whose count is this high lets every thread through.
 
 _CYCLES_PER_SHARED_KERNEL = 8_000  # Less work than this is not worth a barrier,
 _CYCLES_PER_THREAD = 40_000  # nor this, in a whole entry, another thread.
@@ -168,7 +169,8 @@ entry:
   %before = atomicrmw add ptr %count, i64 1 acq_rel
   %early = urem i64 %before, %threads
   %round = sub i64 %before, %early
-  %goal = add i64 %round, %threads
+  %next = add i64 %round, %threads
+  %goal = and i64 %next, {GIVEN_UP - 1}
   br label %look
 look:
   %spins = phi i64 [0, %entry], [%more, %spin], [0, %yield]

@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.compiler.tracing import CHANGES_STATE, NOT_REPEATABLE, Cell, Recording, Uncompilable
+from minigrad.compiler.tracing import (
+    CHANGES_STATE,
+    NOT_REPEATABLE,
+    Cell,
+    Recording,
+    Sketch,
+    Uncompilable,
+)
 from minigrad.compiler.watch import Watch
 from minigrad.engine.graph import Node
 from minigrad.engine.tensor import Tensor
@@ -62,8 +69,8 @@ class Steps:
         self.written = list({cell: None for trace in self.traces for cell in trace.writes})
         self._facts = [cell.facts() for cell in self.read]
 
-    def _trace(self, step: Callable[..., Any], size: int) -> Step:
-        recording = Recording()
+    def _trace(self, step: Callable[..., Any], size: int, exact: bool = False) -> Step:
+        recording = Recording() if exact or self._watch.has_users_code else Sketch()
         batch = [recording.input(array[:size]) for array in self.arrays]
         inputs = [x.node for x in batch]
         try:
@@ -73,6 +80,8 @@ class Steps:
         except Uncompilable:
             self._watch.restore()
             raise
+        if recording.guards and type(recording) is Sketch:
+            return self._trace(step, size, exact=True)
         reads: Any = {cell: node for cell, node in recording.reads.items() if not cell.grad}
         for cell, node in recording.reads.items():
             if cell.grad and (node is not None or recording.writes.get(cell) is not None):

@@ -10,12 +10,13 @@ import numpy as np
 from minigrad.engine.graph import Node, next_number
 from minigrad.engine.mode import Trace, switch
 from minigrad.engine.mutation import View, grad_of
-from minigrad.engine.op import overwrite
+from minigrad.engine.op import Op, detach, identity, overwrite
 from minigrad.engine.tensor import Tensor, UntrackableError, wrap
 from minigrad.ops.registry import OPS
 
 # Tracing and compiling take time in proportion to the graph; past this size they no longer pay.
 MAX_NODES = 30_000
+_SKETCHED = 2048
 MISS = object()  # What compiled code returns where its trace does not hold.
 
 CHANGES_STATE = "it changes Python state, such as a list, a counter or a random generator"
@@ -164,3 +165,19 @@ class Recording(Trace):
             last = node.grad._node if isinstance(node.grad, Tensor) else node.grad
             if cell not in self.reads or self.reads[cell] is not last:
                 self.writes[cell] = last
+
+
+class Sketch(Recording):
+    """A recording that puts zeros for large results. Without guards, only shapes shape a trace."""
+
+    def compute(self, op: Op, args: Any) -> Any:
+        arrays = [x for x in args if type(x) is np.ndarray]
+        if any(x.size > _SKETCHED for x in arrays) and op not in (identity, detach, overwrite):
+            if op is OPS["matmul"]:
+                a, b = args
+                stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+                return np.zeros((*stack, a.shape[-2], b.shape[-1]), np.result_type(a, b))
+            if op.kind == "elementwise":
+                empty = [np.zeros(0, x.dtype) if type(x) is np.ndarray else x for x in args]
+                return np.zeros(np.broadcast(*arrays).shape, op.forward(*empty).dtype)
+        return op.forward(*args)

@@ -14,6 +14,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from minigrad.engine.graph import Node
+    from minigrad.engine.op import Op
     from minigrad.engine.tensor import Tensor
 
 
@@ -25,6 +26,10 @@ class Trace:
 
     def __init__(self) -> None:
         self.nodes: dict[Node, None] = {}
+
+    def compute(self, op: Op, args: Any) -> Any:
+        """Return the value of a traced op."""
+        return op.forward(*args)
 
     def touch(self, tensor: Tensor) -> None:
         """Hear that a tensor is about to be read or written."""

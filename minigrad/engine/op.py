@@ -99,7 +99,7 @@ class Op:
             with np.errstate(all="ignore"):
                 value = self.forward(*args)
         else:
-            value = self.forward(*args)
+            value = traces[0].compute(self, args) if traces else self.forward(*args)
         if self.plain and not traces:
             return value
         requires_grad = (value.dtype.kind == "f" or _refuse_unreal(value)) and requires_grad

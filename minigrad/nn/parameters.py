@@ -38,7 +38,10 @@ def frozen(parameter: Tensor) -> np.ndarray | None:
 
 def copies(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
     """Return a copy of each tensor's value."""
-    return {name: np.array(concrete(tensor, "state_dict")) for name, tensor in tensors.items()}
+    return {
+        name: np.array(concrete(tensor, "state_dict"), order="C")
+        for name, tensor in tensors.items()
+    }
 
 
 def fill(tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:

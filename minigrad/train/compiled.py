@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.machine import available
+from minigrad.compiler.machine import available, blas_at_rest
 from minigrad.compiler.replay import Replay
 from minigrad.compiler.steps import Steps
 from minigrad.compiler.tracing import Uncompilable
@@ -62,11 +62,12 @@ class TracedEpochs(Epochs):
         self._traces += 1
         if self._traces > _MOST_TRACES and not self.insists:
             raise Uncompilable("it changes all the time")
-        steps = Steps(step, arrays, size, ignore=self.arrays, users_code=self.native)
         if not self.native:
-            return Replay(steps, rate)
+            return Replay(Steps(step, arrays, size, self.arrays, users_code=False), rate)
         from minigrad.compiler.loop import Loop  # With it comes the whole code generator.
 
+        with blas_at_rest(sum(p.size for p in self.optimizer.params)):
+            steps = Steps(step, arrays, size, self.arrays)
         return Loop(steps, rate)
 
     def _traced(

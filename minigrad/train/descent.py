@@ -22,7 +22,7 @@ from minigrad.train.perceptron import Separability, is_separable
 from minigrad.train.stopping import Convergence, Plateau, Tolerance
 from minigrad.train.targets import ENTROPIES
 
-_CHUNK_SECONDS = 0.4  # Python looks in about this often.
+_CHUNK_SECONDS = 1.0  # Python looks in about this often.
 _CHUNK_ENTRIES = 2**17  # The most entries of shuffled orders that are drawn at once.
 _BLOWN_UP = 1e12  # A loss that has grown by this factor has diverged, though it is finite.
 _MOST_STEPS, _MOST_EPOCHS = 1_000_000, 500  # epochs=None gives up when both are reached.
@@ -121,7 +121,9 @@ class Descent:
 
     def run(self) -> None:
         """Train until a rule says stop."""
-        history, count = self.monitor.history, max(256 // self.n, 1)
+        history, weights = self.monitor.history, sum(p.size for p in self.objective.parameters)
+        patterns = 3 * 10**10 // (weights + 3000) if self.epochs.compiled else 256
+        count = max((256 if self.tolerance else patterns) // self.n, 1)
         self.objective.model.zero_grad()
         if self.chooses_rate:
             with np.errstate(all="ignore"):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.compiler.machine import blas_at_rest
 from minigrad.engine.mode import current_mode, switch
 from minigrad.nn import Dropout, Module
 from minigrad.nn.data import column_names
@@ -101,7 +102,7 @@ def fit(
 
     rng = np.random.default_rng(seed)
     shuffler = rng if shuffle else None
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), blas_at_rest(sum(p.size for p in model.parameters())):
         objective = Objective(model, loss, X, T, sample_weight)
     held_out = _held_out(objective, validation, test, shuffler, column_names(X))
     batch_size = defaults.batch_size(_batch_option(batch_size), method or optimizer, objective)

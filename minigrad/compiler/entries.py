@@ -1,0 +1,168 @@
+"""Writing the LLVM IR that loads, computes and stores the entries of one tile of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.compiler import arithmetic
+from minigrad.compiler.fusion import Step
+from minigrad.compiler.ir import Function, Reg
+from minigrad.compiler.nests import Access, Nest
+
+
+class Span(NamedTuple):
+    """The part of one loop that a tile covers. `start` and `done` are numbers or registers."""
+
+    start: Any
+    length: int
+    done: Any = 0  # How many of its first entries the tile before has finished.
+
+
+Tile = dict[int, Span]
+Point = tuple[int, ...]  # An offset from the start of the tile, for each loop.
+
+
+def distance(point: Point, strides: Sequence[int]) -> int:
+    """Return how many entries a point lies from the corner of its tile."""
+    return sum(map(int.__mul__, point, strides))
+
+
+class EntryWriter:
+    """Writes into a function of (a pointer for each of `memories`, %panel, %thread, %threads).
+
+    Attributes:
+        tile: How far each loop advances at a time.
+        panels: For each load that is packed, where in %panel.
+        panel_bytes: The scratch memory that each thread needs there.
+    """
+
+    def __init__(self, nest: Nest) -> None:
+        self.nest, self.kernel, self.code = nest, nest.kernel, Function()
+        self.memories = list(dict.fromkeys(buffer.memory for buffer in self.kernel.buffers()))
+        self.tile = nest.tile()
+        self.panels: dict[int, int] = {}
+        self.panel_bytes = 0
+        for number in nest.packed(self.tile):
+            self.panels[number] = self.panel_bytes
+            row = self.tile[nest.vector] * nest.steps[number].dtype.itemsize
+            self.panel_bytes += nest.sizes[-1] * row
+
+    def _width(self, vector: int) -> int:
+        return min(self.nest.lanes, 1 << (self.nest.sizes[vector] - 1).bit_length())
+
+    def _points(self, tile: Tile, vector: int) -> list[Point]:
+        """List the entries of a tile, with the vector loop a whole vector at a time and fastest."""
+        loops = sorted(range(len(self.tile)), key=lambda loop: loop == vector)
+        moves = [
+            range(
+                0,
+                tile[loop].length if loop in tile else 1,
+                self.nest.lanes if loop == vector else 1,
+            )
+            for loop in loops
+        ]
+        return [tuple(offset for _, offset in sorted(zip(loops, each))) for each in product(*moves)]
+
+    def _pointer(self, step: Step) -> str:
+        return f"%p{self.memories.index(step.buffer.memory)}"
+
+    def _corner(self, number: int, tile: Tile, packed: bool = False) -> tuple[str, Sequence[int]]:
+        """Return the address of a step's first entry in a tile, and its strides from there."""
+        step, vector = self.nest.steps[number], self.nest.vector
+        pointer, access = self._pointer(step), self.nest.access[number]
+        if packed:
+            pointer = self.code.offset("%panel", self.panels[number])
+            strides = [0] * (len(self.tile) - 1) + [self.tile[vector]]
+            strides[vector] = 1
+            access, tile = Access(0, tuple(strides)), {self.nest.inner[0]: tile[self.nest.inner[0]]}
+        for loop, span in tile.items():
+            if access.strides[loop]:
+                pointer = self.code.offset(
+                    pointer, span.start * access.strides[loop], step.dtype.itemsize
+                )
+        return self.code.offset(pointer, access.offset, step.dtype.itemsize), access.strides
+
+    def _load(self, pointer: str, step: Step, stride: int, count: int, width: int) -> Reg:
+        """Load `count` entries into a vector of `width`, or one entry if they are all the same."""
+        code = self.code
+        if stride == 0:
+            return code.load(pointer, step.dtype)
+        if stride == 1 and count > 1:
+            x = code.load(pointer, step.dtype, count)
+            return x if count == width else code.shuffle(x, [min(i, count) for i in range(width)])
+        places = [code.offset(pointer, i * stride, step.dtype.itemsize) for i in range(count)]
+        return self._padded([code.load(place, step.dtype) for place in places], width)
+
+    def _padded(self, scalars: list[Reg], width: int) -> Reg:
+        return self.code.vector(
+            scalars + [self.code.constant(0, scalars[0].dtype)] * (width - len(scalars))
+        )
+
+    def _store(self, pointer: str, x: Reg, stride: int, count: int) -> None:
+        code = self.code
+        if stride == 1 and count > 1:
+            x = code.widened(x, count) if x.lanes == 1 else x
+            return code.store(pointer, x if x.lanes == count else code.shuffle(x, range(count)))
+        for i in range(count):
+            code.store(code.offset(pointer, i * stride, x.dtype.itemsize), code.lane(x, i))
+        return None
+
+    def _evaluate(
+        self, steps: range, tile: Tile, vector: int, totals: str = "", skip: Any = ...
+    ) -> Iterator[tuple[Point, int, dict[Any, Reg]]]:
+        """Write the steps for each point of a tile. Yield it, its lanes in use, and its values."""
+        code, nest, width = self.code, self.nest, self._width(vector)
+        corners = {n: self._corner(n, tile, n in self.panels) for n in steps if n in nest.access}
+        loaded: dict[tuple[int, int, int], Reg] = {}
+        for point in self._points(tile, vector):
+            count = min(width, tile[vector].length - point[vector])
+            values: dict[Any, Reg] = {}
+            for number in steps:
+                step = nest.steps[number]
+                args = [values[key] for key in step.operands]
+                if number in corners:
+                    corner, strides = corners[number]
+                    offset = distance(point, strides)
+                    if step.op == "store":
+                        self._store(
+                            code.offset(corner, offset, step.dtype.itemsize),
+                            args[0],
+                            strides[vector],
+                            count,
+                        )
+                        continue
+                    key = number, offset, count if strides[vector] else 0
+                    if key not in loaded:
+                        pointer = code.offset(corner, offset, step.dtype.itemsize)
+                        filled = width if number in self.panels else count
+                        loaded[key] = self._load(pointer, step, strides[vector], filled, width)
+                    values[step.key] = loaded[key]
+                elif step.op == "total":
+                    pointer = code.offset(totals, point[vector], step.dtype.itemsize)
+                    values[step.key] = self._load(
+                        pointer, step, 1, width if vector == nest.vector else count, width
+                    )
+                elif step.key != skip:
+                    values[step.key] = self._compute(step, args, count, width)
+            yield point, count, values
+
+    def _compute(self, step: Step, args: list[Reg], count: int, width: int) -> Any:
+        code = self.code
+        if step.op == "literal":
+            return code.constant(np.frombuffer(step.index, step.dtype)[0], step.dtype)
+        if step.op not in ("gather", "deposit"):
+            return arithmetic.compute(step.op, step.dtype, args, count)
+        # After a failed guard positions may be anything, and must still stay inside the buffer.
+        positions = args[-1]
+        positions = code.where(positions.cast("u8") < step.buffer.size, positions, 0)
+        entries = []
+        for i in range(count):
+            place = code.offset(self._pointer(step), code.lane(positions, i), step.dtype.itemsize)
+            entries.append(code.load(place, step.dtype))
+            if step.op == "deposit":
+                code.store(place, entries[-1] + code.lane(args[0], i))
+        return self._padded(entries, width)
