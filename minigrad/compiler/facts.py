@@ -59,6 +59,26 @@ class Attribute:
         setattr(self.owner, self.name, self.found)
 
 
+class Definition:
+    """The code and the default arguments of a function, which a reloader may replace."""
+
+    def __init__(self, function: Any) -> None:
+        self.function, self.code = function, function.__code__
+        self.found = self.defaults, self.keywords = function.__defaults__, function.__kwdefaults__
+
+    def holds(self) -> bool:
+        f = self.function
+        return (
+            f.__code__ is self.code
+            and f.__defaults__ is self.defaults
+            and f.__kwdefaults__ is self.keywords
+        )
+
+    def restore(self) -> None:
+        self.function.__code__ = self.code
+        self.function.__defaults__, self.function.__kwdefaults__ = self.found
+
+
 def items_of(container: Any) -> tuple[Any, ...]:
     """List what a list, set, deque or dict holds: of a dict, the keys and then the values."""
     return (*container, *container.values()) if isinstance(container, dict) else tuple(container)

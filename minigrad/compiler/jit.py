@@ -8,9 +8,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from minigrad.compiler.machine import available
+from minigrad.compiler.signatures import is_input, matcher, signature
 from minigrad.compiler.tracing import CHANGES_STATE, MISS, Uncompilable
 from minigrad.compiler.watch import Watch
 from minigrad.engine import trees
@@ -36,33 +35,25 @@ class CacheInfo(NamedTuple):
     misses: int
 
 
-def _is_input(x: Any) -> bool:
-    """Tell whether an argument's numbers can change without a new trace."""
-    if isinstance(x, Tensor):
-        return not x.requires_grad
-    return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind in "fiub"
-
-
-def _signature(x: Any) -> Any:
-    """Return what a trace assumes about an argument."""
-    kind = type(x)
-    if kind is float:
-        return float
-    if _is_input(x):
-        return kind, x.shape, x.dtype, getattr(x, "strides", None)
-    return (kind, x) if isinstance(x, (int, str, bytes, np.dtype, range)) else id(x)
-
-
 class _Cache:
     """The variants of one function, by the signature of the call."""
 
     def __init__(self) -> None:
-        self.variants: dict[Any, tuple[Variant, ...]] = {}
+        # For each kind of call: the mode's switches, its matcher and its variants.
+        self.kinds: dict[Any, tuple[Any, Any, tuple[Variant, ...]]] = {}
+        self.latest: tuple[Any, Any, tuple[Variant, ...]] = None, None, ()
         self.hits = self.misses = 0
         self._streak = self._hits_before = 0
         self.has_changed_state = False
 
-    def miss(self, f: Callable[..., Any], key: Any, args: Any, kwargs: Any) -> Any:
+    def look_up(self, args: Any, kwargs: Any, switches: Any) -> tuple[Any, tuple[Variant, ...]]:
+        """Return the leaves of a call that is unlike the latest, and the variants for it."""
+        leaves, structure = trees.flatten((args, kwargs))
+        kind = self.kinds.get((switches, structure, *map(signature, leaves)))
+        self.latest = kind or self.latest
+        return leaves, kind[2] if kind else ()
+
+    def miss(self, f: Callable[..., Any], args: Any, kwargs: Any, switches: Any) -> Any:
         """Call `f` as it is, then compile it for the next call of this kind."""
         self._streak = 1 if self.hits - self._hits_before > 2 * _PATIENCE else self._streak + 1
         self.misses, self._hits_before = self.misses + 1, self.hits
@@ -73,7 +64,7 @@ class _Cache:
         try:
             if not available():
                 raise Uncompilable('llvmlite is missing; in your clone, run: pip install ".[jit]"')
-            watch = Watch([f, *[x for x in leaves if not _is_input(x)]])
+            watch = Watch([f, *[x for x in leaves if not is_input(x)]])
         except Uncompilable as reason:
             _warn(f, reason)
             return f(*args, **kwargs)
@@ -99,11 +90,12 @@ class _Cache:
         except Uncompilable as reason:
             _warn(f, reason)
             return result
+        key = switches, structure, *map(signature, leaves)
+        _, match, older = self.kinds.get(key) or (switches, matcher(structure, leaves), ())
+        self.latest = switches, match, (variant, *older)[:_MAX_VARIANTS]
         # Replaced whole, so that other threads can read it meanwhile.
-        others = [item for item in self.variants.items() if item[0] != key][1 - _MAX_SIGNATURES :]
-        self.variants = dict(
-            [*others, (key, (variant, *self.variants.get(key, ()))[:_MAX_VARIANTS])]
-        )
+        others = [item for item in self.kinds.items() if item[0] != key][1 - _MAX_SIGNATURES :]
+        self.kinds = dict([*others, (key, self.latest)])
         return result
 
 
@@ -113,7 +105,7 @@ def _compile(
     """Compile with Python floats as inputs, or failing that, with their values baked in."""
     from minigrad.compiler.variant import Variant  # With it comes the whole code generator.
 
-    arrays = [i for i, x in enumerate(leaves) if _is_input(x)]
+    arrays = [i for i, x in enumerate(leaves) if is_input(x)]
     floats = [i for i, x in enumerate(leaves) if type(x) is float]
     asks_for_types = not watch.names.isdisjoint(("isinstance", "type", "isscalar"))
     if asks_for_types and "ndarray" in watch.names:
@@ -151,16 +143,14 @@ def jit(f: Callable[..., Any]) -> Callable[..., Any]:
         grad, anomaly, transforming, traces, evaluating, _ = current_mode()
         if anomaly or transforming or traces:  # Whatever is watching has to see each op.
             return f(*args, **kwargs)
-        leaves: Any = args
-        key = [(x.shape, x.dtype, x.strides) if type(x) is np.ndarray else None for x in args]
-        if kwargs or None in key:
-            leaves, structure = trees.flatten((args, kwargs))
-            key = [structure, *map(_signature, leaves)]
-        for variant in cache.variants.get((grad, evaluating, *key), ()):
-            if (result := variant(leaves)) is not MISS:
+        switches, match, variants = cache.latest
+        if switches != (grad, evaluating) or (leaves := match(args, kwargs)) is None:
+            leaves, variants = cache.look_up(args, kwargs, (grad, evaluating))
+        for variant in variants:
+            if (result := variant.run(leaves)) is not MISS:
                 cache.hits += 1
                 return result
-        return cache.miss(f, (grad, evaluating, *key), args, kwargs)
+        return cache.miss(f, args, kwargs, (grad, evaluating))
 
     compiled.cache_info = lambda: CacheInfo(cache.hits, cache.misses)  # type: ignore[attr-defined]
     return compiled

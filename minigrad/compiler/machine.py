@@ -66,7 +66,7 @@ class Code:
     def __init__(self, source: str, machine: Machine) -> None:
         llvm = _llvm()
         target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            machine.cpu, machine.features, opt=2, jit=True
+            machine.cpu, machine.features, opt=1, jit=True
         )
         context = llvm.create_context()  # The global one would keep every constant for ever.
         module = llvm.parse_assembly(source, context)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.compiler.source import Source
 from minigrad.compiler.steps import Step, Steps
 from minigrad.compiler.tracing import Cell, Uncompilable
 from minigrad.engine.graph import Node
@@ -22,7 +23,7 @@ _BYTES_AT_ONCE = 2**17  # Shuffled rows are gathered this many bytes at a time.
 
 
 def _function(step: Step, cells: Sequence[Cell]) -> Callable[..., Any]:
-    """Return `run(batches, *state) -> (total, *state)`. Its text holds no name of the user's."""
+    """Return `run(batches, *state) -> (total, *state)`."""
     if step.recording.guards:
         raise Uncompilable("it branches on a value")
     state = [f"s{i}" for i in range(len(cells))]
@@ -30,13 +31,10 @@ def _function(step: Step, cells: Sequence[Cell]) -> Callable[..., Any]:
         step.reads[cell]: s for cell, s in zip(cells, state) if cell in step.reads
     }
     names |= {node: f"b{i}" for i, node in enumerate(step.batch)}
-    constants: dict[str, Any] = {}
+    source = Source()
 
     def name(node: Node | None, value: Any) -> str:
-        if node in names:
-            return names[node]
-        constants[f"c{len(constants)}"] = value
-        return f"c{len(constants) - 1}"
+        return names[node] if node in names else source.bind(value)
 
     lines: list[str] = []
     for node in step.recording.leading_to([step.result, *step.writes.values()]):
@@ -52,14 +50,9 @@ def _function(step: Step, cells: Sequence[Cell]) -> Callable[..., Any]:
     ]
     lines.append(f"[{', '.join(state)}] = [{', '.join(after)}]")
     head = f"for [{', '.join(names[node] for node in step.batch)}] in batches:"
-    body = [
-        "total = 0.0",
-        head,
-        *[f"    {line}" for line in lines],
-        f"return [total, {', '.join(state)}]",
-    ]
-    exec("\n    ".join([f"def run(batches, {', '.join(state)}):", *body]), constants)
-    return constants["run"]
+    source.lines += ["total = 0.0", head, *[f"    {line}" for line in lines]]
+    source.lines.append(f"return [total, {', '.join(state)}]")
+    return source.function("batches", *state)
 
 
 def _as_arrays(node: Node) -> Sequence[Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ import numpy as np
 from minigrad.compiler.instance import Instance
 from minigrad.compiler.lowering import Lowering
 from minigrad.compiler.program import compile_graph
+from minigrad.compiler.signatures import nested
+from minigrad.compiler.source import Source
 from minigrad.compiler.tracing import MISS, NOT_REPEATABLE, Recording, Uncompilable
 from minigrad.compiler.watch import Watch
 from minigrad.engine import trees
@@ -65,16 +66,20 @@ def _agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
     return len(these) == len(those)
 
 
-def _maker(example: Any) -> Callable[[np.ndarray], Any]:
-    """Return the function that turns an array into the type that the uncompiled call gave."""
+def _tensor(array: np.ndarray) -> Tensor:
+    return wrap(Node(array[()]))
+
+
+def _conversion(example: Any) -> str:
+    """Return the code that turns an array, `{}`, into the type that the uncompiled call gave."""
     if isinstance(example, Tensor):
-        return lambda array: wrap(Node(array[()]))
+        return "tensor({})"
     if type(example) is np.ndarray:
-        return lambda array: array
+        return "{}"
     if isinstance(example, np.generic):
-        return itemgetter(())
+        return "{}[()]"
     if type(example) in _NUMBERS:
-        return methodcaller("item")
+        return "{}.item()"
     raise Uncompilable(
         f"it returns a {type(example).__name__}; return numbers, arrays or tensors, "
         "alone or in lists, tuples and dicts"
@@ -105,7 +110,7 @@ class Variant:
         self.baked = [(i, x) for i, x in enumerate(leaves) if i not in positions]
         self.floats = [(i, x.hex()) for i, x in self.baked if type(x) is float]
         examples, self.layout = trees.flatten(example)
-        makers = [_maker(x) for x in examples]
+        self.conversions = [_conversion(x) for x in examples]
         trace = _Trace(call, leaves, positions)
         recording = trace.recording
         if any(type(leaves[i]) is float for i in positions) and any(
@@ -124,6 +129,7 @@ class Variant:
         self.lowering = lowering = Lowering()
         graph = lowering.graph
         self.arguments = [(i, lowering.slot(node)) for i, node in trace.inputs.items()]
+        self.tensors = [i for i in positions if isinstance(leaves[i], Tensor)]
         self.reads = [
             (cell, cell.facts(), None if node is None else lowering.slot(node))
             for cell, node in recording.reads.items()
@@ -135,7 +141,6 @@ class Variant:
         self.guarded = bool(lowering.failures)
         values += [lowering.take_failure()] * self.guarded
         self.outputs = [graph.slot(graph[x].shape, graph[x].dtype) for x in values]
-        self.results = list(zip(makers, self.outputs))
         self.tracked = [
             i for i, x in enumerate(examples) if isinstance(x, Tensor) and x.requires_grad
         ]
@@ -149,54 +154,86 @@ class Variant:
         self.fresh = [(x, graph[x].shape, graph[x].dtype) for x in self.outputs if x in external]
         self.program = compile_graph(graph, [list(zip(self.outputs, values))], external)
         self.entry = self.program.code.function("entry0")
-        self.idle: list[Instance] = []
+        self.idle: list[Callable[[Any], Any]] = []  # Each has memory of its own, for one caller.
 
-    def __call__(self, leaves: Sequence[Any]) -> Any:
+    def run(self, leaves: Sequence[Any]) -> Any:
         """Return the result. If this variant does not hold, change nothing and return `MISS`."""
         if not self.watch.unchanged() or (
             self.floats and any(leaves[i].hex() != text for i, text in self.floats)
         ):
             return MISS
         try:
-            instance = self.idle.pop()
+            runner = self.idle.pop()
         except IndexError:
-            instance = Instance(self.program, self.lowering)
-        result = self._run(instance, leaves)
-        instance.release()
-        self.idle.append(instance)
+            runner = self._runner(Instance(self.program, self.lowering))
+        result = runner(leaves)
+        self.idle.append(runner)
         return result
 
-    def _run(self, instance: Instance, leaves: Sequence[Any]) -> Any:
-        fill = instance.fill
+    def _runner(self, instance: Instance) -> Callable[[Any], Any]:
+        """Write out the function that fills an instance, runs it and returns the results."""
+        source = Source()
+        bind, lines, arrays = source.bind, source.lines, instance.arrays
         for i, slot in self.arguments:
-            fill(slot, leaves[i].node.value if type(leaves[i]) is Tensor else leaves[i])
+            leaf = f"leaves[{i}]" + ".node.value" * (i in self.tensors)
+            lines.append(
+                f"{bind(arrays[slot])}[...] = {leaf}"
+                if slot in arrays
+                else f"{bind(instance.fill)}({slot}, {leaf})"
+            )
+        if self.reads or self.fresh:
+            lines.append(
+                f"if not {bind(self._load)}({bind(instance)}, leaves): return {bind(MISS)}"
+            )
+        if self.program.hosts or self.program.threads > 1:
+            cycles = self.program.cycles[0]
+            lines.append(
+                f"if {bind(instance.run)}({bind(self.entry)}, {cycles}): return {bind(MISS)}"
+            )
+        else:
+            lines.append(f"{bind(self.entry)}({instance.address}, 0, 1)")
+        if self.guarded:
+            lines.append(f"if {bind(arrays[self.outputs[-1]])}: return {bind(MISS)}")
+        for i, (conversion, slot) in enumerate(zip(self.conversions, self.outputs)):
+            is_number = conversion.startswith("{}") and conversion != "{}"  # It needs no copy.
+            array = (
+                f"{bind(arrays[slot])}{'.copy()' * (not is_number)}"
+                if slot in arrays
+                else f"{bind(instance.take)}({slot})"
+            )
+            lines.append(f"r{i} = {conversion.replace('tensor', bind(_tensor)).format(array)}")
+        lines += [f"r{i} = {bind(self._with_graph)}(r{i}, {i}, leaves)" for i in self.tracked]
+        if self.writes or self.cleared:
+            lines.append(f"{bind(self._store)}({bind(instance)})")
+        if len(arrays) < len(self.program.slots):
+            lines.append(f"{bind(instance.release)}()")
+        lines.append(
+            f"return {nested(source, self.layout, [f'r{i}' for i in range(len(self.conversions))])}"
+        )
+        bind(instance)  # It owns the memory.
+        return source.function("leaves")
+
+    def _load(self, instance: Instance, leaves: Sequence[Any]) -> bool:
+        """Fill in the tensors that the function reads, and tell whether they suit the trace."""
         for cell, facts, source in self.reads:
             if cell.facts() != facts:
-                return MISS
+                return False
             if source is not None:
-                fill(source, cell.contents())
-        if self.writes and self._shares_memory(leaves):
-            return MISS
+                instance.fill(source, cell.contents())
         for slot, shape, dtype in self.fresh:
-            fill(slot, np.empty(shape, dtype))
-        if instance.run(self.entry, self.program.cycles[0]) is not None:
-            return MISS
-        if self.guarded and instance.arrays[self.outputs[-1]]:
-            return MISS
+            instance.fill(slot, np.empty(shape, dtype))
+        return not (self.writes and self._shares_memory(leaves))
 
-        results = [make(instance.take(slot)) for make, slot in self.results]
-        for i in self.tracked:
-            results[i] = self._with_graph(results[i], i, leaves)
-        for cell, slot in zip(self.writes, self.outputs[len(results) :]):
+    def _store(self, instance: Instance) -> None:
+        for cell, slot in zip(self.writes, self.outputs[len(self.conversions) :]):
             (assign_grad if cell.grad else assign)(cell.tensor, instance.take(slot)[()])
         for cell in self.cleared:
             assign_grad(cell.tensor, None)
-        return trees.unflatten(self.layout, results)
 
     def _shares_memory(self, leaves: Sequence[Any]) -> bool:
         """Tell whether a write of the function's might show in one of its arguments."""
         written = {cell.tensor for cell in self.writes}
-        given = [leaves[i] for i, _ in self.arguments if type(leaves[i]) is Tensor]
+        given = [leaves[i] for i in self.tensors]
         bases = [x._alias.base if type(x._alias) is View else x for x in given]
         return not written.isdisjoint(bases) or any(type(x._alias) is Loan for x in written)
 

@@ -19,12 +19,11 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.facts import NUMBERS, Attribute, Draws, Entry, Items, Numbers
+from minigrad.compiler.facts import NUMBERS, Attribute, Definition, Draws, Entry, Items, Numbers
 from minigrad.compiler.tracing import Uncompilable
 from minigrad.engine.tensor import Tensor
 
@@ -170,7 +169,7 @@ class Watch:
             raise Uncompilable(f"it may call {min(unseen)}(); do that outside, and pass the result")
         self.names |= names
         facts += [Entry(function.__globals__, name) for name in globals_]
-        facts.append(Items(function, attrgetter("__code__", "__defaults__", "__kwdefaults__")))
+        facts.append(Definition(function))
         for fact in facts:
             self._follow(fact)
         self._queue.extend(map(sys.modules.get, imports))

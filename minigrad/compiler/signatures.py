@@ -1,0 +1,91 @@
+"""What a trace assumes about the arguments of a call, and the quickest way to check it.
+
+A small compiled function takes less time than walking its arguments does. So the walk for one kind
+of call, and the one that nests its results, are written out as Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from minigrad.compiler.source import Source
+from minigrad.engine.tensor import Tensor
+from minigrad.engine.trees import unflatten
+
+
+def is_input(x: Any) -> bool:
+    """Tell whether an argument's numbers can change without a new trace."""
+    if isinstance(x, Tensor):
+        return not x.requires_grad
+    return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind in "fiub"
+
+
+def signature(x: Any) -> Any:
+    """Return what a trace assumes about an argument."""
+    kind = type(x)
+    if kind is float:
+        return float
+    if is_input(x):
+        return kind, x.shape, x.dtype, getattr(x, "strides", None)
+    return (kind, x) if isinstance(x, (int, str, bytes, np.dtype, range)) else id(x)
+
+
+def matcher(structure: Any, leaves: Sequence[Any]) -> Callable[[Any, Any], Any]:
+    """Return `match(args, kwargs)`: their leaves if they are like these, and otherwise `None`."""
+    source, examples, numbers, found = Source(), iter(leaves), count(), []
+    bind = source.bind
+
+    def require(*conditions: str) -> None:
+        source.lines.append(f"if not ({' and '.join(conditions)}): return None")
+
+    def check(x: str, structure: Any) -> None:
+        if structure is None:
+            require(f"{x} is None")
+        elif structure is not ...:
+            kind, keys, children = structure
+            same = f"tuple({x}) == {bind(keys)}" if keys else f"len({x}) == {len(children)}"
+            require(f"type({x}) is {bind(kind)}", same)
+            names = [f"x{next(numbers)}" for _ in children]
+            source.lines += [f"[{', '.join(names)}] = {x}{'.values()' * bool(keys)}"] * bool(names)
+            for pair in zip(names, children):
+                check(*pair)
+        else:
+            found.append(x)
+            if type(example := next(examples)) is np.ndarray and is_input(example):
+                facts = [
+                    f"{x}.{fact} == {bind(getattr(example, fact))}"
+                    for fact in ("shape", "dtype", "strides")
+                ]
+                require(f"type({x}) is {bind(np.ndarray)}", *facts)
+            else:
+                require(f"{bind(signature)}({x}) == {bind(signature(example))}")
+
+    for pair in zip(("args", "kwargs"), structure[2]):
+        check(*pair)
+    source.lines.append(f"return [{', '.join(found)}]")
+    return source.function("args", "kwargs")
+
+
+def nested(source: Source, structure: Any, leaves: Sequence[str]) -> str:
+    """Return the expression that nests these expressions as `unflatten` would."""
+    remaining = iter(leaves)
+
+    def write(structure: Any) -> str:
+        if structure is None or structure is ...:
+            return "None" if structure is None else next(remaining)
+        kind, keys, children = structure
+        items = "".join(f"{write(child)}, " for child in children) if kind is not dict else ""
+        if kind is dict:
+            return (
+                f"{{{', '.join(f'{source.bind(k)}: {write(c)}' for k, c in zip(keys, children))}}}"
+            )
+        if kind in (tuple, list):
+            return f"({items})" if kind is tuple else f"[{items}]"
+        level = source.bind((kind, keys, (...,) * len(children)))
+        return f"{source.bind(unflatten)}({level}, [{items}])"
+
+    return write(structure)
