@@ -4,6 +4,7 @@ pip install ".[all]" jax micrograd && python benchmarks/overheads.py
 """
 
 import gc
+import os
 import subprocess
 import sys
 import timeit
@@ -41,7 +42,9 @@ assert ((np.asarray(train(params)) > 0.5) == T).all()
 
 
 def process(source):
-    return lambda: subprocess.run([sys.executable, "-c", source], check=True)
+    # As after an install, Python may keep its compiled modules.
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+    return lambda: subprocess.run([sys.executable, "-c", source], check=True, env=env)
 
 
 def small_call():
@@ -77,7 +80,9 @@ def predict(rows):
     X = np.random.default_rng(0).normal(size=(rows, 64))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        theirs = MLPRegressor(hidden_layer_sizes=(100,), activation="tanh", max_iter=1).fit(X[:9], X[:9, :10])
+        theirs = MLPRegressor(hidden_layer_sizes=(100,), activation="tanh", max_iter=1).fit(
+            X[:9], X[:9, :10]
+        )
     ours = mg.MLP.from_weights([w.T for w in theirs.coefs_], theirs.intercepts_)
     np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-12)
     return lambda: ours.predict(X), lambda: theirs.predict(X)
@@ -85,6 +90,7 @@ def predict(rows):
 
 def best_seconds(*functions):
     """Time the functions in turn, with the cycle collector on as users have it."""
+    gc.freeze()  # What the peers' imports left should not slow anyone's collections.
     timers = [timeit.Timer(function, gc.enable) for function in functions]
     counts = [timer.autorange()[0] for timer in timers]
     return np.min(

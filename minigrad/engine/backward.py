@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -87,36 +86,6 @@ def operands(node: Node, differentiable: bool) -> tuple[Any, Sequence[Any]]:
     return wrap(node), [operand(*pair) for pair in zip(node.inputs, node.args)]
 
 
-def _quick_sweep(nodes: list[Node], sums: Sums, keep: Container[Node] | None) -> bool:
-    """Apply the chain rule to plain arrays. Tell whether the result can be trusted.
-
-    It cannot if it is not finite and some op left entries out: the NaN may have come from those.
-    """
-    wanted, selects, pieces = set(nodes), False, sums.pieces
-    for node in reversed(nodes):
-        g, op = sums.total(node) if pieces else sums[node], node.op
-        if op is None:
-            continue
-        selects = selects or op.selects
-        if op.binary:  # What the other branch does, without its calls: this is most of a graph.
-            (a, b), (x, y), (by_x, by_y) = node.inputs, node.args, op.vjps
-            if a in wanted:
-                part = by_x(g, node.value, x, y)
-                if type(part) is type(x) is _FLOAT and a not in sums:
-                    sums[a] = part
-                else:
-                    sums.add(a, part)
-            if b in wanted:
-                sums.add(b, by_y(g, node.value, x, y))
-        else:
-            for position, part in pull_back(node, g, node.value, node.args, wanted):
-                sums.add(node.inputs[position], part)
-        if keep is not None and node not in keep:
-            del sums[node]
-    ends = (g for node, g in sums.items() if keep is not None or node.op is None)
-    return not selects or all(math.isfinite(np.vdot(g, g)) for g in ends)
-
-
 @np.errstate(all="ignore")
 def sweep(
     nodes: list[Node],
@@ -135,11 +104,11 @@ def sweep(
         live: For a root, the mask of the entries that count as selected; by default all.
     """
     mode, sums = current_mode(), Sums(seeds)
-    if not (create_graph or mode.traces or mode.anomaly or live) and _quick_sweep(
+    if not (create_graph or mode.traces or mode.anomaly or live) and shortcuts.sweep(
         nodes, sums, keep
     ):
         return sums
-    # The same sweep with more care: it can be recorded, and it knows what was selected.
+    # The sweep in full: it can be recorded, and it knows which entries were selected.
     sums, wanted = Sums(seeds), set(nodes)
     selected = selection.Selection(wanted, seeds, live or {})
     with switch(grad=create_graph, anomaly=False):
@@ -202,7 +171,8 @@ def gradients_of(
 ) -> list[Any]:
     """Return the gradient for each source, to read only. Zeros if it has no effect."""
     nodes = between(sources, seeds)
-    seeds = {node: seeds[node] for node in nodes if node in seeds}
+    if len(seeds) != 1 or not nodes:
+        seeds = {node: seeds[node] for node in nodes if node in seeds}
     sums = sweep(nodes, seeds, set(sources), create_graph, live)
     return [sums[node] if node in sums else np.zeros_like(node.value) for node in sources]
 
@@ -230,4 +200,4 @@ def gradients(loss: Tensor, tensors: Iterable[Tensor], create_graph: bool = Fals
     return [g if is_tracked(g) else np.array(g) for g in found]
 
 
-from minigrad.engine import selection  # noqa: E402  (it builds on this module)
+from minigrad.engine import selection, shortcuts  # noqa: E402  (they build on this module)

@@ -53,7 +53,8 @@ class Mode(NamedTuple):
     outer: Any = None  # The mode to go back to.
 
 
-_mode = ContextVar("minigrad_mode", default=Mode())  # noqa: B039  (a Mode is immutable)
+_OUTERMOST = Mode()
+_mode = ContextVar("minigrad_mode", default=_OUTERMOST)
 _SWITCHES = Mode._fields[:-1]
 current_mode = _mode.get
 
@@ -61,13 +62,18 @@ current_mode = _mode.get
 class switch:
     """Change some of the switches, for a `with` block or for each call of a decorated function."""
 
+    _latest = _OUTERMOST
+
     def __init__(self, **changes: Any) -> None:
         self.changes = changes
 
     def __enter__(self) -> None:
         # The way back is kept in the mode, not in this object, which threads may share.
-        mode = _mode.get()
-        _mode.set(tuple.__new__(Mode, (*map(self.changes.get, _SWITCHES, mode), mode)))
+        mode, inner = _mode.get(), self._latest
+        if inner.outer is not mode:
+            inner = tuple.__new__(Mode, (*map(self.changes.get, _SWITCHES, mode), mode))
+            self._latest = _OUTERMOST if mode.outer else inner  # Never keep a trace alive.
+        _mode.set(inner)
 
     def __exit__(self, *error: object) -> None:
         _mode.set(_mode.get().outer)

@@ -78,7 +78,8 @@ class View:
 
     def refresh(self, tensor: Tensor) -> None:
         """Take the view again if the base has changed."""
-        node = self.base.node
+        base = self.base
+        node = base.node if base._alias or current_mode().traces else base._node
         if node is not self.node or node.value is not self.value:
             with switch(grad=tensor._node.requires_grad or not self.node.requires_grad):
                 tensor._node = self.of(self.base)._node
@@ -89,8 +90,8 @@ def view(op: Function, x: Any, setting: Any) -> Any:
     """Return `op(x, setting)`, tied to `x` wherever NumPy's result is a view."""
     result = op(x, setting)
     if isinstance(x, Tensor):
-        value = result._node.value
-        if value.base is not None and np.may_share_memory(value, x._node.value):
+        value, source = result._node.value, x._node.value
+        if value.base is source or (value.base is not None and np.may_share_memory(value, source)):
             alias = x._alias
             base, steps = (alias.base, alias.steps) if type(alias) is View else (x, None)
             result._alias = View(base, (steps, op, setting))

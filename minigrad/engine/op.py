@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine.graph import Node
+from minigrad.engine.graph import Node, next_number
 from minigrad.engine.mode import Mode, current_mode, require_finite, users_line
 from minigrad.engine.tensor import Tensor, wrap
 
 Function = Callable[..., Any]
 KINDS = ("elementwise", "linear", "bilinear", "reduction", None)
 _READY = frozenset({Tensor, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32})
+_SETTINGS = _READY | {tuple}
+_BARE = frozenset({np.ndarray, np.float64, np.float32})
+_new = object.__new__
 
 
 class Op:
@@ -51,12 +54,15 @@ class Op:
         self.selects = selects
         self.variadic = variadic
         self.plain = not any(vjps)
-        self.binary = False  # Set for the ops that `shortcuts` serves.
+        self.arrays = 0 if variadic else len(vjps)
+        self.unary = self.binary = False  # Set for built-in ops, which the sweep trusts.
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
     def __call__(self, *operands: Any) -> Any:
+        if type(operands[0]) in _BARE and _is_bare(operands, self.arrays):
+            return self.forward(*operands)  # As in every plain backward pass.
         mode = current_mode()
         inputs: list[Node | None] = []
         args: list[Any] = []
@@ -64,10 +70,10 @@ class Op:
         for x in operands:
             kind = type(x)
             if kind not in _READY and len(args) < (
-                len(operands) - 1 if self.variadic else len(self.vjps)
+                len(operands) - 1 if self.variadic else self.arrays
             ):
                 kind = type(x := as_array(x))
-            if kind is Tensor or (kind not in _READY and isinstance(x, Tensor)):
+            if kind is Tensor or (kind not in _SETTINGS and isinstance(x, Tensor)):
                 node = x._node if x._alias is None and not mode.traces else x.node
                 any_tensor = True
                 requires_grad = requires_grad or node.requires_grad
@@ -89,7 +95,7 @@ class Op:
         if self.plain:
             return value
         if (value.dtype.kind == "f" or _refuse_unreal(value)) and requires_grad:
-            return wrap(Node(value, True, self, inputs, args))
+            return recorded(value, self, inputs, args)
         return wrap(Node(value))
 
     def _watched(self, mode: Mode, requires_grad: bool, inputs: Any, args: Any) -> Any:
@@ -116,9 +122,25 @@ class Op:
         return wrap(node)
 
 
+def _is_bare(operands: Sequence[Any], arrays: int) -> bool:
+    """Tell whether no operand is a tensor, and none has to become an array."""
+    kinds = [*map(type, operands)]
+    return Tensor not in kinds and (arrays == 1 or _READY.issuperset(kinds[: arrays or -1]))
+
+
+def recorded(value: Any, op: Op, inputs: Any, args: Any) -> Tensor:
+    """Return `wrap(Node(value, True, op, inputs, args))`, in half the time."""
+    result, node = _new(Tensor), _new(Node)
+    node.value, node.op, node.inputs = value, op, inputs
+    node.args, node.requires_grad, node.number = args, True, next_number()
+    node.grad = node.notes = result._alias = None
+    result._node = node
+    return result
+
+
 def as_array(x: Any) -> Any:
     """Turn anything array-like into real numbers: an ndarray, or a tensor if it holds any."""
-    if isinstance(x, Tensor):
+    if isinstance(x, Tensor) or (type(x) is np.ndarray and x.dtype.kind == "f"):
         return x
     if isinstance(x, (list, tuple)) and _holds_tensor(x):
         return np.stack([as_array(item) for item in x])

@@ -1,47 +1,44 @@
-"""Faster operators for the commonest case. They only save time: skip this file on first reading.
+"""Faster ways through the commonest cases. They only save time: skip this file on first reading.
 
-In a program of scalars, nearly all the time goes to Python's own calls. So where a tensor that
-needs a gradient meets another tensor or a number, and nothing is watching, the operator makes its
-node itself. All else goes to the op.
+On scalars and small arrays, nearly all the time goes to Python's own calls. So the arithmetic
+operators record themselves, and the sweep over plain arrays leaves out what it does not need.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Container
 from typing import Any
 
-from minigrad.engine.graph import Node, next_number
+import numpy as np
+
+from minigrad.engine import backward
+from minigrad.engine.graph import Node
 from minigrad.engine.mode import current_mode
-from minigrad.engine.op import Function, Op
+from minigrad.engine.op import Function, Op, recorded
 from minigrad.engine.tensor import Tensor
 
-_new = object.__new__
+_FLOAT = np.float64
 
 
 def _operator(op: Op, reflected: bool) -> Function:
     def method(self: Tensor, other: Any) -> Any:
         a, kind, mode = self._node, type(other), current_mode()
-        if kind is Tensor and other._alias is None:
-            b, y = other._node, other._node.value
-        elif kind is float or kind is int:
-            b, y = None, other
-        else:
-            a = None  # type: ignore[assignment]
         if (
-            not (a and a.requires_grad and self._alias is None and mode.grad)
-            or mode.traces
-            or mode.anomaly
+            a.requires_grad
+            and self._alias is None
+            and mode.grad
+            and not (mode.traces or mode.anomaly)
         ):
-            return op(other, self) if reflected else op(self, other)
-        x, node = a.value, _new(Node)
-        if reflected:
-            node.value, node.inputs, node.args = forward(y, x), (b, a), (y, x)
-        else:
-            node.value, node.inputs, node.args = forward(x, y), (a, b), (x, y)
-        node.requires_grad, node.op, node.number = True, op, next_number()
-        node.grad = node.notes = None
-        result = _new(Tensor)
-        result._node, result._alias = node, None
-        return result
+            x = a.value
+            if kind is Tensor and other._alias is None and not reflected:
+                b = other._node
+                return recorded(forward(x, b.value), op, (a, b), (x, b.value))
+            if kind is float or kind is int:
+                if reflected:
+                    return recorded(forward(other, x), op, (None, a), (other, x))
+                return recorded(forward(x, other), op, (a, None), (x, other))
+        return op(other, self) if reflected else op(self, other)
 
     forward = op.forward
     return method
@@ -52,3 +49,45 @@ def install(name: str, op: Op) -> None:
     op.binary = True
     setattr(Tensor, f"__{name}__", _operator(op, reflected=False))
     setattr(Tensor, f"__r{name}__", _operator(op, reflected=True))
+
+
+def sweep(nodes: list[Node], sums: backward.Sums, keep: Container[Node] | None) -> bool:
+    """Apply the chain rule to plain arrays. Tell whether the result can be trusted.
+
+    It cannot if it is not finite and some op left entries out: the NaN may have come from those.
+    """
+    wanted, pieces, selected, may_leak = set(nodes), sums.pieces, False, False
+    for node in reversed(nodes):
+        g, op = sums.total(node) if pieces else sums[node], node.op
+        if op is None:
+            continue
+        if op.binary:  # These two branches do what the last does, without its calls.
+            (a, b), (x, y), (by_x, by_y) = node.inputs, node.args, op.vjps
+            if a in wanted:
+                part = by_x(g, node.value, x, y)
+                if type(part) is type(x) is _FLOAT and a not in sums:
+                    sums[a] = part
+                else:
+                    sums.add(a, part)
+            if b in wanted:
+                part = by_y(g, node.value, x, y)
+                if type(part) is type(y) is _FLOAT:
+                    sums[b] = sums[b] + part if b in sums else part
+                else:
+                    sums.add(b, part)
+        elif op.unary and node.inputs[0] in wanted:
+            sums.add(node.inputs[0], op.vjps[0](g, node.value, *node.args))
+        else:
+            for position, part in backward.pull_back(node, g, node.value, node.args, wanted):
+                sums.add(node.inputs[position], part)
+        may_leak = may_leak or (selected and op.kind != "linear")
+        selected = selected or op.selects
+        if keep is not None and node not in keep:
+            del sums[node]
+    if not may_leak:
+        return True
+    return all(
+        math.isfinite(np.vdot(g, g))
+        for node, g in sums.items()
+        if keep is not None or node.op is None
+    )

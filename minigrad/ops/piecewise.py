@@ -15,6 +15,8 @@ from minigrad.ops.registry import define, implements
 
 
 def _clip(x: Any, low: Any, high: Any) -> Any:
+    if type(x) is np.ndarray and x.size > 1000 and type(low) is type(high) is float:
+        return x.clip(low, high)  # One pass in place of two.
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.engine.op import Op, as_array
+from minigrad.engine.tensor import Tensor
 from minigrad.ops.elementwise import as_floats, as_mask, cast, masked, may_hold
 from minigrad.ops.rearranging import flip_op
 from minigrad.ops.registry import implements, reduction
@@ -41,9 +42,14 @@ def _product_gradient(g: Any, out: Any, x: Any, axes: Any) -> Any:
     return g * transpose_op(others, tuple(map(order.index, range(x.ndim))))
 
 
-sum_op = reduction(
-    "sum", np.add.reduce, lambda g, out, x, axes: broadcast_op(g, x.shape), kind="linear"
-)
+def _sum_gradient(g: Any, out: Any, x: Any, axes: Any) -> Any:
+    if type(g) is np.ndarray and x.size < 1000:  # Filling a small array is quicker than a view.
+        (spread := np.empty(x.shape, g.dtype))[...] = g
+        return spread
+    return broadcast_op(g, x.shape)
+
+
+sum_op = reduction("sum", np.add.reduce, _sum_gradient, kind="linear")
 prod_op = reduction("prod", np.multiply.reduce, _product_gradient)
 max_op = reduction("max", np.maximum.reduce, _extreme_gradient, selects=True)
 min_op = reduction("min", np.minimum.reduce, _extreme_gradient, selects=True)
@@ -100,6 +106,8 @@ def _total(op: Op, ufunc: np.ufunc, function: Any, skipping_nan: Any) -> Any:
         initial: Any = None,
         where: Any = True,
     ) -> Any:
+        if dtype is None and initial is None and where is True and type(a) is Tensor:
+            return reduce(op, a, axis, keepdims)
         result = reduce(op, filled(cast(a, dtype), where, ufunc.identity), axis, keepdims)
         if initial is not None:
             result = ufunc(result, cast(initial, result.dtype))

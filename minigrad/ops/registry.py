@@ -22,6 +22,7 @@ def define(name: str, forward: Function, *vjps: Function | None, **facts: Any) -
     if name in OPS:
         raise ValueError(f"There is an op named {name} already.")
     OPS[name] = Op(name, forward, vjps, **facts)
+    OPS[name].unary = OPS[name].arrays == 1 and not OPS[name].plain
     return OPS[name]
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import minigrad as mg
 from minigrad.compiler import instance, machine, program
 from minigrad.testing import networks
+from minigrad.train import compiled, epochs
 
 pytest.importorskip("llvmlite")
 rng = np.random.default_rng(0)
@@ -88,6 +89,35 @@ def test_every_option_of_fit_is_compiled(options):
 def test_every_activation_is_native(activation, monkeypatch):
     monkeypatch.setattr(instance, "_call_host", None)  # A program that calls NumPy now fails.
     assert_same_training(mlp(activation=activation, output="softmax", dropout=0.1), T=CLASSES)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam", "rmsprop", "rprop"])
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_replayed_step_gives_the_same_bits_as_the_step_itself(optimizer, shuffle, monkeypatch):
+    def train():
+        net = mlp(dropout=0.2, output="softmax")()
+        net.layers[0].freeze(bias=True)
+        options = {
+            "optimizer": optimizer,
+            "shuffle": shuffle,
+            "lr": lambda epoch: 0.1 / (1 + epoch),
+        }
+        history = mg.fit(net, X, CLASSES, epochs=30, batch_size=5, seed=0, jit=False, **options)
+        return net.predict(X), history.loss
+
+    calls, step = [], epochs.Epochs.run
+    monkeypatch.setattr(epochs.Epochs, "run", lambda *args: calls.append(1) or step(*args))
+    replayed = train()
+    assert not calls
+    monkeypatch.setattr(compiled, "_FEWEST_REPLAYED", np.inf)
+    np.testing.assert_equal(replayed, train())
+    assert calls
+
+
+def test_uncompiled_training_calls_a_users_function_at_every_step(capsys):
+    net = mlp(activation=lambda x: print("step") or np.tanh(x))()
+    mg.fit(net, X, T, epochs=30, batch_size=5, jit=False)
+    assert capsys.readouterr().out.count("step") >= 150
 
 
 def test_the_perceptron_rule_is_compiled():
