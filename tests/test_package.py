@@ -78,7 +78,7 @@ for feature in (
 
 
 def test_importing_loads_no_other_package_than_numpy(tmp_path):
-    source = "import numpy; before = set(sys.modules); import minigrad; print(*set(sys.modules) - before)"
+    source = "import numpy; old = set(sys.modules); import minigrad; print(*set(sys.modules) - old)"
     packages = {name.partition(".")[0] for name in python(source, tmp_path).split()}
     assert packages - sys.stdlib_module_names <= {"minigrad", "numpy"}
 
