@@ -19,7 +19,7 @@ from minigrad.nn.layers import Dropout, Linear
 from minigrad.nn.module import Module, evaluate, mark_scope
 from minigrad.nn.parameters import frozen
 
-_BLOCK = 2**15  # `predict` takes as many rows at once as give a layer about this many values.
+_BLOCK = 2**18  # `predict` takes as many rows at once as give a layer about this many values.
 
 
 class MLP(Module):
