@@ -127,3 +127,4 @@ binary_cross_entropy_op = _total(
     lambda g, z, t: g * (sigmoid_op(z) - t),
     lambda g, z, t: -g * z,
 )
+LOSS_OPS = squared_error_op, absolute_error_op, huber_op, cross_entropy_op, binary_cross_entropy_op

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
-from numbers import Real
 from typing import Any
 
 from minigrad.engine.tensor import Tensor, value_of
@@ -12,7 +10,7 @@ from minigrad.nn import Module
 from minigrad.view.boxes import read_graph
 from minigrad.view.compute_graph import draw_boxes
 from minigrad.view.explanation import Explanation
-from minigrad.view.folding import MAX_NODES, fold
+from minigrad.view.folding import MAX_NODES, fold, node_limit
 from minigrad.view.layers import read_layers
 from minigrad.view.network import draw_network
 from minigrad.view.page import stepping_page
@@ -47,9 +45,7 @@ def draw(
     >>> mg.draw(y).source.count("->")
     2
     """
-    if not (isinstance(max_nodes, Real) and max_nodes >= 1):
-        raise ValueError(f"max_nodes must be a number from 1 up, or np.inf; not {max_nodes!r}.")
-    max_nodes = int(min(max_nodes, sys.maxsize))
+    max_nodes = node_limit(max_nodes)
     tensors = list(thing) if isinstance(thing, (list, tuple)) else [thing]
     if tensors and all(isinstance(x, Tensor) for x in tensors):
         roots = [tensor.node for tensor in tensors]

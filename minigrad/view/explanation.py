@@ -11,7 +11,7 @@ from minigrad.engine.mode import switch
 from minigrad.nn.data import as_numbers, as_rows, require_finite
 from minigrad.nn.targets import target_rows
 from minigrad.view import typeset
-from minigrad.view.folding import MAX_NODES
+from minigrad.view.folding import MAX_NODES, node_limit
 from minigrad.view.layers import NOTATIONS, read_layers
 from minigrad.view.network import draw_network
 from minigrad.view.render import Drawing
@@ -64,7 +64,10 @@ class Explanation:
         pattern: int = 0,
     ) -> Drawing:
         """Draw the network as `mg.draw` does, with each unit's output and delta for one pattern."""
-        worked = self._step.layers
+        worked, max_nodes = self._step.layers, node_limit(max_nodes)
+        count = len(worked[0].input)
+        if not (isinstance(pattern, (int, np.integer)) and -count <= pattern < count):
+            raise ValueError(f"pattern must be a row of x, from 0 to {count - 1}; not {pattern!r}.")
         signals = [worked[0].input[pattern], *(layer.output[pattern] for layer in worked)]
         deltas = [layer.delta[pattern] for layer in worked if grads and self.deltas]
         layers = [each.layer for each in worked]

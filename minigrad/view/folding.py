@@ -5,8 +5,10 @@ Each fold is a stretch of ops in the order in which they ran, so the picture sta
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from itertools import groupby
+from numbers import Real
 
 import numpy as np
 
@@ -17,6 +19,13 @@ MAX_NODES = 300
 _MOST_COLUMNS = 100  # A longer picture is a thin strip: its loops fold unless more is asked for.
 _LONGEST_PERIOD = 256
 _Groups = list[tuple[str, list[Box]]]  # The name of each fold, and what goes into it.
+
+
+def node_limit(max_nodes: float) -> int:
+    """Return a user's `max_nodes` as a whole number."""
+    if not (isinstance(max_nodes, Real) and max_nodes >= 1):
+        raise ValueError(f"max_nodes must be a number from 1 up, or np.inf; not {max_nodes!r}.")
+    return int(min(max_nodes, sys.maxsize))
 
 
 def fold(boxes: list[Box], max_nodes: int) -> list[Box]:

@@ -13,6 +13,7 @@ from minigrad.engine.graph import Node
 from minigrad.engine.mode import Trace, switch
 from minigrad.engine.tensor import Tensor, wrap
 from minigrad.ops.contraction import dot_op
+from minigrad.ops.fused import LOSS_OPS
 from minigrad.ops.registry import OPS
 from minigrad.view.numbers import number
 
@@ -54,6 +55,8 @@ def title(node: Any) -> tuple[str, str]:
     name = _name(node)
     if node.op is OPS["getitem"]:
         return _index(node.args[-1]), ""
+    if node.op in LOSS_OPS:  # Its number is the factor of the sum, which the user did not write.
+        return name, ""
     arrays = [i for i, x in enumerate(node.args) if node.inputs[i] or isinstance(x, np.ndarray)]
     operands = _terms(node, dict.fromkeys(arrays, ("·", _ATOM)))
     text = _term(node, operands)[0]

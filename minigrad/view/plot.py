@@ -55,6 +55,8 @@ def decision_regions(model: Any, X: Any, T: Any = None, ax: Any = None) -> Any:
     >>> mg.plot.decision_regions(net, [[0, 0], [0, 1], [1, 1]], [0, 0, 1]).get_xlabel()
     '$x_1$'
     """
+    labels = getattr(model, "classes_", None)
+    model, T = _network(model, T)
     X, T = _patterns(X, T, (2,), "decision_regions")
     u, v, points = _plane(X, 300)
     classes = model.classify(points).reshape(u.shape)
@@ -67,7 +69,8 @@ def decision_regions(model: Any, X: Any, T: Any = None, ax: Any = None) -> Any:
         k = int(name > (found.mean() if len(found) > 1 else 0) if single else name)
         marker = _MARKERS[k % len(_MARKERS)]
         look = {"color": _color(k), "marker": marker, "edgecolors": "white", "linewidths": 0.6}
-        ax.scatter(*X[names == name].T, label=f"class {name:g}", **look)
+        label = f"{name:g}" if labels is None else labels[int(name)]
+        ax.scatter(*X[names == name].T, label=f"class {label}", **look)
     ax.set(xlabel="$x_1$", ylabel="$x_2$")
     return _with_legend(ax)
 
@@ -79,6 +82,8 @@ def function(model: Any, X: Any, T: Any = None, ax: Any = None) -> Any:
     >>> len(mg.plot.function(mg.RBF.from_data(x, np.sin(x), seed=0), x, np.sin(x)).lines)
     1
     """
+    if hasattr(model, "module_") or not hasattr(model, "predict"):
+        model, T = _network(model, T)
     X, T = _patterns(X, T, (1, 2), "function")
     if X.shape[1] == 2:
         u, v, points = _plane(X, 120)
@@ -111,6 +116,7 @@ def hidden_units(model: Any, X: Any, T: Any = None, ax: Any = None, layer: int =
     >>> len(mg.plot.hidden_units(mg.MLP([1, 3, 1], seed=0), [-2, 2]).lines)
     3
     """
+    model, T = _network(model, T)
     X, T = _patterns(X, T, (1, 2), "hidden_units")
     layers = read_layers(model)
     if not -len(layers) <= layer < len(layers):
@@ -158,7 +164,7 @@ def error_surface(
     """Map the loss over two of a model's weights, with a path of descent. The model is unchanged.
 
     Args:
-        model: Any `Module`. Its other weights are held where they are.
+        model: Any `Module`, or a fitted estimator. Its other weights are held where they are.
         X: The patterns.
         T: Their targets, or for several outputs their class numbers.
         path: Rows of the two weights. By default, steepest descent from where they are now.
@@ -173,6 +179,7 @@ def error_surface(
     >>> ax.lines[0].get_xydata()[-1].round(3)
     array([2., 1.])
     """
+    model, T = _network(model, T)
     surface = Surface(model, X, T, weights, loss)
     path = surface.descend(lr, steps) if path is None else as_numbers(path, "path")
     if path.ndim != 2 or path.shape[1] != 2 or not (len(path) and np.isfinite(path).all()):
@@ -211,6 +218,23 @@ def _literal(text: str) -> str:
 
 def _color(index: int) -> str:
     return _COLORS[index % len(_COLORS)]
+
+
+def _network(model: Any, T: Any) -> tuple[Any, Any]:
+    """Take an estimator for its network, and a classifier's labels for their class numbers."""
+    if hasattr(model, "classify"):
+        return model, T
+    if not hasattr(model, "module_"):
+        raise TypeError(
+            f"Cannot plot this {type(model).__name__}. Pass an mg.Module, or one of minigrad's "
+            "estimators after its fit."
+        )
+    if T is not None and hasattr(model, "classes_") and np.size(T) == len(T):
+        matches = np.reshape(np.asarray(T, object), (-1, 1)) == model.classes_
+        if not matches.any(axis=1).all():
+            raise ValueError(f"T has labels that are not among the classes {model.classes_}.")
+        T = matches.argmax(axis=1)
+    return model.module_, T
 
 
 def _patterns(X: Any, T: Any, features: tuple[int, ...], plot: str) -> tuple[np.ndarray, Any]:

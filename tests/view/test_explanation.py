@@ -195,3 +195,13 @@ def test_zero_weights_are_said_never_to_move_only_where_that_is_so(activation, s
     net = mg.MLP.from_weights([np.zeros((2, 2)), np.zeros((1, 2))], [[0, 0], [0]], activation)
     step = mg.explain(net, [1, 0], t=1, lr=1)
     assert ("will ever move" in str(step)) == stuck == (not step.new_weights[1].any())
+
+
+@pytest.mark.parametrize(
+    "name, value", [("max_nodes", 0), ("max_nodes", None), ("pattern", 4), ("pattern", 0.5)]
+)
+def test_drawing_a_step_refuses_a_bad_option_by_name(name, value):
+    step = mg.explain(mg.MLP([2, 3, 1], seed=0), *mg.datasets.xor())
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        step.draw(**{name: value})
+    assert step.draw(max_nodes=np.inf, pattern=-1).source == step.draw(pattern=3).source

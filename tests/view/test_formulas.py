@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.view.formulas import backward_rule
+from minigrad.view.formulas import backward_rule, title
 
 cube = mg.primitive("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
 opaque = mg.primitive("opaque", np.sin, lambda g, out, x: g * np.cos(np.asarray(x)))
@@ -28,3 +28,11 @@ def test_a_rule_is_read_off_the_ops_own_vjp(function, rules):
     node = function(*[mg.Tensor(np.ones((2, 2)), requires_grad=True) for _ in "ab"]).node
     names = dict(enumerate("ab"[: len(rules)]))
     assert [backward_rule(node, i, "g", "y", names) for i in names] == rules
+
+
+@pytest.mark.parametrize(
+    "loss", [mg.sse, mg.mse, mg.mae, mg.huber, mg.cross_entropy, mg.binary_cross_entropy]
+)
+def test_a_loss_shows_no_number_that_the_user_did_not_write(loss):
+    node = loss(mg.Tensor([[0.2, 0.7]], requires_grad=True), [[0.0, 1.0]]).node
+    assert title(node) == (node.op.name, "")

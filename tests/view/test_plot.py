@@ -115,3 +115,33 @@ def test_a_list_of_histories_is_numbered():
 def test_a_layer_that_does_not_exist_is_refused():
     with pytest.raises(ValueError, match="from 0 to 1"):
         mg.plot.hidden_units(mg.MLP([2, 3, 1]), X, layer=2)
+
+
+@pytest.mark.parametrize("kind", ["MLP", "RBF"])
+@pytest.mark.parametrize("labels", [["no", "yes", "yes", "no"], [7, 3, 5, 7]])
+def test_a_classifier_is_plotted_with_its_own_labels(kind, labels):
+    pytest.importorskip("sklearn")
+    from minigrad import sklearn
+
+    model = getattr(sklearn, f"{kind}Classifier")(random_state=0)
+    with pytest.raises(TypeError, match="after its fit"):
+        mg.plot.decision_regions(model, X, labels)
+    model.fit(X, labels)
+    for given in (labels, None):
+        ax = mg.plot.decision_regions(model, X, given)
+        assert legend(ax) == [f"class {label}" for label in sorted(set(labels))]
+        assert_array_equal(ax.collections[-1].get_offsets(), X[np.array(labels) == max(labels)])
+    with pytest.raises(ValueError, match="not among the classes"):
+        mg.plot.decision_regions(model, X, [0, 1, 1, 0])
+
+
+@pytest.mark.parametrize("kind", ["MLP", "RBF"])
+def test_a_regressors_curve_is_its_prediction(kind):
+    pytest.importorskip("sklearn")
+    from minigrad import sklearn
+
+    x = np.linspace(100, 200, 10)[:, None]
+    model = getattr(sklearn, f"{kind}Regressor")(random_state=0).fit(x, x[:, 0] ** 2)
+    u, v = mg.plot.function(model, x, x**2).lines[0].get_data()
+    assert_allclose(v, model.predict(u[:, None]))
+    assert mg.plot.hidden_units(model, x).lines
