@@ -9,17 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.engine.graph import Node, next_number
+from minigrad.engine.graph import next_number
 from minigrad.engine.mode import current_mode
 from minigrad.engine.mutation import assign
-from minigrad.engine.tensor import Tensor, is_tracked, value_of, wrap
+from minigrad.engine.tensor import Tensor, is_tracked, value_of
 from minigrad.nn import activations
 from minigrad.nn.data import as_numbers, as_rows, require_finite
 from minigrad.nn.layers import Dropout, Linear
-from minigrad.nn.module import Module, evaluate, mark_scope
+from minigrad.nn.module import Module, in_blocks, mark_scope
 from minigrad.nn.parameters import frozen
-
-_BLOCK = 2**18  # `predict` takes as many rows at once as give a layer about this many values.
 
 
 class MLP(Module):
@@ -172,15 +170,7 @@ class MLP(Module):
         if is_tracked(X) or current_mode().traces:
             return super().predict(X)
         X = as_rows(as_numbers(X, "X", self.layers[0].weight.dtype), self._n_in)
-        return evaluate(self._in_blocks, X)
-
-    def _in_blocks(self, X: np.ndarray) -> np.ndarray:
-        """Keep the hidden outputs in the cache, and the memory bounded."""
-        step = max(_BLOCK // max(self.sizes), 512)
-        if X.ndim == 1:
-            return self._in_blocks(X[None])[0]
-        starts = range(0, len(X) or 1, step)
-        return np.concatenate([value_of(self(wrap(Node(X[i : i + step])))) for i in starts])
+        return in_blocks(self, X, max(self.sizes), fewest=512)
 
     def __repr__(self) -> str:
         *hidden, output = self.activations

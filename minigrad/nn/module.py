@@ -18,6 +18,7 @@ from minigrad.nn.parameters import copies, fill, freeze, frozen
 from minigrad.ops.neural import logits_of
 
 M = TypeVar("M", bound="Module")
+_BLOCK = 2**18  # `in_blocks` takes as many rows at once as give a layer about this many values.
 
 
 class Module:
@@ -183,6 +184,19 @@ def evaluate(function: Callable[..., Any], *args: Any) -> Any:
     """Call a function with no gradients and no dropout, leaving other threads as they are."""
     with switch(grad=False, evaluating=True):
         return function(*args)
+
+
+def in_blocks(model: Module, X: np.ndarray, width: int, fewest: int) -> np.ndarray:
+    """Return a model's output by blocks of rows, so that memory is bounded and the cache is used.
+
+    `width` is that of its widest layer, and a block has at least `fewest` rows.
+    """
+    if X.ndim == 1:
+        return in_blocks(model, X[None], width, fewest)[0]
+    step = max(_BLOCK // width, fewest)
+    blocks = (wrap(Node(X[i : i + step])) for i in range(0, len(X) or 1, step))
+    with switch(grad=False, evaluating=True):
+        return np.concatenate([value_of(model(block)) for block in blocks])
 
 
 def float_type(model: Module) -> Any:

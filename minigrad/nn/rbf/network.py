@@ -13,14 +13,12 @@ from minigrad.engine.op import as_array
 from minigrad.engine.tensor import Tensor
 from minigrad.nn.data import as_numbers, as_rows
 from minigrad.nn.layers import Linear
-from minigrad.nn.module import Module, mark_scope
+from minigrad.nn.module import Module, in_blocks, mark_scope
 from minigrad.nn.parameters import as_mask, freeze
 from minigrad.nn.rbf import options, widths
 from minigrad.nn.rbf.bases import BASES, Units
 from minigrad.nn.rbf.hybrid import METHODS, Learner
 from minigrad.nn.rbf.patterns import deviations
-
-_BLOCK = 2**18  # `predict` holds about this many hidden outputs at once.
 
 
 class RBF(Module):
@@ -179,14 +177,10 @@ class RBF(Module):
 
     def predict(self, X: Any) -> Any:
         """Return the output for one pattern or rows of them, as an ndarray."""
-        predict = super().predict
         if current_mode().traces:
-            return predict(X)
+            return super().predict(X)
         X = as_rows(as_numbers(X, "X", self.centers.dtype), self._n_in)
-        step = _BLOCK // len(self.centers) + 1
-        if X.ndim == 1 or len(X) <= step:
-            return predict(X)
-        return np.concatenate([predict(X[i : i + step]) for i in range(0, len(X), step)])
+        return in_blocks(self, X, len(self.centers), fewest=1)
 
     def freeze(self, centers: Any = True, width: Any = True) -> RBF:
         """Say which of the centers and widths training never changes: a bool, or a 0/1 array.
