@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.op import as_array
+from minigrad.engine.tensor import Tensor
 from minigrad.ops import neural
 
 # Each name's function, and the range of its values where that is bounded.
@@ -74,7 +75,13 @@ class Activation:
         for position, unit in enumerate(self.units):
             groups.setdefault(unit, []).append(position)
         parts = [unit(net[..., positions]) for unit, positions in groups.items()]
-        return np.concatenate(parts, axis=-1)[..., np.argsort(np.concatenate([*groups.values()]))]
+        output: Any = np.concatenate(parts, -1)[..., np.argsort(np.concatenate([*groups.values()]))]
+        if isinstance(output, Tensor) and output.requires_grad and self.hard:
+            # The perceptron rule needs what the limits were applied to, and their low values.
+            betas = np.array([unit.constants.get("beta", 1) for unit in self.units], net.dtype)
+            lows = np.array([-1.0 if unit.name == "signum" else 0.0 for unit in self.units])
+            output.node.annotate(hard_limits=((net * betas).node, lows))
+        return output
 
     def check_width(self, width: int) -> None:
         """Refuse a layer whose number of units does not suit this activation."""

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import warnings
 
+import numpy as np
+
+from minigrad.engine.mode import switch
 from minigrad.engine.tensor import value_of
 from minigrad.nn import MLP, Module
 from minigrad.train.history import History
-from minigrad.train.objective import Objective
+from minigrad.train.objective import Objective, mass
+from minigrad.train.problem import Problem
 from minigrad.train.standardized import is_far_from_standard
+from minigrad.train.targets import ENTROPIES
 
 _SATURATED = "stalled: the loss is about that of a constant answer; scale X and T to about ±1"
+_CRAWLING = (
+    'stalled: "sgd" crawls far above the least loss; scale each column of X to about ±1, or use '
+    'optimizer="lbfgs"'
+)
 
 
 def warn_of_twins(model: Module) -> None:
@@ -29,13 +38,18 @@ def warn_of_twins(model: Module) -> None:
     )
 
 
-def review(objective: Objective, history: History, standardized: bool) -> None:
-    """Tell the caller of `fit` about a run that has failed without an error."""
+def review(objective: Objective, history: History, standardized: bool, plain_sgd: bool) -> None:
+    """Tell the caller of `fit` about a run that has failed without an error.
+
+    `plain_sgd` means that "sgd" ran at a rate that `fit` chose, with no weight decay.
+    """
     keyword, first, last = str(history.stopped).split(":")[0], history.loss[0], history.loss[-1]
     if keyword == "converged" and objective.is_network and not standardized:
         idle = 0 < 0.9 * (objective.baseline or 0) < last
         if idle and is_far_from_standard(objective):
             keyword, history.stopped = "stalled", _SATURATED
+    elif keyword == "converged" and plain_sgd and _is_far_above_minimum(objective, last):
+        keyword, history.stopped = "stalled", _CRAWLING
     if keyword in ("limit", "stalled", "not separable"):
         warnings.warn(f"fit gave up. {history.stopped}.", stacklevel=3)
     elif keyword == "epochs" and last > 100 * abs(first) and last > 100 * (objective.baseline or 1):
@@ -44,3 +58,21 @@ def review(objective: Objective, history: History, standardized: bool) -> None:
             f"{history.epochs}. The learning rate is probably too high.",
             stacklevel=3,
         )
+
+
+def _is_far_above_minimum(objective: Objective, loss: float) -> bool:
+    """Tell whether a single layer could do much better.
+
+    A rate that is stable for the largest column of X hardly moves the weights of the others, so the
+    loss looks flat. L-BFGS is not held up by that.
+    """
+    margin = (objective.baseline or np.inf) / 100
+    if objective.output.is_deep or loss <= margin:
+        return False
+    squashed = objective.output.bounds or objective.name in ENTROPIES
+    if squashed and not is_far_from_standard(objective):  # Ever larger weights may always gain.
+        return False
+    problem = Problem(objective)
+    with switch(grad=True, evaluating=True), np.errstate(all="ignore"):
+        values = problem.foresee(problem.value_and_gradient, 30)
+    return min(values, default=np.inf) / mass(objective.arrays) < min(0.8 * loss, loss - margin)

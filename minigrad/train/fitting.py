@@ -129,7 +129,8 @@ def fit(
             schedule = "auto" if lr is None and method else lr
             Descent(objective, monitor, optimizer, batch_size, shuffler, schedule, tol, jit).run()
     model.target_midpoint = objective.midpoint
-    review(objective, history, standardized=bool(units))
+    plain_sgd = method == "sgd" and lr is None and not weight_decay
+    review(objective, history, bool(units), plain_sgd)
     return history
 
 

@@ -18,7 +18,7 @@ from minigrad.nn.parameters import frozen
 from minigrad.ops import fused
 from minigrad.ops.neural import logits_of
 from minigrad.train.epochs import Epochs
-from minigrad.train.probe import Probe, misfit
+from minigrad.train.probe import Probe, misfit, net_input
 from minigrad.train.targets import ENTROPIES, Form, form_for_loss, sample_weights, target_rows
 
 Arrays = tuple[np.ndarray, ...]  # Patterns, targets and, if there are any, sample weights.
@@ -225,8 +225,3 @@ def _perceptron(z: Tensor, t: Tensor, w: Tensor | None) -> tuple[Any, Any]:
     weighted = errors if w is None else errors * w
     total = value_of((weighted * errors).sum()) / 2
     return (weighted * net_input(z)).sum() if z.requires_grad else None, total
-
-
-def net_input(output: Tensor) -> Tensor:
-    """Return what the last op of a recorded output was applied to."""
-    return wrap(output.node.inputs[0])

@@ -25,6 +25,7 @@ class Probe:
     Attributes:
         shape: That of one pattern's output.
         bounds: The lowest and highest output, if known.
+        low: The output that stands for "no": one number, or one for each unit.
         squashed_by: "softmax" or "sigmoid" if the output comes straight from one.
         is_deep: Whether more than one layer, with its activation, is being trained.
         is_perceptron: Whether that one layer has hard limits.
@@ -53,9 +54,18 @@ class Probe:
         for name, axes in (("softmax", (output.ndim - 1,)), ("sigmoid", None)):
             if logits_of(output, axes) is not None:
                 self.squashed_by, self.bounds = name, (0.0, 1.0)
+        self.low = -1.0 if self.bounds == (-1, 1) else 0.0
+        self.obstacle = _obstacle(root, parameters)
+        if limits := root.note("hard_limits"):  # A limit for each unit still makes one layer.
+            with switch(grad=True):
+                root, self.low = heaviside_op(net_input(output)).node, limits[1]
         self.is_deep = not _is_single_layer(root, parameters)
         self.is_perceptron = root.op in _HARD_LIMITS and not self.is_deep
-        self.obstacle = _obstacle(root, parameters)
+
+
+def net_input(output: Tensor) -> Tensor:
+    """Return what the hard limits that gave a recorded output were applied to."""
+    return wrap(output.node.note("hard_limits", output.node.inputs)[0])
 
 
 def misfit(function: Callable[..., Any], *arrays: np.ndarray) -> float:

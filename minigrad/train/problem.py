@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from minigrad.engine.mutation import assign
 from minigrad.engine.tensor import value_of
 from minigrad.nn.parameters import frozen
 from minigrad.train.epochs import BLOCK, batches
+from minigrad.train.lbfgs import lbfgs
 from minigrad.train.objective import Objective
 
 
@@ -59,6 +62,14 @@ class Problem:
         arrays = self.objective.arrays  # A user's loss may not be the sum of its parts.
         blocks = batches(arrays, BLOCK if self.objective.name else len(arrays[0]))
         return self.differentiate(x, (partial(self._summed_loss, batch) for batch in blocks))
+
+    def foresee(self, f: Callable[[np.ndarray], Any], steps: int) -> list[float]:
+        """Return the values that up to `steps` of L-BFGS reach on `f`, and put the model back."""
+        start = self.read()
+        try:
+            return [value for _, value in islice(lbfgs(f, start), steps)]
+        finally:
+            self.write(start)
 
     def _summed_loss(self, batch: list[Tensor]) -> Tensor:
         loss = self.objective.loss(*batch)[0]

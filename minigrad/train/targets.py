@@ -23,14 +23,16 @@ def target_rows(T: np.ndarray, output: Probe, loss: str | None) -> np.ndarray:
     """
     shape = (len(T), *output.shape)
     if [n for n in T.shape if n != 1] == [n for n in shape if n != 1]:
-        if loss is not None:
+        if loss == "perceptron":
+            _check_limits(T.reshape(shape), output.low)
+        elif loss is not None:
             _check_range(T, (0.0, 1.0) if loss in ENTROPIES else output.bounds, loss)
         return T.reshape(shape)
     if T.size == math.prod(shape[:-1]) and (loss or np.isin(T, np.arange(shape[-1])).all()):
         hot = one_hot(class_numbers(T, shape[-1]), shape[-1]).reshape(shape)
         if loss == "cross_entropy":
             return hot
-        return np.where(hot, T.dtype.type(1), T.dtype.type(-1 if output.bounds == (-1, 1) else 0))
+        return np.where(hot, T.dtype.type(1), np.asarray(output.low, T.dtype))
     if loss is None:
         return T
     raise ValueError(
@@ -49,17 +51,21 @@ def form_for_loss(loss: Callable[..., Any], X: np.ndarray, T: np.ndarray, usual:
     return min(forms, key=lambda form: misfit(loss, X, form(T)))
 
 
+def _check_limits(T: np.ndarray, low: Any) -> None:
+    if (wrong := (T != 1) & (low != T)).any():
+        raise ValueError(
+            f"A target is {T[wrong][0]:g}, but its unit gives only "
+            f"{np.broadcast_to(low, T.shape)[wrong][0]:g} and 1. Targets of 0 and 1 need "
+            'output="heaviside", and targets of -1 and 1 need output="signum".'
+        )
+
+
 def _check_range(T: np.ndarray, bounds: tuple[float, float] | None, loss: str) -> None:
     if bounds is None:
         return
     (low, high), least, most = bounds, T.min(), T.max()
     excess = max(low - least, most - high) / (high - low)
     found = f"The targets run from {least:g} to {most:g}, but"
-    if loss == "perceptron" and not np.isin(T, bounds).all():
-        raise ValueError(
-            f"{found} these units give only {low:g} and {high:g}. Targets of 0 and 1 need "
-            'output="heaviside", and targets of -1 and 1 need output="signum".'
-        )
     if loss in ENTROPIES and excess > 1e-6:
         raise ValueError(f"{found} {loss} needs probabilities from 0 to 1. For ±1 use (T + 1) / 2.")
     if excess > 0.25:  # Noise may carry a few targets a little way out.
