@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.compiler import arithmetic
-from minigrad.compiler.fusion import Step
 from minigrad.compiler.ir import Function, Reg
-from minigrad.compiler.nests import Access, Nest
+from minigrad.compiler.nests import Nest
+from minigrad.compiler.schedule import Buffer, Step
 
 
 class Span(NamedTuple):
@@ -35,6 +35,8 @@ class EntryWriter:
     """Writes into a function of (a pointer for each of `memories`, %panel, %thread, %threads).
 
     Attributes:
+        memories: For each, the entry that its pointer is to point at. That leaves the start of a
+            slice out of the text, so that the kernels for `x[0]`, `x[1]`, … are the same.
         tile: How far each loop advances at a time.
         panels: For each load that is packed, where in %panel.
         panel_bytes: The scratch memory that each thread needs there.
@@ -42,7 +44,12 @@ class EntryWriter:
 
     def __init__(self, nest: Nest) -> None:
         self.nest, self.kernel, self.code = nest, nest.kernel, Function()
-        self.memories = list(dict.fromkeys(buffer.memory for buffer in self.kernel.buffers()))
+        self.memories: dict[Buffer, int] = {}
+        for number, step in enumerate(nest.steps):
+            if step.buffer is not None:
+                start = nest.access[number].offset if number in nest.access else 0
+                memory = step.buffer.memory
+                self.memories[memory] = min(start, self.memories.get(memory, start))
         self.tile = nest.tile()
         self.panels: dict[int, int] = {}
         self.panel_bytes = 0
@@ -68,23 +75,23 @@ class EntryWriter:
         return [tuple(offset for _, offset in sorted(zip(loops, each))) for each in product(*moves)]
 
     def _pointer(self, step: Step) -> str:
-        return f"%p{self.memories.index(step.buffer.memory)}"
+        return f"%p{list(self.memories).index(step.buffer.memory)}"
 
     def _corner(self, number: int, tile: Tile, packed: bool = False) -> tuple[str, Sequence[int]]:
         """Return the address of a step's first entry in a tile, and its strides from there."""
         step, vector = self.nest.steps[number], self.nest.vector
-        pointer, access = self._pointer(step), self.nest.access[number]
+        pointer, (offset, strides) = self._pointer(step), self.nest.access[number]
+        offset -= self.memories[step.buffer.memory]
         if packed:
             pointer = self.code.offset("%panel", self.panels[number])
-            strides = [0] * (len(self.tile) - 1) + [self.tile[vector]]
-            strides[vector] = 1
-            access, tile = Access(0, tuple(strides)), {self.nest.inner[0]: tile[self.nest.inner[0]]}
+            (inner,) = self.nest.inner
+            moves = {vector: 1, inner: self.tile[vector]}
+            offset, strides = 0, tuple(moves.get(loop, 0) for loop in range(len(self.tile)))
+            tile = {inner: tile[inner]}
         for loop, span in tile.items():
-            if access.strides[loop]:
-                pointer = self.code.offset(
-                    pointer, span.start * access.strides[loop], step.dtype.itemsize
-                )
-        return self.code.offset(pointer, access.offset, step.dtype.itemsize), access.strides
+            if strides[loop]:
+                pointer = self.code.offset(pointer, span.start * strides[loop], step.dtype.itemsize)
+        return self.code.offset(pointer, offset, step.dtype.itemsize), strides
 
     def _load(self, pointer: str, step: Step, stride: int, count: int, width: int) -> Reg:
         """Load `count` entries into a vector of `width`, or one entry if they are all the same."""

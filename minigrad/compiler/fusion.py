@@ -6,97 +6,14 @@ So a product takes in the bias and activation that follow it, or the optimizer's
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
+from minigrad.compiler.schedule import Buffer, Kernel, Step
 from minigrad.compiler.values import Graph, Index, Shape, compose, whole
 
 _MAX_STEPS = 200  # LLVM's time per instruction grows with the length of a loop's body.
 Key = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
-
-
-class Buffer:
-    """The memory of one value. `layout` decides its `order` and where it lies.
-
-    Attributes:
-        order: The axes from the outermost to the contiguous one.
-        pinned: It has to stay in C order.
-        base: The buffer whose memory this one shares, if any.
-        place: Its offset in the arena; for an `external` buffer, that of the pointer to it.
-    """
-
-    def __init__(self, shape: Shape, dtype: np.dtype) -> None:
-        self.shape, self.dtype, self.size = shape, dtype, math.prod(shape)
-        self.order = tuple(range(len(shape)))
-        self.pinned = self.external = False
-        self.base: Buffer | None = None
-        self.place = -1
-        self.padding = 0  # Unused entries after each contiguous row.
-
-    @property
-    def memory(self) -> Buffer:
-        return self if self.base is None else self.base.memory
-
-    def strides(self) -> list[int]:
-        """Return the step along each axis, in entries."""
-        strides, stride, padding = [0] * len(self.shape), 1, self.padding
-        for axis in reversed(self.order):
-            strides[axis], stride, padding = stride, stride * self.shape[axis] + padding, 0
-        return strides
-
-    def nbytes(self) -> int:
-        rows = self.size // self.shape[self.order[-1]] if self.padding else 0
-        return (self.size + rows * self.padding) * self.dtype.itemsize
-
-
-class Step(NamedTuple):
-    """One instruction of a kernel.
-
-    `op` is the name of an elementwise function, or "literal", "total" (the reduction's result),
-    "load", "store", "gather" or "deposit". The last four have a `buffer`.
-    """
-
-    key: Any
-    op: str
-    dtype: np.dtype
-    operands: tuple[Any, ...] = ()
-    buffer: Any = None
-    index: Any = ()  # For a literal, its bytes.
-
-
-class Kernel:
-    """Loops over the entries of a result and, inside them, the loops of at most one reduction.
-
-    Attributes:
-        sizes: The length of each loop. The first `outer` run over the result.
-        body: The steps that make each term of the reduction, which is `term`.
-        epilogue: The steps that follow it.
-        host: For a call to NumPy in place of loops: the value, its buffer and its inputs' buffers.
-    """
-
-    def __init__(self, shape: Shape) -> None:
-        self.sizes, self.outer = list(shape), len(shape)
-        self.function = ""
-        self.term: Any = None
-        self.body: list[Step] = []
-        self.epilogue: list[Step] = []
-        self.host: tuple[int, list[Buffer]] | None = None
-
-    def accesses(self) -> Iterator[Step]:
-        return (step for step in (*self.body, *self.epilogue) if step.buffer is not None)
-
-    def buffers(self) -> list[Buffer]:
-        return self.host[1] if self.host else [step.buffer for step in self.accesses()]
-
-    def replace(self, old: Buffer, new: Buffer) -> None:
-        for steps in (self.body, self.epilogue):
-            steps[:] = [step._replace(buffer=new) if step.buffer is old else step for step in steps]
-        if self.host:
-            self.host[1][:] = [new if buffer is old else buffer for buffer in self.host[1]]
 
 
 class _Use(NamedTuple):
@@ -156,6 +73,7 @@ class _Fuser:
             self._fill(x)
 
     def _joins(self, x: int, uses: list[_Use], kept: bool) -> bool:
+        """Tell whether to compute `x` inside its users' kernels. A `kept` value is stored too."""
         value = self.graph[x]
         if x in self.in_memory or not uses:
             return False
@@ -280,6 +198,7 @@ def fuse(
 def _can_share(
     source: Buffer, target: Buffer, kernels: list[Kernel], users: dict[Buffer, list[int]]
 ) -> bool:
+    """Tell whether `source` can lie in the memory of `target`, whose old contents may be read."""
     if source.base is not None or not users[source]:
         return False
     first = users[source][0]
@@ -287,16 +206,12 @@ def _can_share(
         return False
     if first not in users[target]:
         return True
+    # One kernel reads the old and writes the new: each entry has to be read only for its own sake.
     kernel = kernels[first]
+    if kernel.host or any(step.buffer and step.buffer.memory is target for step in kernel.body):
+        return False
     written = {step.index for step in kernel.accesses() if step.buffer is source}
     read = [step for step in kernel.accesses() if step.buffer.memory is target]
-    return (
-        kernel.host is None
-        and len(written) == 1
-        and all(
-            step.op == "load" and step.buffer is target and step.index in written for step in read
-        )
-        and not any(
-            step.buffer is not None and step.buffer.memory is target for step in kernel.body
-        )
+    return len(written) == 1 and all(
+        step.op == "load" and step.buffer is target and step.index in written for step in read
     )

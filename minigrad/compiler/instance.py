@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigrad.compiler import machine as machines
-from minigrad.compiler.fusion import Buffer
 from minigrad.compiler.layout import CACHE_LINE
 from minigrad.compiler.lowering import Lowering
 from minigrad.compiler.program import BARRIER, CALLBACK, GIVEN_UP, Program
+from minigrad.compiler.schedule import Buffer
 from minigrad.compiler.tracing import Uncompilable
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
@@ -34,7 +34,9 @@ class Instance:
         self.address = self.memory.ctypes.data
         self._words = self.memory.view(np.uint64)
         self._outside: dict[Buffer, np.ndarray] = {}
-        self.arrays = {x: self._array(b) for x, b in program.slots.items() if not b.external}
+        self.arrays = {
+            x: _array(b, self.memory, {}) for x, b in program.slots.items() if not b.external
+        }
         for slot, constant in lowering.constants.items():
             self.fill(slot, constant)
         self._errors: list[BaseException] = []
@@ -44,9 +46,6 @@ class Instance:
             )
             self._callback = _Callback(hosts)
             self._words[CALLBACK // 8] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
-
-    def _array(self, buffer: Buffer) -> np.ndarray:
-        return _array(buffer, self.memory, self._outside)
 
     def fill(self, slot: int, array: Any) -> None:
         """Copy an array into a slot, or point an external slot at it."""
@@ -64,12 +63,6 @@ class Instance:
             if slot in self.arrays
             else self._outside.pop(self.program.slots[slot])
         )
-
-    def copies(self, slots: Sequence[int]) -> list[np.ndarray]:
-        """Return the contents of slots in the arena, from one copy of their memory as it lies."""
-        buffers = [self.program.slots[slot] for slot in slots]
-        memory = self.memory[: max((b.place + b.nbytes() for b in buffers), default=0)].copy()
-        return [_array(buffer, memory, {}) for buffer in buffers]
 
     def release(self) -> None:
         """Let go of the arrays behind the external slots."""
@@ -90,9 +83,8 @@ class Instance:
             try:
                 machines.run_together(lambda *place: function(memory[0].address, *place), threads)
             except BaseException:
-                self._words[BARRIER] = (
-                    GIVEN_UP  # No thread is left waiting for one that never came.
-                )
+                # No thread is left waiting for one that never came.
+                self._words[BARRIER] = GIVEN_UP
                 raise
         else:
             function(self.address, 0, 1)
@@ -110,13 +102,12 @@ def _array(buffer: Buffer, memory: np.ndarray, outside: dict[Buffer, np.ndarray]
 
 
 def _call_host(
-    program: Program, functions: Any, memory: Any, outside: Any, errors: list[Any], number: int
+    program: Program, functions: Any, memory: Any, outside: Any, errors: list[Any], value: int
 ) -> None:
     """Run one op in NumPy. An exception cannot pass through native code, so it is kept."""
     try:
         if not errors:
-            value, buffers = program.hosts[number]
-            out, *inputs = [_array(buffer, memory, outside) for buffer in buffers]
+            out, *inputs = [_array(buffer, memory, outside) for buffer in program.hosts[value]]
             with np.errstate(all="ignore"):
                 result = functions[value](*inputs)
             if (result.shape, result.dtype) != (out.shape, out.dtype):

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from minigrad.compiler.machine import available
+from minigrad.compiler.machine import UNAVAILABLE, available
 from minigrad.compiler.signatures import is_input, matcher, signature
 from minigrad.compiler.tracing import CHANGES_STATE, MISS, Uncompilable
 from minigrad.compiler.watch import Watch
@@ -63,7 +63,7 @@ class _Cache:
             return f(*args, **kwargs)
         try:
             if not available():
-                raise Uncompilable('llvmlite is missing; in your clone, run: pip install ".[jit]"')
+                raise Uncompilable(UNAVAILABLE)
             watch = Watch([f, *[x for x in leaves if not is_input(x)]])
         except Uncompilable as reason:
             _warn(f, reason)

@@ -186,10 +186,8 @@ class KernelWriter(EntryWriter):
         """Ask for the numbers of a later term, where each term's lie in another cache line."""
         nest, code = self.nest, self.code
         for number in self._far_loads(range(len(self.kernel.body))):
-            (corner, strides), itemsize = (
-                self._corner(number, tile),
-                nest.steps[number].dtype.itemsize,
-            )
+            corner, strides = self._corner(number, tile)
+            itemsize = nest.steps[number].dtype.itemsize
             if strides[nest.vector] == 0 and strides[-1] * itemsize >= CACHE_LINE:
                 last = distance(self._points(tile, nest.vector)[-1], strides)
                 code.prefetch(

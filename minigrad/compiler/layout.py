@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minigrad.compiler.fusion import Buffer, Kernel
 from minigrad.compiler.machine import Machine
 from minigrad.compiler.nests import Nest, ceil_div
+from minigrad.compiler.schedule import Buffer, Kernel
 from minigrad.compiler.values import axes_of
 
 CACHE_LINE = 64
@@ -31,9 +31,8 @@ def _moves(kernels: Iterable[Kernel]) -> list[dict[Buffer, int]]:
             group = [start]
             seen.add(start)
             for member in group:
-                group += (
-                    fresh := [other for other in dict.fromkeys(links[member]) if other not in seen]
-                )
+                fresh = [other for other in dict.fromkeys(links[member]) if other not in seen]
+                group += fresh
                 seen.update(fresh)
             moves.append(dict(member for member in group if len(member) == 2))
     return moves
@@ -54,7 +53,7 @@ def choose_orders(kernels: Sequence[Kernel], machine: Machine) -> None:
             known[key] = Nest(kernel, machine).cycles
         return known[key]
 
-    for move in _moves(kernels) * 2:
+    for move in _moves(kernels) * 2:  # Twice, since one move can make an earlier one pay.
         affected = {kernel: None for buffer in move for kernel in users[buffer]}
         before, orders = sum(map(cycles, affected)), [buffer.order for buffer in move]
         for buffer, axis in move.items():

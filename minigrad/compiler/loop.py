@@ -13,7 +13,7 @@ from minigrad.compiler.ir import BOOL, INDEX, Function, Reg
 from minigrad.compiler.lowering import Lowering
 from minigrad.compiler.pacing import Pacer
 from minigrad.compiler.program import ARGUMENTS, Program, compile_graph
-from minigrad.compiler.steps import Step, Steps
+from minigrad.compiler.steps import Steps, StepTrace
 from minigrad.compiler.tracing import Cell, Uncompilable
 from minigrad.engine.mutation import assign
 from minigrad.engine.tensor import Tensor
@@ -103,7 +103,7 @@ class Loop:
         self._loaded: dict[Cell, Any] = {}  # The value that each slot is known to hold.
         batches = tuple(tuple(map(lowering.slot, trace.batch)) for trace in steps.traces)
         entries = [self._assignments(lowering, trace) for trace in steps.traces]
-        rate_slot = None if rate is None else self._slots[Cell(rate, False)]
+        rate_slot = None if rate is None else self._slots.get(Cell(rate, False))
         driver = _Driver(self._control, batches, self._result, rate_slot)
         program = compile_graph(graph, entries, pinned=sum(batches, ()), driver=driver)
         self._instance = Instance(program, lowering)
@@ -111,7 +111,7 @@ class Loop:
         guess = 1e-7 + 1e-9 * program.cycles[0] + 1e-3 * len(program.hosts)
         self._pacer = Pacer(guess, program.threads > 1)
 
-    def _assignments(self, lowering: Lowering, step: Step) -> list[tuple[int, int]]:
+    def _assignments(self, lowering: Lowering, step: StepTrace) -> list[tuple[int, int]]:
         for cell, node in step.reads.items():
             if cell not in self._slots:
                 self._slots[cell] = lowering.slot(node)
@@ -164,9 +164,10 @@ class Loop:
             done += count
             self._pacer.record(count, together, time.perf_counter() - started)
 
-        written = self.steps.written
-        for cell, value in zip(written, instance.copies([self._slots[cell] for cell in written])):
-            loaded[cell] = value[()]
+        for cell in self.steps.written:
+            # Weights go back to C order, on which it depends whether `w.reshape(-1)` is a view.
+            order: Any = "C" if cell.tensor.requires_grad else "K"
+            loaded[cell] = instance.arrays[self._slots[cell]].copy(order)[()]
             assign(cell.tensor, loaded[cell])
         self._loaded = loaded
         return totals

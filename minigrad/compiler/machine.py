@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import re
 import weakref
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
@@ -14,8 +15,19 @@ from typing import Any, NamedTuple
 
 from minigrad.extras import require
 
+_OLDEST_LLVMLITE = (0, 45)
+UNAVAILABLE = (
+    "llvmlite is missing or too old, or threadpoolctl is missing; "
+    'in your clone, run: pip install ".[jit]"'
+)
 Native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _limiting = _thread.RLock()  # So that the limit which is put back is the user's own.
+if hasattr(os, "register_at_fork"):  # Or a child could be left with the lock and the limit of one.
+    os.register_at_fork(
+        before=_limiting.acquire,
+        after_in_parent=_limiting.release,
+        after_in_child=_limiting.release,
+    )
 
 
 class Machine(NamedTuple):
@@ -35,8 +47,16 @@ class Machine(NamedTuple):
 
 
 def available() -> bool:
-    """Tell whether llvmlite is installed, without the cost of importing it."""
-    return find_spec("llvmlite") is not None
+    """Tell whether the `jit` extra is there, without the cost of loading LLVM.
+
+    Numba brings llvmlite too, but maybe an older one, and no threadpoolctl.
+    """
+    return all(map(find_spec, ("llvmlite", "threadpoolctl"))) and _is_recent()
+
+
+def _is_recent() -> bool:
+    numbers = re.findall(r"\d+", require("llvmlite", "jit").__version__)
+    return tuple(map(int, numbers)) >= _OLDEST_LLVMLITE
 
 
 @functools.cache

@@ -6,8 +6,8 @@ import math
 from typing import NamedTuple
 
 from minigrad.compiler import arithmetic
-from minigrad.compiler.fusion import Kernel, Step
 from minigrad.compiler.machine import Machine
+from minigrad.compiler.schedule import Kernel, Step
 
 _IN_FLIGHT = 8  # Independent sums that keep two multiply-add units of latency 4 busy.
 _STRAIGHT = 160  # A kernel of at most this many instructions is written out with no loops.
@@ -114,10 +114,8 @@ class Nest:
             elif strides[vector] == 1:
                 cycles += passes * self._load_cycles(vector) / min(reuse, 6)
             elif vector in self.outer and reuse > 1 and len(self.inner) == 1:
-                cycles += (
-                    self.count(everything) / reuse * (0.4 if strides[-1] == 1 else 1)
-                )  # Packing.
-                cycles += passes / 2 / min(reuse, 6)
+                packing = self.count(everything) / reuse * (0.4 if strides[-1] == 1 else 1)
+                cycles += packing + passes / 2 / min(reuse, 6)
             else:
                 cycles += self.count(everything) / min(reuse, 6)
         return cycles, rows
@@ -178,22 +176,16 @@ class Nest:
             or self.sizes[rows] <= tile[rows]
         ):
             return []
-        return [
-            number
-            for number, (_, strides) in self._body_loads()
-            if strides[vector]
-            and strides[-1]
-            and not strides[rows]
-            and (
-                strides[vector] != 1
-                or (
-                    strides[-1] > 2 * tile[vector]
-                    and self.sizes[rows] >= 8 * tile[rows]
-                    and self.sizes[-1] * strides[-1] * self.steps[number].dtype.itemsize
-                    > 8 * _FIRST_CACHE
-                )
-            )
-        ]
+
+        def pays(number: int, strides: tuple[int, ...]) -> bool:
+            if strides[rows] or not (strides[vector] and strides[-1]):
+                return False
+            # Contiguous lanes are packed only if their terms lie far apart and are often reread.
+            extent = self.sizes[-1] * strides[-1] * self.steps[number].dtype.itemsize
+            far = strides[-1] > 2 * tile[vector] and extent > 8 * _FIRST_CACHE
+            return strides[vector] != 1 or (far and self.sizes[rows] >= 8 * tile[rows])
+
+        return [number for number, access in self._body_loads() if pays(number, access.strides)]
 
 
 def work(steps: list[Step]) -> int:

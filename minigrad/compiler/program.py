@@ -9,11 +9,12 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from minigrad.compiler import machine as machines
-from minigrad.compiler.fusion import Buffer, Kernel, fuse
+from minigrad.compiler.fusion import fuse
 from minigrad.compiler.ir import INDEX, Function, Reg
 from minigrad.compiler.kernels import KernelWriter
 from minigrad.compiler.layout import CACHE_LINE, Arena, choose_orders
 from minigrad.compiler.nests import Nest
+from minigrad.compiler.schedule import Buffer, Kernel
 from minigrad.compiler.tracing import Uncompilable
 from minigrad.compiler.values import Graph, Value
 
@@ -26,7 +27,7 @@ GIVEN_UP = 1 << 62  # A barrier whose count is this high lets every thread throu
 _CYCLES_PER_SHARED_KERNEL = 8_000  # Less work than this is not worth a barrier,
 _CYCLES_PER_THREAD = 40_000  # nor this, in a whole entry, another thread.
 _MAX_LINES = 150_000  # About five seconds in LLVM.
-_MAX_INLINED = 3_000
+_MAX_INLINED = 3_000  # Lines of kernels, in one entry.
 
 
 class Recipe(NamedTuple):
@@ -73,7 +74,7 @@ class Program:
             buffer.place = self.arena.take(8 if buffer.external else buffer.nbytes())
         for kernels in entries:
             self.arena.place_temporaries(kernels)
-        self.hosts = [kernel.host for kernels in entries for kernel in kernels if kernel.host]
+        self.hosts = {k.host[0]: k.host[1] for kernels in entries for k in kernels if k.host}
         nests = {k: Nest(k, self.machine) for kernels in entries for k in kernels if not k.host}
         self.cycles = [sum(nests[k].cycles for k in kernels if k in nests) for kernels in entries]
         # NumPy's own threads would compete with ours.
@@ -89,10 +90,11 @@ class Program:
         parts += [recipe.driver.write(self)] if recipe.driver else []
         parts += [_barrier(self.machine)] * (self.threads > 1)
         parts += [text.replace("@kernel", name, 1) for text, name in self._definitions.items()]
-        self.source = "\n".join([*parts, *sorted(self.declarations), _attributes(self.machine)])
-        if self.source.count("\n") > _MAX_LINES:
+        source = "\n".join([*parts, *sorted(self.declarations), _attributes(self.machine)])
+        if source.count("\n") > _MAX_LINES:
             raise Uncompilable("its machine code would take too long to make")
-        self.code = machines.Code(self.source, self.machine)
+        self.code = machines.Code(source, self.machine)
+        self._definitions.clear()  # The cache is to keep the code, not its text.
 
     def _write(self, nest: Nest) -> KernelWriter:
         writer = KernelWriter(nest, self.threads if nest.cycles > _CYCLES_PER_SHARED_KERNEL else 1)
@@ -124,7 +126,7 @@ class Program:
         def call(kernel: Kernel) -> None:
             if kernel.host:
                 callback = code.emit(f"load ptr, ptr {code.offset('%arena', CALLBACK)}")
-                code.lines.append(f"call void {callback}(i64 {self.hosts.index(kernel.host)})")
+                code.lines.append(f"call void {callback}(i64 {kernel.host[0]})")
                 return
             writer = writers[kernel]
             pointers = "".join(f"ptr noalias %p{i}, " for i in range(len(writer.memories)))
@@ -132,7 +134,10 @@ class Program:
             inlining = "alwaysinline" if inline and writer.straight else "noinline"
             text = f"define internal void {head} {inlining} #0 {writer.code.text()}"
             name = self._definitions.setdefault(text, f"@kernel{len(self._definitions)}")
-            given = "".join(f"ptr {self.address(code, memory)}, " for memory in writer.memories)
+            given = "".join(
+                f"ptr {code.offset(self.address(code, memory), start, memory.dtype.itemsize)}, "
+                for memory, start in writer.memories.items()
+            )
             code.lines.append(f"call void {name}({given}ptr {panel}, i64 %thread, i64 %threads)")
 
         for shared, run in groupby(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.source import Source
-from minigrad.compiler.steps import Step, Steps
+from minigrad.compiler.steps import Steps, StepTrace
 from minigrad.compiler.tracing import Cell, Uncompilable
 from minigrad.engine.graph import Node
 from minigrad.engine.mutation import assign
@@ -22,7 +22,7 @@ from minigrad.engine.tensor import Tensor
 _BYTES_AT_ONCE = 2**17  # Shuffled rows are gathered this many bytes at a time.
 
 
-def _function(step: Step, cells: Sequence[Cell]) -> Callable[..., Any]:
+def _function(step: StepTrace, cells: Sequence[Cell]) -> Callable[..., Any]:
     """Return `run(batches, *state) -> (total, *state)`."""
     if step.recording.guards:
         raise Uncompilable("it branches on a value")
@@ -46,7 +46,8 @@ def _function(step: Step, cells: Sequence[Cell]) -> Callable[..., Any]:
             lines.append(f"{names[node]} = {name(None, node.op.forward)}({args})")
     lines.append(f"total += float({name(step.result, step.result.value)})")
     after = [
-        name(step.writes[cell], None) if cell in step.writes else s for cell, s in zip(cells, state)
+        name(last, last.value) if (last := step.writes.get(cell)) else s
+        for cell, s in zip(cells, state)
     ]
     lines.append(f"[{', '.join(state)}] = [{', '.join(after)}]")
     head = f"for [{', '.join(names[node] for node in step.batch)}] in batches:"
@@ -67,7 +68,7 @@ class Replay:
 
     def __init__(self, steps: Steps, rate: Tensor | None = None) -> None:
         self.steps = steps
-        self._rate = None if rate is None else steps.read.index(Cell(rate, False))
+        self._rate = next((i for i, cell in enumerate(steps.read) if cell.tensor is rate), None)
         self._functions = [_function(trace, steps.read) for trace in steps.traces]
 
     def _stretches(self, order: Any) -> Iterator[tuple[Callable[..., Any], Any]]:

@@ -78,11 +78,10 @@ def nested(source: Source, structure: Any, leaves: Sequence[str]) -> str:
         if structure is None or structure is ...:
             return "None" if structure is None else next(remaining)
         kind, keys, children = structure
-        items = "".join(f"{write(child)}, " for child in children) if kind is not dict else ""
         if kind is dict:
-            return (
-                f"{{{', '.join(f'{source.bind(k)}: {write(c)}' for k, c in zip(keys, children))}}}"
-            )
+            pairs = [f"{source.bind(key)}: {write(child)}" for key, child in zip(keys, children)]
+            return f"{{{', '.join(pairs)}}}"
+        items = "".join(f"{write(child)}, " for child in children)
         if kind in (tuple, list):
             return f"({items})" if kind is tuple else f"[{items}]"
         level = source.bind((kind, keys, (...,) * len(children)))

@@ -21,7 +21,7 @@ from minigrad.engine.graph import Node
 from minigrad.engine.tensor import Tensor
 
 
-class Step(NamedTuple):
+class StepTrace(NamedTuple):
     """One trace: the nodes of the batch, of the tensors before and after, and of the result."""
 
     size: int
@@ -69,7 +69,7 @@ class Steps:
         self.written = list({cell: None for trace in self.traces for cell in trace.writes})
         self._facts = [cell.facts() for cell in self.read]
 
-    def _trace(self, step: Callable[..., Any], size: int, exact: bool = False) -> Step:
+    def _trace(self, step: Callable[..., Any], size: int, exact: bool = False) -> StepTrace:
         recording = Recording() if exact or self._watch.has_users_code else Sketch()
         batch = [recording.input(array[:size]) for array in self.arrays]
         inputs = [x.node for x in batch]
@@ -87,7 +87,7 @@ class Steps:
             if cell.grad and (node is not None or recording.writes.get(cell) is not None):
                 raise Uncompilable("it adds to a gradient that is left from an earlier step")
         writes = {cell: last for cell, last in recording.writes.items() if not cell.grad}
-        return Step(size, recording, inputs, reads, writes, result)
+        return StepTrace(size, recording, inputs, reads, writes, result)
 
     def holds(self) -> bool:
         """Tell whether all that the traces took for granted is still so."""

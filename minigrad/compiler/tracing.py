@@ -16,7 +16,7 @@ from minigrad.ops.registry import OPS
 
 # Tracing and compiling take time in proportion to the graph; past this size they no longer pay.
 MAX_NODES = 30_000
-_SKETCHED = 2048
+_SKETCHED = 2048  # An op on more entries than this is not worth computing for its shape.
 MISS = object()  # What compiled code returns where its trace does not hold.
 
 CHANGES_STATE = "it changes Python state, such as a list, a counter or a random generator"
@@ -132,6 +132,9 @@ class Recording(Trace):
         finally:
             for tensor, (node, alias) in self._originals.items():
                 tensor._node, tensor._alias = node, alias
+            for node in self.nodes:
+                if node not in self._owners:
+                    node.grad = None  # It leads back to the node, and a cycle is freed late.
             for node, grad in self._grads.items():
                 node.grad = grad
         return result

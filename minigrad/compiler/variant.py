@@ -25,6 +25,7 @@ from minigrad.engine.tensor import Tensor, value_of, wrap
 
 _LARGE = 16_384  # From this many bytes on, passing an array's address is cheaper than copying it.
 _NUMBERS = (bool, int, float)
+_TO_NUMBER = ("{}[()]", "{}.item()")  # The conversions that copy by themselves.
 
 
 class _Trace:
@@ -138,6 +139,7 @@ class Variant:
         self.writes = [cell for cell, last in recording.writes.items() if last is not None]
         roots = [*trace.results, *[recording.writes[cell] for cell in self.writes]]
         values = lowering.lower(recording, roots)
+        lowering.values.clear()  # Its nodes hold every array that the trace computed.
         self.guarded = bool(lowering.failures)
         values += [lowering.take_failure()] * self.guarded
         self.outputs = [graph.slot(graph[x].shape, graph[x].dtype) for x in values]
@@ -195,12 +197,10 @@ class Variant:
         if self.guarded:
             lines.append(f"if {bind(arrays[self.outputs[-1]])}: return {bind(MISS)}")
         for i, (conversion, slot) in enumerate(zip(self.conversions, self.outputs)):
-            is_number = conversion.startswith("{}") and conversion != "{}"  # It needs no copy.
-            array = (
-                f"{bind(arrays[slot])}{'.copy()' * (not is_number)}"
-                if slot in arrays
-                else f"{bind(instance.take)}({slot})"
-            )
+            if slot not in arrays:
+                array = f"{bind(instance.take)}({slot})"
+            else:
+                array = bind(arrays[slot]) + ("" if conversion in _TO_NUMBER else ".copy()")
             lines.append(f"r{i} = {conversion.replace('tensor', bind(_tensor)).format(array)}")
         lines += [f"r{i} = {bind(self._with_graph)}(r{i}, {i}, leaves)" for i in self.tracked]
         if self.writes or self.cleared:

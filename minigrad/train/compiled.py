@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.compiler.machine import available, blas_at_rest
+from minigrad.compiler.machine import UNAVAILABLE, available, blas_at_rest
 from minigrad.compiler.replay import Replay
 from minigrad.compiler.steps import Steps
 from minigrad.compiler.tracing import Uncompilable
@@ -34,6 +34,8 @@ def fastest(loop: Epochs, epochs: int, parameters: Sequence[Tensor], jit: bool |
         return loop
     if isinstance(loop, TracedEpochs) and loop.native:
         return loop
+    if jit is True and not available():
+        raise ImportError(f"jit=True cannot compile: {UNAVAILABLE}")
     steps = epochs * math.ceil(len(loop.arrays[0]) / loop.batch_size)
     weights = sum(p.size for p in parameters)
     seconds_in_numpy = steps * (40e-6 + weights * (3e-9 + loop.batch_size * 1e-10))

@@ -1,10 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import minigrad as mg
-from minigrad.compiler import program
+from minigrad.compiler import instance, machine, program
 from minigrad.testing import expressions
 from tests.compiler.compare import assert_compiles, assert_same
 from tests.ops.sampling import samples
@@ -100,19 +102,10 @@ def test_an_op_with_no_native_form_runs_between_native_stretches():
     assert_compiles(lambda x: np.tanh(running_max(x.T * 2)) + 1, *rng.normal(size=(2, 1, 4, 3)))
 
 
-def test_a_users_primitive_becomes_native_through_its_forward():
+def test_a_users_primitive_becomes_native_through_its_forward(monkeypatch):
+    monkeypatch.setattr(instance, "_call_host", None)  # A program that calls NumPy now fails.
     cube = mg.primitive("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
-    program._compiled.cache_clear()
-    made = []
-    original = program.Program.__init__
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            program.Program,
-            "__init__",
-            lambda self, recipe: (original(self, recipe), made.append(self))[0],
-        )
-        assert_compiles(mg.value_and_grad(lambda x: cube(x).sum()), [rng.normal(size=5)])
-    assert [each.hosts for each in made] == [[]]
+    assert_compiles(mg.value_and_grad(lambda x: cube(x).sum()), [rng.normal(size=5)])
 
 
 def test_a_long_unrolled_graph_compiles_or_runs_as_it_is():
@@ -128,3 +121,46 @@ def test_a_long_unrolled_graph_compiles_or_runs_as_it_is():
     assert_compiles(unrolled(200), args)
     with pytest.warns(UserWarning, match="more than 30,000 operations"):
         assert_same(mg.jit(unrolled(6000))(*args), unrolled(6000)(*args))
+
+
+def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
+    def recurrence(w, u, xs):
+        h = np.zeros((4, 16))
+        for x in xs:
+            h = np.tanh(h @ w + x @ u)
+        return np.sum(h * h)
+
+    kernels, compile_ = [], machine.Code
+    monkeypatch.setattr(
+        machine,
+        "Code",
+        lambda text, cpu: kernels.append(text.count("define")) or compile_(text, cpu),
+    )
+    for steps in (10, 30):
+        args = [rng.normal(size=shape) / 4 for shape in ((16, 16), (3, 16), (steps, 4, 3))]
+        assert_compiles(mg.grad(recurrence, (0, 1, 2)), args)
+    assert kernels[0] == kernels[1]
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_threads_split_odd_sizes_without_changing_a_bit(processor, threads, monkeypatch):
+    monkeypatch.setattr(instance, "_CYCLES_PER_TEAM", 0)
+    monkeypatch.setattr(program, "_CYCLES_PER_THREAD", 1)
+    monkeypatch.setattr(machine, "thread_limit", lambda: threads)
+    f = with_gradient(lambda a, b: np.tanh(a[1:] @ b[::-1].T))
+    args, fast = [rng.normal(size=shape) / 8 for shape in ((128, 67), (49, 67))], mg.jit(f)
+    expected, together = fast(*args), fast(*args)
+    assert_same(together, expected)
+    monkeypatch.setattr(machine, "thread_limit", lambda: 1)
+    np.testing.assert_equal(fast(*args), together)
+    assert fast.cache_info().hits == 2
+
+
+def test_a_compiled_function_keeps_none_of_the_arrays_of_its_trace():
+    x, fast = rng.normal(size=200_000), mg.jit(mg.grad(lambda x: np.tanh(np.tanh(x * 2)).sum()))
+    fast(x[:5])  # Loads the compiler.
+    tracemalloc.start()
+    fast(x)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < x.nbytes

@@ -1,5 +1,7 @@
 import _thread
 import copy
+import gc
+import sys
 import threading
 import tracemalloc
 
@@ -232,3 +234,65 @@ def test_clean_data_is_not_copied():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.5 * big.nbytes
+
+
+def test_nothing_large_outlives_a_fit():
+    big, net = rng.normal(size=(5000, 100)), mg.MLP([100, 64, 3], seed=0)
+    options = {"epochs": 1, "batch_size": None, "optimizer": "adam", "jit": True}
+    mg.fit(net, big, big[:, :3], **options)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        mg.fit(net, big, big[:, :3], **options)
+        assert tracemalloc.get_traced_memory()[0] < 0.1 * big.nbytes
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_a_write_through_a_reshaped_weight_takes_effect_after_a_fit():
+    X, net = rng.normal(size=(64, 100)), mg.MLP([100, 256, 64, 3], seed=0)
+    mg.fit(net, X, X[:, :3], epochs=1, batch_size=32, optimizer="sgd", lr=1e-4, jit=True)
+    for p in net.parameters():
+        with mg.no_grad():
+            p.reshape(-1)[0] = 7
+        assert p.data.flat[0] == 7
+
+
+def test_an_optimizer_may_ignore_its_schedule():
+    class Fixed(mg.Optimizer):
+        def step(self):
+            for p in self.params:
+                p.data -= 0.01 * p.grad
+
+    assert_same_training(
+        mlp(), lr=lambda epoch: 0.1, options=lambda net: {"optimizer": Fixed(net, 0.1)}
+    )
+
+
+@pytest.mark.parametrize("lacking", ["threadpoolctl", "a recent llvmlite"])
+def test_half_of_the_jit_extra_counts_as_none(lacking, monkeypatch):
+    if lacking == "threadpoolctl":
+        monkeypatch.setitem(sys.modules, "threadpoolctl", None)
+    else:
+        monkeypatch.setattr("llvmlite.__version__", "0.43.0")
+    assert not mg.fit(mlp()(), X, T, epochs=300, batch_size=5).compiled
+    with pytest.raises(ImportError, match=r"\[jit\]"):
+        mg.fit(mlp()(), X, T, epochs=1, jit=True)
+
+
+def test_running_statistics_are_updated_as_in_python():
+    class Running(Own):
+        def __init__(self):
+            super().__init__()
+            self.mean, self.last = mg.Tensor(np.zeros(3)), mg.Tensor(np.zeros(3))
+            self.mixing = mg.Tensor(X[:3])
+
+        def forward(self, x):
+            with mg.no_grad():
+                self.last[:] = self.mean
+                self.mean[:] = 0.9 * self.mean[::-1] + 0.1 * x.mean(0)
+                self.mixing[:] = 0.5 * self.mixing.T + x.T @ x / 10
+            return super().forward((x - self.last) @ self.mixing)
+
+    assert_same_training(Running)

@@ -1,0 +1,210 @@
+"""The native form of each op: the values that stand for one of its nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minigrad.compiler.arithmetic import has_form
+from minigrad.compiler.values import Graph, Index, Shape, whole
+from minigrad.engine.graph import Node
+from minigrad.ops.indexing import is_basic
+
+if TYPE_CHECKING:
+    from minigrad.compiler.lowering import Lowering
+
+_REDUCERS = {
+    "sum": "add",
+    "max": "maximum",
+    "min": "minimum",
+    "any": "bitwise_or",
+    "all": "bitwise_and",
+}
+_LONG_SUM = 4096  # NumPy sums pairwise; to be as accurate, longer float32 sums run in float64.
+
+
+def native_form(lowering: Lowering, name: str, node: Node) -> int | None:
+    """Return the value of a node of the built-in op `name`, or `None` if it has no form."""
+    return _FORMS.get(name, _elementwise)(lowering, node)
+
+
+def _elementwise(lowering: Lowering, node: Node) -> int | None:
+    op: Any = node.op
+    dtype = node.value.dtype
+    if op.name.startswith("logical_"):
+        return lowering.graph.map(op.name, bool, *lowering.operands(node, len(op.vjps), bool))
+    if op.kind != "elementwise" or len(node.args) != len(op.vjps):
+        return None
+    common = np.result_type(*node.args) if dtype.kind == "b" else dtype
+    if not has_form(op.name, common, node.value.size):
+        return None
+    try:
+        return lowering.graph.map(op.name, dtype, *lowering.operands(node, len(op.vjps), common))
+    except OverflowError:  # A comparison with a Python integer that the dtype cannot hold.
+        return None
+
+
+def _power(lowering: Lowering, node: Node) -> int | None:
+    graph, dtype, exponent = lowering.graph, node.value.dtype, node.args[1]
+    if node.inputs[1] in lowering.values or np.ndim(exponent) or dtype.kind != "f":
+        return _elementwise(lowering, node)
+    (base,) = lowering.operands(node, 1, dtype)
+    if exponent == 0.5:
+        return graph.map("sqrt", dtype, base)
+    if exponent not in range(-8, 9):
+        return _elementwise(lowering, node)
+    result = base if exponent else graph.literal(1, dtype, node.value.shape)
+    for _ in range(abs(int(exponent)) - 1):
+        result = graph.map("multiply", dtype, result, base)
+    return graph.map("reciprocal", dtype, result) if exponent < 0 else result
+
+
+def _where(lowering: Lowering, node: Node) -> int:
+    dtype = node.value.dtype
+    condition, a, b = map(lowering.operand, node.inputs, node.args, (bool, dtype, dtype))
+    return lowering.graph.map("where", dtype, condition, a, b)
+
+
+def _astype(lowering: Lowering, node: Node) -> int:
+    return lowering.operands(node, 1, node.value.dtype)[0]
+
+
+def _reduction(lowering: Lowering, node: Node) -> int:
+    graph, (x, axes), dtype = lowering.graph, node.args, node.value.dtype
+    function = _REDUCERS[node.op.name]  # type: ignore[union-attr]
+    long = function == "add" and dtype == np.float32 and x.size > _LONG_SUM * node.value.size
+    (x,) = lowering.operands(node, 1, np.float64 if long else dtype)
+    total = graph.reduce(function, x, range(len(graph[x].shape)) if axes is None else axes)
+    return graph.reshape(graph.cast(total, dtype), node.value.shape)
+
+
+def _matmul(lowering: Lowering, node: Node) -> int:
+    graph, dtype = lowering.graph, node.value.dtype
+    a, b = lowering.operands(node, 2, dtype)
+    a = graph.reshape(a, (*graph[a].shape, 1))
+    b = graph.reshape(b, (*graph[b].shape[:-2], 1, *graph[b].shape[-2:]))
+    terms = graph.map("multiply", dtype, a, b)
+    return graph.reshape(
+        graph.reduce("add", terms, [len(graph[terms].shape) - 2]), node.value.shape
+    )
+
+
+def _basic_index(shape: Shape, index: Sequence[Any]) -> Index:
+    """Translate integers, slices, `None` and `...`."""
+    free = [slice(None)] * (
+        len(shape) - sum(part is not None and part is not ... for part in index)
+    )
+    at = index.index(...) if ... in index else len(index)
+    entries: list[Any] = []
+    axis = 0
+    for part in (*index[:at], *free, *index[at + 1 :]):
+        if isinstance(part, slice):
+            start, _, step = part.indices(shape[len(entries)])
+            entries.append((axis, step, start))
+        elif part is not None:
+            entries.append((None, 0, part % shape[len(entries)]))
+        axis += not isinstance(part, int)
+    return tuple(entries)
+
+
+def _positions(shape: Shape, index: Any) -> Any:
+    return np.arange(math.prod(shape)).reshape(shape)[index]
+
+
+def _gathered(graph: Graph, x: int, positions: int) -> int:
+    flat = graph.stored(graph.reshape(x, (graph[x].size,)))
+    return graph.add("gather", graph[positions].shape, graph[x].dtype, flat, positions)
+
+
+def _getitem(lowering: Lowering, node: Node) -> int:
+    (x,), (array, index) = lowering.operands(node, 1), node.args
+    if is_basic(index):
+        return lowering.graph.view(x, node.value.shape, _basic_index(array.shape, index))
+    return _gathered(lowering.graph, x, lowering.constant(_positions(array.shape, index)))
+
+
+def _gather(lowering: Lowering, node: Node) -> int:
+    x, positions = map(lowering.operand, node.inputs, node.args, (None, np.int64))
+    return _gathered(lowering.graph, x, positions)
+
+
+def _deposit(lowering: Lowering, node: Node) -> int:
+    values, positions = map(lowering.operand, node.inputs, node.args, (None, np.int64))
+    return lowering.graph.add("deposit", node.value.shape, node.value.dtype, values, positions)
+
+
+def _assembled(graph: Graph, node: Node, parts: Iterable[tuple[int, Index, bool]]) -> int:
+    inputs, indices, added = zip(*parts)
+    detail = tuple(zip(indices, added))
+    return graph.add("assemble", node.value.shape, node.value.dtype, *inputs, detail=detail)
+
+
+def _concatenate(lowering: Lowering, node: Node) -> int:
+    *arrays, axis = node.args
+    starts = accumulate([0, *[array.shape[axis] for array in arrays]])
+    places = [
+        _basic_index(node.value.shape, (*[slice(None)] * axis, slice(at, None))) for at in starts
+    ]
+    inputs = lowering.operands(node, len(arrays), node.value.dtype)
+    return _assembled(lowering.graph, node, [(x, place, False) for x, place in zip(inputs, places)])
+
+
+def _scatter(lowering: Lowering, node: Node) -> int:
+    graph, (shape, indices), dtype = lowering.graph, node.args[-1], node.value.dtype
+    parts = [(graph.literal(0, dtype, shape), whole(shape), False)]
+    for x, index in zip(lowering.operands(node, len(indices), dtype), indices):
+        if is_basic(index):
+            parts.append((x, _basic_index(shape, index), True))
+        else:
+            positions = lowering.constant(_positions(shape, index))
+            flat = graph.add("deposit", (node.value.size,), dtype, x, positions)
+            parts.append((graph.reshape(flat, shape), whole(shape), True))
+    return _assembled(graph, node, parts)
+
+
+def _setitem(lowering: Lowering, node: Node) -> int:
+    graph, shape, index = lowering.graph, node.value.shape, node.args[2]
+    x, value = lowering.operands(node, 2, node.value.dtype)
+    if is_basic(index):
+        parts = [(x, whole(shape), False), (value, _basic_index(shape, index), False)]
+        return _assembled(graph, node, parts)
+    sources = np.full(shape, -1)
+    sources[index] = _positions(graph[value].shape, ...)
+    written = _gathered(graph, value, lowering.constant(sources))
+    return graph.map("where", node.value.dtype, lowering.constant(sources >= 0), written, x)
+
+
+def _checked_index(lowering: Lowering, node: Node) -> int:
+    graph, (index,) = lowering.graph, lowering.operands(node, 1, np.int64)
+    zero, length = graph.literal(0, np.int64), graph.literal(node.args[1], np.int64)
+    wrapped = graph.map("add", np.int64, index, length)
+    index = graph.map("where", np.int64, graph.map("less", bool, index, zero), wrapped, index)
+    unsigned = graph.cast(index, np.uint64), graph.cast(length, np.uint64)
+    lowering.fail_if(graph.map("greater_equal", bool, *unsigned))
+    return index
+
+
+_FORMS: dict[str, Callable[[Lowering, Node], int | None]] = {
+    "power": _power,
+    "where": _where,
+    "astype": _astype,
+    "copy": _astype,
+    **dict.fromkeys(_REDUCERS, _reduction),
+    "matmul": _matmul,
+    "reshape": lambda low, node: low.graph.reshape(low.operands(node, 1)[0], node.value.shape),
+    "transpose": lambda low, node: low.graph.transpose(low.operands(node, 1)[0], node.args[1]),
+    "broadcast_to": lambda low, node: low.graph.broadcast(
+        low.operands(node, 1)[0], node.value.shape
+    ),
+    "concatenate": _concatenate,
+    "getitem": _getitem,
+    "setitem": _setitem,
+    "scatter": _scatter,
+    "gather": _gather,
+    "deposit": _deposit,
+    "checked_index": _checked_index,
+}
