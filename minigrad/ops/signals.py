@@ -12,7 +12,7 @@ from minigrad.engine.batching import elementwise_batch, holds
 from minigrad.engine.op import Op, as_array
 from minigrad.engine.tensor import concrete, is_tracked, value_of
 from minigrad.ops.indexing import checked_index, deposit_op, gather_op
-from minigrad.ops.registry import define, implements
+from minigrad.ops.registry import axis_batch, define, implements
 
 
 def _cut(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
@@ -31,11 +31,7 @@ def _difference_gradient(g: Any, out: Any, x: Any, axis: int) -> Any:
     return np.concatenate([-_cut(g, axis, None, 1), between, _cut(g, axis, -1, None)], axis)
 
 
-def _axis_batch(op: Op, batched: Any, x: Any, axis: int) -> Any:
-    return op(x, axis + 1)
-
-
-_diff = define("diff", _difference, _difference_gradient, kind="linear", batch=_axis_batch)
+_diff = define("diff", _difference, _difference_gradient, kind="linear", batch=axis_batch)
 
 
 @implements(np.diff)
@@ -85,7 +81,7 @@ def _central_gradient(g: Any, out: Any, f: Any, axis: int) -> Any:
 
 # What np.gradient does by default, in one step.
 _central = define(
-    "gradient", _central_differences, _central_gradient, kind="linear", batch=_axis_batch
+    "gradient", _central_differences, _central_gradient, kind="linear", batch=axis_batch
 )
 
 

@@ -14,7 +14,8 @@ from minigrad.nn.rbf.options import read_amount
 from minigrad.nn.rbf.patterns import Patterns
 from minigrad.sklearn.base import Estimator, canonical
 from minigrad.sklearn.scaling import Scale, folded
-from minigrad.sklearn.trainer import WHOLE_BATCH, Result, Trainer
+from minigrad.sklearn.trainer import Result, Trainer
+from minigrad.train.defaults import WHOLE_BATCH
 
 _OUTPUT_NAMES: dict[Any, str] = {"linear": "identity", "sigmoid": "logistic", "softmax": "softmax"}
 

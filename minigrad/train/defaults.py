@@ -33,6 +33,11 @@ def batch_size(given: Any, method: Any, objective: Objective) -> int:
         return 1
     if method == "rprop" or isinstance(method, Rprop):
         return n
+    return usual_batch_size(n)
+
+
+def usual_batch_size(n: int) -> int:
+    """Return a hundredth of `n` patterns, within about 32 to 256."""
     steps = math.ceil(n / min(max(n // 100, 32), 256))
     return math.ceil(n / steps)  # Even batches, so that the last is not tiny.
 

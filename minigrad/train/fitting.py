@@ -1,4 +1,4 @@
-"""`fit`: checks the options and starts the training."""
+"""`fit`: puts a training run together and starts it."""
 
 from __future__ import annotations
 
@@ -14,12 +14,19 @@ from minigrad.nn import Dropout, Module
 from minigrad.nn.data import column_names
 from minigrad.train import defaults
 from minigrad.train.advice import review, warn_of_twins
-from minigrad.train.defaults import FIRST_ORDER, WHOLE_BATCH
+from minigrad.train.defaults import WHOLE_BATCH
 from minigrad.train.descent import Descent
 from minigrad.train.history import History
 from minigrad.train.monitor import Monitor
-from minigrad.train.objective import Arrays, Objective, mass
-from minigrad.train.optimizers import Optimizer, in_range
+from minigrad.train.objective import Objective
+from minigrad.train.optimizers import in_range
+from minigrad.train.options import (
+    read_batch_size,
+    read_choice,
+    read_count,
+    read_held_out,
+    read_method,
+)
 from minigrad.train.standardized import standardize
 from minigrad.train.whole_batch import minimize, pose
 
@@ -93,19 +100,19 @@ def fit(
         raise TypeError(f"fit trains an instance of mg.Module, not {model!r}.")
     if current_mode().traces or current_mode().transforming:
         raise RuntimeError("fit cannot run inside jit, grad or vmap. It compiles by itself.")
-    epochs, patience = _count("epochs", epochs, 0), _count("patience", patience, 1)
+    epochs, patience = read_count("epochs", epochs, 0), read_count("patience", patience, 1)
     tol = None if tol is None else in_range("tol", tol)
-    progress, jit = _choice("progress", progress), _choice("jit", jit)
+    progress, jit = read_choice("progress", progress), read_choice("jit", jit)
     if not (callback is None or callable(callback)):
         raise TypeError(f"callback must be a function of the History, not {callback!r}.")
-    method = _method(optimizer, lr, momentum, weight_decay, jit)
+    method = read_method(optimizer, lr, momentum, weight_decay, jit)
 
     rng = np.random.default_rng(seed)
     shuffler = rng if shuffle else None
     with np.errstate(all="ignore"), blas_at_rest(sum(p.size for p in model.parameters())):
         objective = Objective(model, loss, X, T, sample_weight)
-    held_out = _held_out(objective, validation, test, shuffler, column_names(X))
-    batch_size = defaults.batch_size(_batch_option(batch_size), method or optimizer, objective)
+    held_out = read_held_out(objective, validation, test, shuffler, column_names(X))
+    batch_size = defaults.batch_size(read_batch_size(batch_size), method or optimizer, objective)
     monitor = Monitor(objective, held_out, epochs, patience, callback, progress)
     history = monitor.history
     if epochs == 0:
@@ -159,93 +166,3 @@ def _adopt(optimizer: Any, objective: Objective, lr: Any) -> None:
         )
     if lr is not None and not callable(lr):
         optimizer.lr = lr
-
-
-def _batch_option(value: Any) -> Any:
-    return (
-        _choice("batch_size", value) if isinstance(value, str) else _count("batch_size", value, 1)
-    )
-
-
-def _count(name: str, value: Any, least: int) -> int | None:
-    whole = (
-        isinstance(value, (int, float, np.number)) and value >= least and float(value).is_integer()
-    )
-    if not (value is None or whole):
-        raise ValueError(f"{name} must be a whole number from {least} up, or None; not {value!r}.")
-    return None if value is None else int(value)
-
-
-def _choice(name: str, value: Any) -> Any:
-    if isinstance(value, str) and value.lower() != "auto":
-        raise ValueError(f'The only word that {name} takes is "auto", not {value!r}.')
-    return "auto" if isinstance(value, str) else bool(value)
-
-
-def _method(optimizer: Any, lr: Any, momentum: float, weight_decay: float, jit: Any) -> Any:
-    """Return the optimizer's standard name, or `None` for an object. No option is ignored."""
-    in_range("weight_decay", weight_decay)
-    if isinstance(lr, str):
-        raise TypeError(f"lr is a number, a function of the epoch, or None; not {lr!r}.")
-    if not isinstance(optimizer, str):
-        if isinstance(optimizer, type) or not hasattr(optimizer, "step"):
-            raise TypeError(
-                f"optimizer is a name, or an object such as mg.Adam(model.parameters()); not "
-                f"{optimizer!r}."
-            )
-        if momentum or weight_decay:
-            raise ValueError("Give momentum and weight_decay to the optimizer object itself.")
-        if jit is True and not isinstance(optimizer, Optimizer):
-            raise ValueError("jit=True needs one of minigrad's optimizers, or a subclass of one.")
-        return None
-    method = optimizer.lower().replace("-", "")
-    if method not in (*FIRST_ORDER, *WHOLE_BATCH):
-        names = ", ".join([*FIRST_ORDER, *WHOLE_BATCH])
-        raise ValueError(f"There is no optimizer {optimizer!r}. Choose one of: {names}.")
-    if momentum and method not in ("sgd", "rmsprop"):
-        raise ValueError(f'"{method}" has no momentum setting. Pass optimizer="sgd" with it.')
-    if lr is not None and method in WHOLE_BATCH:
-        raise ValueError(f'"{method}" chooses the length of each step itself. Leave out lr.')
-    if jit is True and method in WHOLE_BATCH:
-        raise ValueError(f'"{method}" is not compiled. Leave out jit=True.')
-    return method
-
-
-def _held_out(
-    objective: Objective, validation: Any, test: Any, rng: Any, columns: list[Any]
-) -> dict[str, Arrays]:
-    """Prepare the validation and test data. A fraction is taken out of the training data."""
-    held_out = {}
-    if isinstance(validation, (int, float, np.number)):
-        arrays, n = objective.arrays, len(objective.arrays[0])
-        if not (0 < validation < 1 and n > 1):
-            raise ValueError(
-                f"validation is a pair (X, T), or a fraction between 0 and 1 of two or more "
-                f"patterns; not {validation} of {n}."
-            )
-        cut = n - min(max(round(n * float(validation)), 1), n - 1)
-        parts = np.split(rng.permutation(n), [cut]) if rng else (slice(cut), slice(cut, n))
-        objective.arrays, held_out["validation_loss"] = (
-            tuple(array[rows] for array in arrays) for rows in parts
-        )
-        if not (mass(objective.arrays) and mass(held_out["validation_loss"])):
-            raise ValueError(
-                "sample_weight is zero throughout the validation or the training part. Pass "
-                "validation=(X, T)."
-            )
-        validation = None
-    for name, pair in (("validation", validation), ("test", test)):
-        if pair is not None:
-            if not (isinstance(pair, (tuple, list)) and len(pair) == 2):
-                raise ValueError(f"{name} must be a pair (X, T).")
-            given = column_names(pair[0])
-            if given != columns and set(given) == set(columns):
-                raise ValueError(
-                    f"The {name} X has the columns {given}, but the training X has {columns}. "
-                    "Put them in the same order."
-                )
-            try:
-                held_out[f"{name}_loss"] = objective.data(*pair)
-            except ValueError as error:
-                raise ValueError(f"In the {name} data: {error}") from None
-    return held_out

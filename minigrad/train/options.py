@@ -1,0 +1,105 @@
+"""Reading the options of `fit`, or saying what is wrong with them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from minigrad.nn.data import column_names
+from minigrad.train.defaults import FIRST_ORDER, WHOLE_BATCH
+from minigrad.train.objective import Arrays, Objective, mass
+from minigrad.train.optimizers import Optimizer, in_range
+
+
+def read_batch_size(value: Any) -> Any:
+    """Return "auto", a whole number, or `None` for all patterns."""
+    if isinstance(value, str):
+        return read_choice("batch_size", value)
+    return read_count("batch_size", value, 1)
+
+
+def read_count(name: str, value: Any, least: int) -> int | None:
+    """Return a whole number from `least` up, or `None`."""
+    whole = (
+        isinstance(value, (int, float, np.number)) and value >= least and float(value).is_integer()
+    )
+    if not (value is None or whole):
+        raise ValueError(f"{name} must be a whole number from {least} up, or None; not {value!r}.")
+    return None if value is None else int(value)
+
+
+def read_choice(name: str, value: Any) -> Any:
+    """Return "auto", `True` or `False`."""
+    if isinstance(value, str) and value.lower() != "auto":
+        raise ValueError(f'The only word that {name} takes is "auto", not {value!r}.')
+    return "auto" if isinstance(value, str) else bool(value)
+
+
+def read_method(optimizer: Any, lr: Any, momentum: float, weight_decay: float, jit: Any) -> Any:
+    """Return the optimizer's standard name, or `None` for an object. No option is ignored."""
+    in_range("weight_decay", weight_decay)
+    if isinstance(lr, str):
+        raise TypeError(f"lr is a number, a function of the epoch, or None; not {lr!r}.")
+    if not isinstance(optimizer, str):
+        if isinstance(optimizer, type) or not hasattr(optimizer, "step"):
+            raise TypeError(
+                f"optimizer is a name, or an object such as mg.Adam(model.parameters()); not "
+                f"{optimizer!r}."
+            )
+        if momentum or weight_decay:
+            raise ValueError("Give momentum and weight_decay to the optimizer object itself.")
+        if jit is True and not isinstance(optimizer, Optimizer):
+            raise ValueError("jit=True needs one of minigrad's optimizers, or a subclass of one.")
+        return None
+    method = optimizer.lower().replace("-", "")
+    if method not in (*FIRST_ORDER, *WHOLE_BATCH):
+        names = ", ".join([*FIRST_ORDER, *WHOLE_BATCH])
+        raise ValueError(f"There is no optimizer {optimizer!r}. Choose one of: {names}.")
+    if momentum and method not in ("sgd", "rmsprop"):
+        raise ValueError(f'"{method}" has no momentum setting. Pass optimizer="sgd" with it.')
+    if lr is not None and method in WHOLE_BATCH:
+        raise ValueError(f'"{method}" chooses the length of each step itself. Leave out lr.')
+    if jit is True and method in WHOLE_BATCH:
+        raise ValueError(f'"{method}" is not compiled. Leave out jit=True.')
+    return method
+
+
+def read_held_out(
+    objective: Objective, validation: Any, test: Any, rng: Any, columns: list[Any]
+) -> dict[str, Arrays]:
+    """Prepare the validation and test data. A fraction is taken out of the training data."""
+    held_out = {}
+    if isinstance(validation, (int, float, np.number)):
+        arrays, n = objective.arrays, len(objective.arrays[0])
+        if not (0 < validation < 1 and n > 1):
+            raise ValueError(
+                f"validation is a pair (X, T), or a fraction between 0 and 1 of two or more "
+                f"patterns; not {validation} of {n}."
+            )
+        cut = n - min(max(round(n * float(validation)), 1), n - 1)
+        parts = np.split(rng.permutation(n), [cut]) if rng else (slice(cut), slice(cut, n))
+        objective.arrays, held_out["validation_loss"] = (
+            tuple(array[rows] for array in arrays) for rows in parts
+        )
+        if not (mass(objective.arrays) and mass(held_out["validation_loss"])):
+            raise ValueError(
+                "sample_weight is zero throughout the validation or the training part. Pass "
+                "validation=(X, T)."
+            )
+        validation = None
+    for name, pair in (("validation", validation), ("test", test)):
+        if pair is not None:
+            if not (isinstance(pair, (tuple, list)) and len(pair) == 2):
+                raise ValueError(f"{name} must be a pair (X, T).")
+            given = column_names(pair[0])
+            if given != columns and set(given) == set(columns):
+                raise ValueError(
+                    f"The {name} X has the columns {given}, but the training X has {columns}. "
+                    "Put them in the same order."
+                )
+            try:
+                held_out[f"{name}_loss"] = objective.data(*pair)
+            except ValueError as error:
+                raise ValueError(f"In the {name} data: {error}") from None
+    return held_out
