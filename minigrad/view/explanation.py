@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.engine.mode import switch
+from minigrad.nn.activations import Activation
 from minigrad.nn.data import as_numbers, as_rows, require_finite
 from minigrad.nn.targets import target_rows
 from minigrad.view import typeset
@@ -109,7 +110,14 @@ def explain(
     X = np.array(given, ndmin=2)
     require_finite(X, "x")
     output = np.empty((len(X), len(layers[-1].weight)), layers[-1].weight.dtype)
-    T = None if t is None else target_rows(t, "t", output, layers[-1].activation.bounds)
+    T = None if t is None else target_rows(t, "t", output, _extremes(layers[-1].activation))
     with switch(grad=True):
         step = work(layers, X, T, None if lr is None else float(lr), symbols)
     return Explanation(step, 0 if given.ndim == 1 else slice(None))
+
+
+def _extremes(output: Activation) -> Any:
+    """Return the outputs that a class stands for. Hard limits may each have their own."""
+    if output.units and output.hard:
+        return tuple(zip(*(unit.bounds or () for unit in output.units)))
+    return output.bounds

@@ -205,3 +205,12 @@ def test_drawing_a_step_refuses_a_bad_option_by_name(name, value):
     with pytest.raises(ValueError, match=f"{name} must be"):
         step.draw(**{name: value})
     assert step.draw(max_nodes=np.inf, pattern=-1).source == step.draw(pattern=3).source
+
+
+def test_a_step_of_mixed_hard_limits_is_the_one_that_fit_takes():
+    limits = mg.activation(["signum", "heaviside"])
+    net = mg.MLP.from_weights([[[1, 1], [-1, -1]]], output=limits)
+    step = mg.explain(net, [1, 2], t=1, lr=0.5)
+    mg.fit(net, [[1, 2]], [1], lr=0.5, epochs=1)
+    assert_allclose(step.new_weights[0], [[0, -1], [-0.5, 0]])
+    assert_allclose(net.layers[0].weight.data, step.new_weights[0])
