@@ -1,3 +1,5 @@
+"""The generated data sets."""
+
 import numpy as np
 import pytest
 

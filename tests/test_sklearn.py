@@ -1,3 +1,5 @@
+"""The scikit-learn estimators."""
+
 import copy
 import pickle
 

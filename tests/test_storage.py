@@ -1,3 +1,5 @@
+"""Saving and loading models."""
+
 import json
 import os
 import pickle

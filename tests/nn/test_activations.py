@@ -1,3 +1,5 @@
+"""Transfer functions: their names, constants and values."""
+
 import json
 import pickle
 import warnings

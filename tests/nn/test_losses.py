@@ -1,3 +1,5 @@
+"""The losses: their values, and the targets that they take."""
+
 import numpy as np
 import pytest
 

@@ -1,3 +1,5 @@
+"""Modules, layers and the MLP."""
+
 import copy
 import pickle
 
@@ -146,3 +148,9 @@ def test_a_seed_fixes_the_weights_and_leaves_numpys_state():
 def test_differentiating_predict_is_refused_rather_than_zero():
     with pytest.raises(TypeError, match="drops the gradient"):
         mg.grad(lambda x: mg.MLP([2, 1]).predict(x).sum())(X)
+
+
+def test_a_sequential_is_a_sequence_of_its_layers():
+    layers = [mg.Linear(2, 3), mg.Linear(3, 1)]
+    model = mg.Sequential(layers)
+    assert list(model) == layers and len(model) == 2 and model[-1] is layers[1]

@@ -1,3 +1,5 @@
+"""The RBF network: its outputs, gradients and options."""
+
 import copy
 import pickle
 

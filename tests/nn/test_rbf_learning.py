@@ -1,3 +1,5 @@
+"""Hybrid learning of RBF networks."""
+
 import json
 import tracemalloc
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""Squared distances between points."""
+
 import tracemalloc
 
 import numpy as np

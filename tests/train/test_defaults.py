@@ -1,3 +1,5 @@
+"""What `fit` chooses by itself, and how it reports the outcome."""
+
 import numpy as np
 import pytest
 

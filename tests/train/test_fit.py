@@ -1,3 +1,5 @@
+"""`fit`: its options, its data and its stopping rules."""
+
 import pickle
 import tracemalloc
 from functools import partial
@@ -324,3 +326,8 @@ def test_lbfgs_counts_a_penalty_in_a_users_loss_once_however_many_patterns():
 
     fit(net, ones, ones, loss=loss, optimizer="lbfgs")
     assert net.layers[0].weight.item() == pytest.approx(0.5)
+
+
+def test_a_history_prints_as_a_summary():
+    history = mg.fit(mg.MLP([2, 1], seed=0), *mg.datasets.xor(), epochs=300, jit=False)
+    assert repr(history).startswith("History(epochs=300, loss=") and len(repr(history)) < 120

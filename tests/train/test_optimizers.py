@@ -1,3 +1,5 @@
+"""The first-order optimizers."""
+
 import copy
 import pickle
 

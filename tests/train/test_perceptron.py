@@ -1,3 +1,5 @@
+"""The perceptron rule."""
+
 import numpy as np
 import pytest
 

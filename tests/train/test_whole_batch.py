@@ -1,3 +1,5 @@
+"""L-BFGS and Levenberg-Marquardt."""
+
 import re
 from pathlib import Path
 

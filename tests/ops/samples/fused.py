@@ -1,3 +1,5 @@
+"""Sample inputs for the fused layer and losses."""
+
 import minigrad as mg
 from minigrad.ops import fused
 from tests.ops.sampling import between, integers, positive, real, sample

@@ -1,3 +1,5 @@
+"""Sample inputs for the functions that NumPy lacks."""
+
 import minigrad as mg
 from tests.ops.sampling import real, sample
 
