@@ -113,7 +113,7 @@ class Lowering:
                 self.values[args[i]._node] = self.values[parent]
         try:
             result = inner.run(op.forward, *args)
-        except Exception:  # It ran on arrays, so whatever it raises now is about the tensors.
+        except Uncompilable:
             return None
         if not isinstance(result, Tensor) or inner.guards or inner.reads:
             return None

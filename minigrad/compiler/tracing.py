@@ -127,8 +127,14 @@ class Recording(Trace):
             with switch(traces=(self,)), np.errstate(all="ignore"):
                 result = function(*args, **kwargs)
             self._note_writes()
+        except Uncompilable:
+            raise
         except UntrackableError as error:
             raise Uncompilable(str(error)) from error
+        except Exception as error:  # If the trace is not to blame, the plain call raises it too.
+            raise Uncompilable(
+                f"with tensors in place of its arrays, it raises {error!r}"
+            ) from error
         finally:
             for tensor, (node, alias) in self._originals.items():
                 tensor._node, tensor._alias = node, alias

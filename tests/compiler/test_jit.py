@@ -180,6 +180,8 @@ def in_place(x):
         (lambda x: math.exp(x[1]), "np.where"),
         (lambda x: np.array([x[0], x[1]]), "np.stack"),
         (in_place, "in place"),
+        (lambda x: x.view(np.int64), "no attribute 'view'"),
+        (lambda x: np.abs(x.astype(complex)), "complex"),
         (lambda x: f"{x[0]}", "returns a str"),
         (lambda x: x.astype(np.float16), "float16"),
         (lambda x: x * (time.time() > 0), "time"),

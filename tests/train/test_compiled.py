@@ -174,7 +174,14 @@ class Branching(Own):
         return super().forward(x if x[0, 0] > 0 else -x)
 
 
-@pytest.mark.parametrize(("module", "reason"), [(Noisy, "Python state"), (Branching, "np.where")])
+class Peeking(Own):
+    def forward(self, x):
+        return super().forward(x * x.data.flags.c_contiguous)
+
+
+@pytest.mark.parametrize(
+    ("module", "reason"), [(Noisy, "Python state"), (Branching, "np.where"), (Peeking, "flags")]
+)
 def test_what_cannot_be_compiled_runs_uncompiled_or_is_refused(module, reason):
     assert_same_training(module, jit="auto", compiled=False, epochs=250)
     with pytest.raises(RuntimeError, match=reason):
