@@ -19,6 +19,7 @@ from minigrad.engine.mutation import assign
 from minigrad.engine.tensor import Tensor
 
 _ROWS_AHEAD = 8  # Shuffled rows are fetched into the cache this far ahead.
+_LARGE = 4096
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -49,6 +50,17 @@ class _Driver(NamedTuple):
 
         def fetch(slots: Sequence[int], epoch: Reg, start: Reg) -> None:
             length = program.slots[slots[0]].shape[0]
+            copied = []
+            for array, slot in zip(arrays, slots):
+                buffer = program.slots[slot]
+                if not buffer.external:
+                    copied.append((array, slot))
+                    continue
+                with code.when(thread.equals(0)):
+                    batch = code.offset(array, start * (buffer.nbytes() // length))
+                    code.lines.append(
+                        f"store ptr {batch}, ptr {code.offset('%arena', buffer.place)}"
+                    )
             share = (
                 [length * t // threads for t in (thread, thread + 1)]
                 if program.threads > 1
@@ -60,7 +72,7 @@ class _Driver(NamedTuple):
                 row, later = (
                     code.load(code.offset(order, epoch * stride + at, 8), INDEX) for at in positions
                 )
-                for array, slot in zip(arrays, slots):
+                for array, slot in copied:
                     width = program.slots[slot].nbytes() // length
                     target, source = (
                         code.offset(place(slot), i * width),
@@ -90,9 +102,15 @@ class _Driver(NamedTuple):
 
 
 class Loop:
-    """Runs the epochs of some `Steps` as machine code. `rate` is a tensor to set anew for each."""
+    """Runs the epochs of some `Steps` as machine code.
 
-    def __init__(self, steps: Steps, rate: Tensor | None = None) -> None:
+    Args:
+        steps: What to run.
+        rate: A tensor to set anew for each epoch.
+        in_order: The rows will never be shuffled, so large batches are read where they lie.
+    """
+
+    def __init__(self, steps: Steps, rate: Tensor | None, in_order: bool) -> None:
         self.steps = steps
         self._arrays = [np.require(x, requirements=["C", "A"]) for x in steps.arrays]
         lowering = Lowering()
@@ -105,7 +123,9 @@ class Loop:
         entries = [self._assignments(lowering, trace) for trace in steps.traces]
         rate_slot = None if rate is None else self._slots.get(Cell(rate, False))
         driver = _Driver(self._control, batches, self._result, rate_slot)
-        program = compile_graph(graph, entries, pinned=sum(batches, ()), driver=driver)
+        rows = sum(batches, ())
+        in_place = [x for x in rows if in_order and not lowering.hosts and graph[x].size > _LARGE]
+        program = compile_graph(graph, entries, in_place, rows, driver)
         self._instance = Instance(program, lowering)
         self._function = program.code.function("run")
         guess = 1e-7 + 1e-9 * program.cycles[0] + 1e-3 * len(program.hosts)

@@ -83,7 +83,7 @@ def operands(node: Node, differentiable: bool) -> tuple[Any, Sequence[Any]]:
     """Return a node's value and arguments: as tensors where their use has to be recorded."""
     if not ((differentiable and node.requires_grad) or is_traced(node)):
         return node.value, node.args
-    return wrap(node), [operand(*pair) for pair in zip(node.inputs, node.args)]
+    return wrap(node), list(map(operand, node.inputs, node.args))
 
 
 @np.errstate(all="ignore")
@@ -174,6 +174,8 @@ def gradients_of(
     if len(seeds) != 1 or not nodes:
         seeds = {node: seeds[node] for node in nodes if node in seeds}
     sums = sweep(nodes, seeds, set(sources), create_graph, live)
+    if len(sources) == 1 and nodes:
+        return [sums[sources[0]]]
     return [sums[node] if node in sums else np.zeros_like(node.value) for node in sources]
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,10 @@ def unshared(results: Iterable[Any], watched: bool, others: Iterable[Any] = ()) 
 
 def elementwise_batch(op: Op, batched: Sequence[bool], *args: Any) -> Any:
     """Batch an op that broadcasts: give the batched arguments the same rank as the result."""
-    rank = max(getattr(x, "ndim", 0) - flag for flag, x in zip(batched, args))
+    ranks = [getattr(x, "ndim", 0) - flag for flag, x in zip(batched, args)]
+    rank = max(ranks)
+    if min(compress(ranks, batched)) == rank:
+        return op(*args)
     return op(*[with_rank(x, rank) if flag else x for flag, x in zip(batched, args)])
 
 

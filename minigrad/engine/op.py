@@ -100,7 +100,10 @@ class Op:
 
     def _watched(self, mode: Mode, requires_grad: bool, inputs: Any, args: Any) -> Any:
         """Finish a call under `jit`, `vmap` or `detect_anomaly`."""
-        traces = [trace for trace in mode.traces if not trace.nodes.keys().isdisjoint(inputs)]
+        traces = []
+        for trace in mode.traces:
+            if not trace.nodes.keys().isdisjoint(inputs):
+                traces.append(trace)
         if mode.anomaly:
             with np.errstate(all="ignore"):
                 value = self.forward(*args)
@@ -109,17 +112,17 @@ class Op:
         if self.plain and not traces:
             return value
         requires_grad = (value.dtype.kind == "f" or _refuse_unreal(value)) and requires_grad
-        node = (
-            Node(value, requires_grad, self, inputs, args)
-            if requires_grad or traces
-            else Node(value)
+        result = (
+            recorded(value, self, inputs, args) if requires_grad or traces else wrap(Node(value))
         )
+        node = result._node
+        node.requires_grad = requires_grad
         for trace in traces:
             trace.nodes[node] = None
         if mode.anomaly and not self.plain:
             node.annotate(line=users_line())
             require_finite(value, f"the value of {self.name}", node.note("line"))
-        return wrap(node)
+        return result
 
 
 def _is_bare(operands: Sequence[Any], arrays: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ class Call:
         locked: list[np.ndarray] | None = None if self.watched or later else []
         try:
             with _recording:
-                self.sources = [_variable(x, locked) for x in leaves]
+                self.sources = list(map(_variable, leaves, repeat(locked)))
                 variables = unflatten(self.inputs, map(wrap, self.sources))
                 if isinstance(argnums, _INTEGERS):
                     args[argnums] = variables
@@ -62,8 +63,11 @@ class Call:
                     if not isinstance(result, (tuple, list)) or len(result) != 2:
                         raise TypeError("With has_aux=True, f must return a pair (value, aux).")
                     result, self._aux = result
-                results, self.outputs = flatten(result)
-                self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
+                if type(result) is Tensor:
+                    self.roots, self.outputs = [result.node], ...
+                else:
+                    results, self.outputs = flatten(result)
+                    self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
         finally:
             for array in locked or ():
                 array.flags.writeable = True
@@ -71,6 +75,8 @@ class Call:
 
     def value(self) -> Any:
         """Return what `f` returned."""
+        if self.outputs is ...:
+            return self._released(self.roots[0], self.nested)
         return unflatten(self.outputs, [self._released(root, self.nested) for root in self.roots])
 
     def aux(self) -> Any:

@@ -58,7 +58,9 @@ class TracedEpochs(Epochs):
         self._loops: dict[Any, Any] = {}
         self._traces, self._failed = 0, False
 
-    def _loop(self, step: Callable[..., Any], arrays: Any, size: int, rate: Tensor | None) -> Any:
+    def _loop(
+        self, step: Callable[..., Any], arrays: Any, size: int, rate: Tensor | None, in_order: bool
+    ) -> Any:
         if current_mode().anomaly:
             raise Uncompilable("detect_anomaly has to see each op")
         self._traces += 1
@@ -70,7 +72,7 @@ class TracedEpochs(Epochs):
 
         with blas_at_rest(sum(p.size for p in self.optimizer.params)):
             steps = Steps(step, arrays, size, self.arrays)
-        return Loop(steps, rate)
+        return Loop(steps, rate, in_order)
 
     def _traced(
         self, step: Callable[..., Any], arrays: Any, size: int, orders: Any, rates: Any = None
@@ -79,10 +81,10 @@ class TracedEpochs(Epochs):
         if self._failed:
             return None
         try:
-            key = step, rates is None
+            key = step, rates is None, (in_order := isinstance(orders, int))
             if key not in self._loops or not self._loops[key].steps.holds():
                 rate = None if rates is None else self.optimizer._lr
-                self._loops[key] = self._loop(step, arrays, size, rate)
+                self._loops[key] = self._loop(step, arrays, size, rate, in_order)
             return self._loops[key].run(orders, rates)
         except Uncompilable as reason:
             if self.insists:

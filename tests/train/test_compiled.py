@@ -216,6 +216,13 @@ def test_the_number_of_threads_does_not_change_a_bit(monkeypatch):
     )
 
 
+@pytest.mark.parametrize("batch_size", [70, None])
+def test_large_batches_in_their_own_order_are_read_in_place(batch_size):
+    X = rng.normal(size=(205, 130))
+    options = {"batch_size": batch_size, "shuffle": False, "test": (X[::-1], X[:, :2])}
+    assert_same_training(lambda: mg.MLP([130, 99, 2], seed=0), X, X[:, :2], **options)
+
+
 def test_a_diverging_run_keeps_finite_weights():
     net = mlp(activation="relu")()
     with pytest.raises(FloatingPointError, match="epoch"):
