@@ -1,3 +1,5 @@
+"""The processors that the compiler's tests generate code for."""
+
 import pytest
 
 pytest.importorskip("llvmlite")

@@ -1,3 +1,5 @@
+"""The native form of each elementwise function, against NumPy."""
+
 import numpy as np
 import pytest
 

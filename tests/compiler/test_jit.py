@@ -1,3 +1,5 @@
+"""`mg.jit` follows every change of state, or says why it does not compile."""
+
 import copy
 import math
 import multiprocessing

@@ -1,3 +1,5 @@
+"""The length of calls into machine code, and their use of threads."""
+
 import pytest
 
 from minigrad.compiler.pacing import Pacer

@@ -1,3 +1,5 @@
+"""Whole programs give the same results compiled and uncompiled."""
+
 import tracemalloc
 
 import numpy as np

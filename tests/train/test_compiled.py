@@ -1,3 +1,5 @@
+"""Compiled and replayed training give the same weights as the step itself."""
+
 import _thread
 import copy
 import gc
