@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import numpy as np
 from minigrad.compiler.arithmetic import has_form
 from minigrad.compiler.values import Graph, Index, Shape, whole
 from minigrad.engine.graph import Node
-from minigrad.ops.indexing import is_basic
+from minigrad.ops.indexing import is_basic, positions_of
 
 if TYPE_CHECKING:
     from minigrad.compiler.lowering import Lowering
@@ -111,10 +110,6 @@ def _basic_index(shape: Shape, index: Sequence[Any]) -> Index:
     return tuple(entries)
 
 
-def _positions(shape: Shape, index: Any) -> Any:
-    return np.arange(math.prod(shape)).reshape(shape)[index]
-
-
 def _gathered(graph: Graph, x: int, positions: int) -> int:
     flat = graph.stored(graph.reshape(x, (graph[x].size,)))
     return graph.add("gather", graph[positions].shape, graph[x].dtype, flat, positions)
@@ -124,7 +119,7 @@ def _getitem(lowering: Lowering, node: Node) -> int:
     (x,), (array, index) = lowering.operands(node, 1), node.args
     if is_basic(index):
         return lowering.graph.view(x, node.value.shape, _basic_index(array.shape, index))
-    return _gathered(lowering.graph, x, lowering.constant(_positions(array.shape, index)))
+    return _gathered(lowering.graph, x, lowering.constant(positions_of(array.shape, index)))
 
 
 def _gather(lowering: Lowering, node: Node) -> int:
@@ -160,7 +155,7 @@ def _scatter(lowering: Lowering, node: Node) -> int:
         if is_basic(index):
             parts.append((x, _basic_index(shape, index), True))
         else:
-            positions = lowering.constant(_positions(shape, index))
+            positions = lowering.constant(positions_of(shape, index))
             flat = graph.add("deposit", (node.value.size,), dtype, x, positions)
             parts.append((graph.reshape(flat, shape), whole(shape), True))
     return _assembled(graph, node, parts)
@@ -173,7 +168,7 @@ def _setitem(lowering: Lowering, node: Node) -> int:
         parts = [(x, whole(shape), False), (value, _basic_index(shape, index), False)]
         return _assembled(graph, node, parts)
     sources = np.full(shape, -1)
-    sources[index] = _positions(graph[value].shape, ...)
+    sources[index] = positions_of(graph[value].shape, ...)
     written = _gathered(graph, value, lowering.constant(sources))
     return graph.map("where", node.value.dtype, lowering.constant(sources >= 0), written, x)
 

@@ -13,6 +13,7 @@ from minigrad.engine.tensor import Tensor, wrap
 
 Function = Callable[..., Any]
 KINDS = ("elementwise", "linear", "bilinear", "reduction", None)
+# Operands of these types need no conversion.
 _READY = frozenset({Tensor, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32})
 _SETTINGS = _READY | {tuple}
 _BARE = frozenset({np.ndarray, np.float64, np.float32})

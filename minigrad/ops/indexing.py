@@ -30,7 +30,7 @@ def _is_mask(index: Index) -> bool:
     return len(index) == 1 and getattr(index[0], "dtype", None) == np.bool_
 
 
-def _positions(shape: tuple[int, ...], index: Index) -> Any:
+def positions_of(shape: tuple[int, ...], index: Any) -> Any:
     """Return the flat position of each entry that `index` picks."""
     return np.arange(math.prod(shape)).reshape(shape)[index]
 
@@ -57,20 +57,20 @@ def _set(x: Any, value: Any, index: Index) -> Any:
 def _getitem_batch(op: Op, batched: Any, x: Any, index: Index) -> Any:
     if is_basic(index):
         return op(x, (slice(None), *index))
-    return op(x.reshape(len(x), -1), (slice(None), _positions(x.shape[1:], index)))
+    return op(x.reshape(len(x), -1), (slice(None), positions_of(x.shape[1:], index)))
 
 
 def _scatter_batch(op: Op, batched: Any, *args: Any) -> Any:
     parts, (shape, indices) = all_batched(batched, args, len(args) - 1), args[-1]
     if not all(map(is_basic, indices)):
-        shape, indices = (math.prod(shape),), [(_positions(shape, index),) for index in indices]
+        shape, indices = (math.prod(shape),), [(positions_of(shape, index),) for index in indices]
     return op(*parts, ((len(parts[0]), *shape), tuple((slice(None), *index) for index in indices)))
 
 
 def _set_batch(op: Op, batched: Any, *args: Any) -> Any:
     (x, value), index = all_batched(batched, args, 2), args[2]
     if not is_basic(index):
-        x, index = x.reshape(len(x), -1), (_positions(x.shape[1:], index),)
+        x, index = x.reshape(len(x), -1), (positions_of(x.shape[1:], index),)
     return op(x, value, (slice(None), *index))
 
 
@@ -174,9 +174,9 @@ def _parsed(index: Any) -> Index:
 
 
 def _traced_positions(shape: tuple[int, ...], index: Index) -> Any:
-    """Do `_positions` for an index that holds tensors, by arithmetic on them."""
+    """Do `positions_of` for an index that holds tensors, by arithmetic on them."""
     example = tuple(np.zeros(x.shape, np.intp) if isinstance(x, Tensor) else x for x in index)
-    positions = _positions(shape, example)
+    positions = positions_of(shape, example)
     spans = [
         x.ndim if isinstance(x, np.ndarray) and x.dtype == bool else x is not None for x in index
     ]
@@ -220,7 +220,7 @@ def setitem(x: Any, index: Any, value: Any) -> Any:
     value = _spread(value, np.asarray(stand_in(x))[index].shape)
     if is_basic(index) or _is_mask(index) or not x.ndim:
         return set_op(x, value, index)
-    positions = _positions(x.shape, index).reshape(-1)
+    positions = positions_of(x.shape, index).reshape(-1)
     places, last = np.unique(positions[::-1], return_index=True)  # Only the last write counts.
     value = gather_op(value.reshape(-1), len(positions) - 1 - last)
     return set_op(x, value, np.unravel_index(places, x.shape))

@@ -27,7 +27,6 @@ _MOST_WEIGHTS_REPLAYED = 30_000  # Past this the time is NumPy's, and updates in
 
 def fastest(loop: Epochs, epochs: int, parameters: Sequence[Tensor], jit: bool | str) -> Epochs:
     """Return the loop that will be fastest for this many epochs. `jit` is as for `fit`."""
-    traced = isinstance(loop, TracedEpochs)
     if not isinstance(loop.optimizer, Optimizer):
         if jit is True:
             raise Uncompilable("Only a subclass of mg.Optimizer is compiled. Leave out jit=True.")
@@ -41,7 +40,8 @@ def fastest(loop: Epochs, epochs: int, parameters: Sequence[Tensor], jit: bool |
     seconds_in_numpy = steps * (40e-6 + weights * (3e-9 + loop.batch_size * 1e-10))
     if jit is True or (jit and seconds_in_numpy > 0.04 and steps > 20 and available()):
         return TracedEpochs(loop, native=True, insists=jit is True)
-    if not traced and steps >= _FEWEST_REPLAYED and weights <= _MOST_WEIGHTS_REPLAYED:
+    replay_pays = steps >= _FEWEST_REPLAYED and weights <= _MOST_WEIGHTS_REPLAYED
+    if replay_pays and not isinstance(loop, TracedEpochs):
         return TracedEpochs(loop, native=False)
     return loop
 
