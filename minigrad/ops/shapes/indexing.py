@@ -105,6 +105,11 @@ def _scatter_add_batch(op: Op, batched: Any, values: Any, positions: Array, leng
     return op(np.broadcast_to(values, positions.shape), positions, size * length)
 
 
+def _put_batch(op: Op, batched: Any, *args: Any) -> Array:
+    values, x = all_batched(batched, args, 2)
+    return op(values, x.reshape(-1), _offset(args[2], batched[2], *x.shape))
+
+
 def _checked(index: IndexLike, length: int) -> Any:
     index = index.astype(np.intp)
     outside = (index < -length) | (index >= length)
@@ -157,6 +162,16 @@ scatter_add_op: Op = define(
     None,
     kind="linear",
     batch=_scatter_add_batch,
+)
+# A copy of the flat x with `values` at distinct `positions`. Compiled, it is a write in place.
+put_op: Op = define(
+    "put",
+    lambda values, x, positions: _set(x, values, positions),
+    lambda g, out, values, x, positions: gather_op(g, positions),
+    lambda g, out, values, x, positions: put_op(np.zeros(values.shape, g.dtype), g, positions),
+    None,
+    batch=_put_batch,
+    **_picks,
 )
 checked_index = define("checked_index", _checked, None, kind="elementwise", raises=True)
 
@@ -225,7 +240,10 @@ def setitem(x: Array, index: IndexLike, value: Any) -> Array:
         return np.where(mask, value.reshape(()), x)
     index = _parsed(index)
     if Tensor in map(type, index):
-        return _set_traced(x, _traced_positions(x.shape, index), value)
+        positions = _traced_positions(x.shape, index)
+        if any(getattr(part, "ndim", 0) for part in index):  # It may pick an entry twice.
+            return _set_traced(x, positions, value)
+        return put_op(_spread(value, positions.shape), x.reshape(-1), positions).reshape(x.shape)
     value = _spread(value, np.asarray(stand_in(x))[index].shape)
     if is_basic(index) or _is_mask(index) or not x.ndim:
         return set_op(x, value, index)

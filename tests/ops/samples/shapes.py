@@ -97,6 +97,9 @@ for mode in ("reflect", "symmetric"):
 sample(lambda x, c: np.pad(x, 1, constant_values=c), real("m n"), real("2"))
 sample(lambda x: np.pad(x, 2, "mean", stat_length=(1, 2)), real("m n"), shortest=1)
 
+sample(
+    lambda x, i, y: assigned(x, (i, slice(1, None)), y), real("3 3"), integers(-3, 3, ""), real("2")
+)
 for index in (
     -1,
     np.s_[::-1, None, 1:],
