@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,25 @@ def sweep(
         grads = SparseAccumulator(seeds)
         if shortcuts.sweep(nodes, grads, keep):
             return grads
-    wanted = set(nodes)
+    looped = mode.loops is not None and mode.loops.are_among(nodes)
+    rule = careful_rule(nodes, seeds, create_graph, live, looped)
+    with interpreting(grad=create_graph, anomaly=False):
+        grads = graph.sweep(nodes, seeds, rule, SparseAccumulator)
+    for node in nodes if looped else ():  # Marks do not pass through a loop.
+        if node.op is None if keep is None else node in keep:
+            mode.loops.expect(~np.isnan(grads[node]))
+    return grads
+
+
+def careful_rule(
+    nodes: list[Node],
+    seeds: dict[Node, Any],
+    create_graph: bool,
+    live: dict[Node, Any] | None,
+    looped: bool,
+) -> Callable[..., Parts]:
+    """Return the rule for one step of `sweep`. Where it is `looped`, a kink is only looked for."""
+    mode, wanted = current_mode(), set(nodes)
     selection = Selection(wanted, seeds, live or {})
     suspects, kinks = overflow.suspects(nodes, seeds), Kinks(wanted, gradients_of)
 
@@ -58,15 +76,16 @@ def sweep(
             parts = overflow.pull_back(selection.pull_back, node, g, out, args)
         else:
             parts = selection.pull_back(node, g, out, args)
-        if node.op.length and create_graph:
+        if node.op.length and create_graph and looped:
+            mode.loops.expect(out != 0)
+        elif node.op.length and create_graph:
             parts = kinks.curve(node, g, out, args, parts)
         if mode.anomaly:
             for _position, part in parts:
                 _require_finite_gradient(node, part)
         return parts
 
-    with interpreting(grad=create_graph, anomaly=False):
-        return graph.sweep(nodes, seeds, rule, SparseAccumulator)
+    return rule
 
 
 def _require_finite_gradient(node: Node, part: Array) -> None:
@@ -80,7 +99,10 @@ def _require_finite_gradient(node: Node, part: Array) -> None:
 
 def sweep_into_grads(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:
     """Sweep for `Tensor.backward`, and tell the traces that each `.grad` is about to change."""
-    kept = None
+    kept, loops = None, current_mode().loops
+    if loops is not None:
+        seeds = dict(zip(loops.condense(list(seeds), None), seeds.values()))
+        nodes = toposort(seeds)
     if Recomputed in map(type, nodes):
         kept = {node for node in nodes if not is_dropped(node)}
     grads = sweep(nodes, {root: value_of(g) for root, g in seeds.items()}, kept)
@@ -144,8 +166,10 @@ def gradients(loss: Tensor, tensors: Iterable[Tensor], create_graph: bool = Fals
             "gradient by them. Write it out, as in -(t * np.log(p)).sum()."
         )
     create_graph = create_graph or (current_mode().grad and _in_a_transform(loss.node))
-    seeds = {loss.node: seed_for(loss, None)}
-    found = gradients_of(seeds, [t.node.note("original", t.node) for t in tensors], create_graph)
+    root, sources = loss.node, [t.node.note("original", t.node) for t in tensors]
+    if (loops := current_mode().loops) is not None:
+        (root,) = loops.condense([root], max((t.node.number for t in tensors), default=0), sources)
+    found = gradients_of({root: seed_for(loss, None)}, sources, create_graph)
     if create_graph:
         return [g.copy() if isinstance(g, Tensor) else Tensor(g) for g in found]
     return [g if is_tracked(g) else np.array(g) for g in found]

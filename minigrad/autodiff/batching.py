@@ -110,7 +110,7 @@ def holds(condition: Array) -> bool:
 def is_watched(arguments: Sequence[Any]) -> bool:
     """Tell whether a transform that is called with these arguments has to return tensors."""
     mode = current_mode()
-    if mode.transforming or mode.traces:
+    if mode.transforming or (mode.traces and any(trace.records for trace in mode.traces)):
         return True
     return not _PLAIN.issuperset(map(type, arguments)) and Tensor in map(
         type, flatten(arguments)[0]
@@ -171,8 +171,9 @@ def replay(trace: Example, roots: list[Node], watched: bool) -> dict[Node, Any]:
     batches, size = dict(trace.batches), trace.size
     last_use: dict[Node | None, Node | None] = dict.fromkeys(roots)
     for node in reversed(trace.nodes):
-        if node.op is not None and node.op.raises:
+        if node.op is not None and node.op.raises and not node.note("covered"):
             last_use.setdefault(node, None)
+            node.annotate(covered=True)  # Its batched form raises for this example too.
         if node in last_use and node not in batches:
             for parent in node.inputs:
                 last_use.setdefault(parent, node)

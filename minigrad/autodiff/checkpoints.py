@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import weakref
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,7 +89,8 @@ def _drop(roots: list[Node], since: int) -> None:
 def checkpoint(f: Function) -> Function:
     """Make a function that keeps only the arguments and results of `f` for the backward pass.
 
-    The values in between are computed again then. Under `jit` and `vmap` it has no effect.
+    The values in between are computed again then. Under `jit` it acts in the body of a loop, and
+    under `vmap` not at all.
 
     >>> block = mg.checkpoint(lambda x: np.sin(np.exp(x)))
     >>> mg.grad(block)(0.0) == np.cos(1)
@@ -98,8 +100,14 @@ def checkpoint(f: Function) -> Function:
     @functools.wraps(f, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         since, result = next_number(), f(*args, **kwargs)
+        roots = [x.node for x in flatten(result)[0] if isinstance(x, Tensor)]
         if not current_mode().interpreters:
-            _drop([x.node for x in flatten(result)[0] if isinstance(x, Tensor)], since)
+            _drop(roots, since)
+        elif current_mode().loops is not None:  # A backward loop does not read these from memory.
+            for node in takewhile(
+                lambda x: x.number >= since, reversed(current_mode().traces[-1].nodes)
+            ):
+                node.annotate(recomputed=True)
         return result
 
     return checkpointed

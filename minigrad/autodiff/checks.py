@@ -28,3 +28,12 @@ def require(
 ) -> None:
     """Raise `error` unless `condition` holds in all its entries, or with `np.any` in some."""
     check(condition, where, error, message)
+
+
+def _passes(*values: Array) -> np.bool_:
+    return np.True_
+
+
+# These two hold only in compiled code, which gives up unless the value is as given, or true.
+guard = Op("guard", _passes, [None, None], batch=check.batch, raises=True)
+expect = Op("expect", _passes, [None], batch=check.batch, raises=True)

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.loops import scan
 from minigrad.autodiff.tensor import Tensor
 
 _LEAVES = frozenset({Tensor, np.ndarray, np.ufunc, int, float, bool, str, type(None), np.float64})
@@ -103,6 +104,10 @@ class Reach:
         asks = "isinstance" in self._names and not self._names.isdisjoint(_PLAIN_TYPES)
         return (asks or "isscalar" in self._names) and "Tensor" not in self._names
 
+    def may_scan(self) -> bool:
+        """Tell whether the code names `scan`, by that name or by another."""
+        return "scan" in self._names
+
     def _is_users(self, module: object) -> bool:
         package = str(module).partition(".")[0]
         if package in _NUMERICAL:
@@ -152,6 +157,7 @@ class Reach:
 
     def _visit_function(self, function: FunctionType) -> Iterable[object]:
         if not self._is_users(function.__globals__.get("__name__")):
+            self._names.update(["scan"] if function is scan else ())
             return [getattr(function, "__wrapped__", None)]
         names, catches = _read(function.__code__)
         self._names |= names

@@ -22,7 +22,10 @@ def tangents_of(seeds: dict[Node, Any], roots: Sequence[Node], create_graph: boo
     """Return the tangent of each root, to read only, given those of the sources in `seeds`."""
     tangents, anomaly = dict(seeds), current_mode().anomaly
     nodes = between(seeds, roots)
-    if _meets_a_rare_case(nodes, roots, create_graph):
+    loops = current_mode().loops
+    if (loops is not None and loops.are_among(nodes)) or _meets_a_rare_case(
+        nodes, roots, create_graph
+    ):
         return _by_backward_sweeps(seeds, roots, create_graph)
     last_use = {parent: node for node in nodes for parent in node.inputs} | dict.fromkeys(roots)
     with np.errstate(all="ignore"), interpreting(grad=create_graph, anomaly=False):

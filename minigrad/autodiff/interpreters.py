@@ -30,6 +30,8 @@ class Trace:
     Being traced and needing a gradient are separate facts: a comparison is traced too.
     """
 
+    records = True  # Whether any node may be traced.
+
     def __init__(self) -> None:
         self.nodes: dict[Node, None] = {}
         self.fault: Exception | None = None

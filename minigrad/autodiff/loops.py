@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from operator import index
 
 import numpy as np
 
+from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import as_array
 from minigrad.autodiff.tensor import Tensor
 from minigrad.autodiff.trees import flatten, leaves_up_to, tree_map, unflatten
-from minigrad.autodiff.types import Tree
-from minigrad.engine.graph import Array
-from minigrad.engine.tensor import wrap
+from minigrad.autodiff.types import Structure, Tree
+from minigrad.engine.graph import Array, Node, Shape
+from minigrad.engine.tensor import Function, wrap
+
+Leaves = list[Array]
+_ARRAYS = Tensor, np.ndarray, np.generic
 
 
 def scan(
@@ -23,6 +27,8 @@ def scan(
     reverse: bool = False,
 ) -> tuple[Tree, Tree]:
     """Call `carry, y = f(carry, x)` for each row `x` of `xs`. Return the last carry and all `y`.
+
+    Under `jit` and in `fit` it is one native loop, and `f` is traced for one pass only.
 
     Args:
         f: Its carry has to keep its nesting and its shapes.
@@ -36,24 +42,75 @@ def scan(
     """
     leaves, structure = flatten(xs)
     arrays = list(map(as_array, leaves))
-    count, carry = _count(arrays, length), tree_map(_as_it_is_now, init)
-    first, nesting = flatten(carry)
-    shapes, layout = list(map(np.shape, first)), None
-    rows: list[list[Array]] = []
-    for i in range(count or 1)[:: -1 if reverse else 1]:
-        # With no rows, one pass on ones shows the shapes of `y`.
-        x = [a[i].copy() if count else np.ones(a.shape[1:], a.dtype) for a in arrays]
-        result = f(carry, unflatten(structure, x))
+    count, (first, nesting) = _count(arrays, length), flatten(tree_map(_as_it_is_now, init))
+    one_pass = Pass(f, nesting, structure)
+    if count:
+        carried, ys = (current_mode().loops or Unrolled()).scan(
+            one_pass, first, arrays, count, reverse
+        )
+    else:  # One pass on ones shows the shapes of `y`.
+        ys = one_pass(first, [np.ones(a.shape[1:], a.dtype) for a in arrays])[1]
+        carried, ys = flatten(tree_map(_as_it_is_now, init))[0], [np.stack([y])[:0] for y in ys]
+    return unflatten(nesting, carried), unflatten(one_pass.layout, ys)
+
+
+class Pass:
+    """The function of a scan, from the leaves of its arguments to those of its results.
+
+    Attributes:
+        layout: How `y` is nested, once the function has run.
+    """
+
+    def __init__(self, function: Function, carry: Structure, x: Structure) -> None:
+        self.function, self._carry, self._x = function, carry, x
+        self.layout: Structure = None
+        self._has_run = False
+
+    def __call__(self, carried: Leaves, rows: Leaves) -> tuple[Leaves, Leaves]:
+        shapes = list(map(_shape, carried))
+        result = self.function(unflatten(self._carry, carried), unflatten(self._x, rows))
         if not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise TypeError("scan's function must return a pair (carry, y). y may be None.")
-        carry, y = result
-        if (found := list(map(np.shape, leaves_up_to(nesting, carry, "The carry")))) != shapes:
-            raise ValueError(f"The carry began with shapes {shapes}, but pass {i} gave {found}.")
-        layout = layout if rows else flatten(y)[1]
-        rows.append(list(map(_as_it_is_now, leaves_up_to(layout, y, "Each y"))))
-    columns = zip(*(reversed(rows) if reverse else rows))
-    ys = unflatten(layout, [np.stack(column)[:count] for column in columns])
-    return carry if count else tree_map(_as_it_is_now, init), ys
+        carried = leaves_up_to(self._carry, result[0], "The carry")
+        if (found := list(map(_shape, carried))) != shapes:
+            raise ValueError(f"The carry began with shapes {shapes}, but a pass gave {found}.")
+        if not self._has_run:
+            self.layout, self._has_run = flatten(result[1])[1], True
+        return carried, list(map(_as_it_is_now, leaves_up_to(self.layout, result[1], "Each y")))
+
+
+class Unrolled:
+    """Loops as Python runs them. Seam: the compiler puts a subclass into the mode's `loops`."""
+
+    def scan(
+        self, one_pass: Pass, carried: Leaves, arrays: Leaves, count: int, reverse: bool
+    ) -> tuple[Leaves, Leaves]:
+        """Return the leaves of the last carry, and those of `ys`."""
+        order, rows = slice(None, None, -1 if reverse else 1), []
+        for i in range(count)[order]:
+            carried, y = one_pass(carried, [a[i].copy() for a in arrays])
+            rows.append(y)
+        return carried, list(map(np.stack, zip(*rows[order])))
+
+    def condense(
+        self, roots: Sequence[Node], since: float | None, kept: Sequence[Node] = ()
+    ) -> list[Node]:
+        """Roll up the loops that are about to be swept or batched. Return what stands for `roots`.
+
+        Args:
+            roots: Where that starts.
+            since: The nodes from this number on may go; by default those not yet swept.
+            kept: Nodes whose gradient is wanted.
+        """
+        return list(roots)
+
+    def are_among(self, nodes: Iterable[Node]) -> bool:
+        """Tell whether any of these nodes stands for a whole loop."""
+        return False
+
+
+def _shape(x: Array) -> Shape:
+    return x.shape if isinstance(x, _ARRAYS) else np.shape(x)
 
 
 def _count(arrays: list[Array], length: int | None) -> int:

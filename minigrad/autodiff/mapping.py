@@ -118,6 +118,11 @@ class _Mapping:
 
     def _replayed(self, trace: Example, results: list[Batch]) -> list[tuple[Batch, bool]]:
         nodes = [x._node if isinstance(x, Tensor) else None for x in results]
+        if (loops := current_mode().loops) is not None:
+            found = iter(
+                loops.condense(list(filter(None, nodes)), trace.start, list(trace.batches))
+            )
+            nodes = [node and next(found) for node in nodes]
         batches = replay(trace, list(filter(None, nodes)), self.watched)
         return [
             (batches[node], True) if node in batches else (self._kept(x), False)

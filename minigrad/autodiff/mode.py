@@ -34,11 +34,12 @@ class Mode(engine.Mode):
     transforming: bool  # Inside the function given to grad, jvp, vmap and the like.
     evaluating: bool  # Inside `predict` and the like, where no module is training.
     observed: bool  # The compiler is following the Python code that runs.
+    loops: Any  # A `loops.Unrolled`, where the compiler has its own way with loops; or `None`.
     outer: Mode
 
 
 vars(engine.DEFAULT_MODE).update(
-    anomaly=False, traces=(), transforming=False, evaluating=False, observed=False
+    anomaly=False, traces=(), transforming=False, evaluating=False, observed=False, loops=None
 )
 current_mode = cast(Callable[[], Mode], engine.current_mode)
 

@@ -77,6 +77,8 @@ class RecordedCall:
                 else:
                     results, self.outputs = flatten(result)
                     self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
+                if (loops := current_mode().loops) is not None:
+                    self.roots = loops.condense(self.roots, self._start, self.sources)
         finally:
             running.clear()
             for array in locked or ():

@@ -7,16 +7,23 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module
+from itertools import filterfalse
+from operator import is_
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from minigrad.autodiff import Tensor, current_mode, trees
-from minigrad.compiler.errors import Uncompilable
+import numpy as np
+
+from minigrad.autodiff import Tensor, current_mode, trees, value_of
+from minigrad.autodiff.draws import Reach
+from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.calls import PlainCall
 from minigrad.compiler.frontend.observer import Observer
 from minigrad.compiler.frontend.reads import GuardSet
 from minigrad.compiler.frontend.signatures import is_input, matcher, signature
 from minigrad.compiler.frontend.tracing import CHANGES_STATE, MISS
+from minigrad.compiler.runtime.ledger import Ledger
 from minigrad.compiler.target.machine import UNAVAILABLE, available
 
 if TYPE_CHECKING:
@@ -25,6 +32,11 @@ if TYPE_CHECKING:
 _MAX_SIGNATURES = 32
 _MAX_ENTRIES = 8  # For each signature: branches taken, or Python states such as train and eval.
 _PATIENCE = 8  # After this many misses close together, compile only at ever longer intervals.
+_REFUSED_FOR = 256  # Calls, after which a function that was refused is looked at again.
+_ERRATIC = (
+    "its path keeps changing, as when the values decide how often a loop runs, and trying each "
+    "compiled path takes longer than Python does; make a fixed number of passes"
+)
 
 
 class NotCompiledWarning(UserWarning):
@@ -38,15 +50,44 @@ class CacheInfo(NamedTuple):
     misses: int
 
 
+class _Kind:
+    """All that is known about one kind of call.
+
+    Attributes:
+        match: Gives the leaves of a call's arguments, if it is of this kind.
+        entries: They are replaced whole, so that other threads can read them meanwhile.
+        refusal: Why such calls run uncompiled, if they do.
+    """
+
+    def __init__(self, switches: tuple[bool, bool] | None, match: Callable[..., Any]) -> None:
+        self.switches, self.match, self.ledger = switches, match, Ledger()
+        self.entries: tuple[CacheEntry, ...] = ()
+        self.refusal: _Refusal | None = None
+        self.quick_hits = 0  # Those of the first entry, which the ledger has not heard of.
+
+
+class _Refusal:
+    """Keeps a function from being looked at again, until that may have another outcome."""
+
+    def __init__(self, reason: object, guards: GuardSet | None, is_final: bool = False) -> None:
+        self.reason, self.is_final, self.calls = str(reason), is_final, 0
+        self.guards = guards if guards and guards.same_objects() else None
+
+    def holds(self) -> bool:
+        self.calls += 1
+        if self.calls < _PATIENCE:
+            return self.guards is None or self.guards.same_objects()
+        return self.is_final or self.calls < _REFUSED_FOR
+
+
 class Compiled:
     """What `jit` returns: a function with its entries, by the signature of the call."""
 
     def __init__(self, f: Callable[..., Any]) -> None:
         functools.update_wrapper(self, f, updated=())
         self.__wrapped__ = f
-        # For each kind of call: the mode's switches, its matcher and its entries.
-        self._kinds: dict[Any, tuple[Any, Any, tuple[CacheEntry, ...]]] = {}
-        self._latest: tuple[Any, Any, tuple[CacheEntry, ...]] = None, None, ()
+        self._kinds: dict[Any, _Kind] = {}
+        self._latest = _Kind(None, lambda args, kwargs: None)
         self._hits = self._misses = self._streak = self._hits_before = 0
         self._has_changed_state = False
 
@@ -54,15 +95,45 @@ class Compiled:
         mode = current_mode()
         if mode.interpreters or mode.transforming or mode.observed:  # Those have to see each op.
             return self.__wrapped__(*args, **kwargs)
-        grad, evaluating = mode.grad, mode.evaluating
-        switches, match, entries = self._latest
-        if switches != (grad, evaluating) or (leaves := match(args, kwargs)) is None:
-            leaves, entries = self._look_up(args, kwargs, (grad, evaluating))
-        for entry in entries:
+        kind, switches = self._latest, (mode.grad, mode.evaluating)
+        if kind.switches != switches or (leaves := kind.match(args, kwargs)) is None:
+            leaves, found = self._look_up(args, kwargs, switches)
+            if found is None:
+                return self._miss(args, kwargs, switches, Failure(0))
+            kind = found
+        if (entries := kind.entries) and (result := entries[0].run(leaves)) is not MISS:
+            self._hits += 1
+            kind.quick_hits += 1
+            return result
+        if (result := self._try_others(kind, entries, leaves) if entries else MISS) is not MISS:
+            self._hits += 1
+            return result
+        if kind.refusal is not None and kind.refusal.holds():
+            if kind.refusal.calls < _PATIENCE:
+                _warn(self.__wrapped__, kind.refusal.reason, 3)
+        elif (avoids := self._worth_compiling(kind, entries)) is not None:
+            return self._miss(args, kwargs, switches, avoids)
+        self._misses += 1
+        return self.__wrapped__(*args, **kwargs)
+
+    def _try_others(self, kind: _Kind, entries: Sequence[CacheEntry], leaves: Sequence[Any]) -> Any:
+        kind.ledger.hit(entries[0].cost, kind.quick_hits)
+        kind.quick_hits, result = 0, MISS
+        for entry in entries[1:]:
             if (result := entry.run(leaves)) is not MISS:
-                self._hits += 1
-                return result
-        return self._miss(args, kwargs, (grad, evaluating))
+                kind.ledger.hit(entry.cost, 1, [each.cost for each in _failed(entries)])
+                break
+        if kind.ledger.is_losing(len(entries)):
+            kind.entries, kind.refusal = (), _Refusal(_ERRATIC, None, is_final=True)
+        return result
+
+    def _worth_compiling(self, kind: _Kind, entries: Sequence[CacheEntry]) -> Failure | None:
+        """Return the rare failures that a new entry has to avoid, or `None` to make none."""
+        avoids = Failure(0)
+        for entry in entries:
+            avoids |= entry.failure & ~Failure.GUARD
+        failed = _failed(entries)
+        return avoids if not failed or kind.ledger.miss([each.cost for each in failed]) else None
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)
@@ -101,26 +172,34 @@ class Compiled:
 
         def find() -> CacheEntry | None:
             leaves, found = self._look_up(args, kwargs, (mode.grad, mode.evaluating))
-            return next((each for each in found if each.suits(leaves)), None)
+            return found and next((each for each in found.entries if each.suits(leaves)), None)
 
         mode = current_mode()
         if find() is None:
             self._streak = 0  # Compile now, however often that has failed to pay.
-            self(*args, **kwargs)
+            self._miss(args, kwargs, (mode.grad, mode.evaluating), Failure(0))
         if (entry := find()) is None:
             raise ValueError(f"This call of {self!r} runs uncompiled, so it has no IR to show.")
         function = entry.program.function
         print(format_function(function), *map(format_kernels, fuse_all(function)[1]), sep="\n\n")
 
-    def _look_up(self, args: Any, kwargs: Any, switches: Any) -> tuple[Any, tuple[CacheEntry, ...]]:
-        """Return the leaves of a call that is unlike the latest, and the entries for it."""
+    def _look_up(self, args: Any, kwargs: Any, switches: Any) -> tuple[Any, _Kind | None]:
+        """Return the leaves of a call that is unlike the latest, and its kind, if that is known."""
         leaves, structure = trees.flatten((args, kwargs))
         kind = self._kinds.get((switches, structure, *map(signature, leaves)))
         self._latest = kind or self._latest
-        return leaves, kind[2] if kind else ()
+        return leaves, kind
 
-    def _miss(self, args: Any, kwargs: Any, switches: Any) -> Any:
-        """Call the function as it is, then compile it for the next call of this kind."""
+    def _kind(self, switches: Any, structure: Any, leaves: Sequence[Any]) -> _Kind:
+        key = switches, structure, *map(signature, leaves)
+        self._latest = kind = self._kinds.get(key) or _Kind(switches, matcher(structure, leaves))
+        # Replaced whole, so that other threads can read it meanwhile.
+        others = [item for item in self._kinds.items() if item[0] != key][1 - _MAX_SIGNATURES :]
+        self._kinds = dict([*others, (key, kind)])
+        return kind
+
+    def _miss(self, args: Any, kwargs: Any, switches: Any, avoids: Failure) -> Any:
+        """Call the function, and compile it for the next call of this kind."""
         f = self.__wrapped__
         self._streak = 1 if self._hits - self._hits_before > 2 * _PATIENCE else self._streak + 1
         self._misses, self._hits_before = self._misses + 1, self._hits
@@ -128,65 +207,69 @@ class Compiled:
         in_a_graph = any(isinstance(x, Tensor) and x.requires_grad and x.node.op for x in leaves)
         if in_a_graph or (self._streak > _PATIENCE and self._streak & (self._streak - 1)):
             return f(*args, **kwargs)
-        try:
-            if not available():
-                raise Uncompilable(UNAVAILABLE)
-            guards = GuardSet([f, *[x for x in leaves if not is_input(x)]])
-        except Uncompilable as reason:
-            _warn(f, reason)
-            return f(*args, **kwargs)
-
-        observer = Observer(guards, stops=False, inputs=filter(is_input, leaves))
-        result = observer.call(lambda: f(*args, **kwargs))
-        if observer.refusal is not None:
-            _warn(f, observer.refusal)
-            return result
-        after, new_structure = trees.flatten((args, kwargs))
-        if (
-            not guards.unchanged()
-            or new_structure != structure
-            or any(a is not b for a, b in zip(after, leaves))
-        ):
-            if self._has_changed_state:  # Once is only something being set up on first use.
-                _warn(f, CHANGES_STATE)
-            self._has_changed_state = True
-            return result
+        kind, roots = self._kind(switches, structure, leaves), [f, *filterfalse(is_input, leaves)]
 
         def call(leaves: Sequence[Any]) -> Any:
             args, kwargs = trees.unflatten(structure, leaves)
             return f(*args, **kwargs)
 
+        def refuse(reason: object, guards: GuardSet | None) -> None:
+            kind.refusal = _Refusal(reason, guards)
+            _warn(f, reason, 5)
+
+        def keep(entry: CacheEntry) -> None:
+            older = kind.entries[: _MAX_ENTRIES - 1]  # One for a rare case is tried last.
+            kind.entries, kind.refusal = (*older, entry) if avoids else (entry, *older), None
+
         try:
-            entry = _compile(call, leaves, result, observer)
+            if not available():
+                raise Uncompilable(UNAVAILABLE)
+            guards = GuardSet(roots)
         except Uncompilable as reason:
-            _warn(f, reason)
-            return result
-        key = switches, structure, *map(signature, leaves)
-        _, match, older = self._kinds.get(key) or (switches, matcher(structure, leaves), ())
-        self._latest = switches, match, (entry, *older)[:_MAX_ENTRIES]
-        # Replaced whole, so that other threads can read it meanwhile.
-        others = [item for item in self._kinds.items() if item[0] != key][1 - _MAX_SIGNATURES :]
-        self._kinds = dict([*others, (key, self._latest)])
+            refuse(reason, None)
+            return f(*args, **kwargs)
+        building = import_module("minigrad.compiler.runtime.building")  # And the code generator.
+        if not avoids and Reach(roots).may_scan():
+            with contextlib.suppress(Uncompilable):
+                entry = building.build_ahead(call, leaves, GuardSet(roots))
+                if (result := entry.run(leaves)) is not MISS:
+                    keep(entry)
+                    return result
+
+        observer = Observer(guards, stops=False, inputs=filter(is_input, leaves))
+        result = observer.call(lambda: f(*args, **kwargs))
+        after, new_structure = trees.flatten((args, kwargs))
+        if observer.refusal is not None:
+            refuse(observer.refusal, guards)
+        elif not (
+            guards.unchanged() and new_structure == structure and all(map(is_, after, leaves))
+        ):
+            if self._has_changed_state:  # Once is only something being set up on first use.
+                refuse(CHANGES_STATE, None)
+            self._has_changed_state = True
+        elif Failure.SWEEP not in avoids or not _holds_nan(result):  # Or the NaN was a true one.
+            try:
+                keep(building.build(PlainCall(call, leaves, result, observer), avoids))
+            except Uncompilable as reason:
+                refuse(reason, guards)
         return result
 
 
-def _compile(
-    call: Callable[[Any], Any], leaves: Sequence[Any], result: Any, observer: Observer
-) -> CacheEntry:
-    """Compile with Python floats as inputs, or failing that, with their values baked in."""
-    from minigrad.compiler.runtime.cache import CacheEntry  # With it comes the code generator.
-
-    plain = PlainCall(call, leaves, result, observer)
-    arrays = [i for i, x in enumerate(leaves) if is_input(x)]
-    if floats := [i for i, x in enumerate(leaves) if type(x) is float]:
-        with contextlib.suppress(Uncompilable):
-            return CacheEntry(plain, arrays + floats)
-    return CacheEntry(plain, arrays)
+def _failed(entries: Sequence[CacheEntry]) -> list[CacheEntry]:
+    """List the entries whose code has run and failed since the last look."""
+    failed = [entry for entry in entries if entry.failure]
+    for entry in failed:
+        entry.failure = Failure(0)
+    return failed
 
 
-def _warn(f: Callable[..., Any], reason: object) -> None:
+def _holds_nan(result: Any) -> bool:
+    return any(np.any(value_of(x) != value_of(x)) for x in trees.flatten(result)[0])
+
+
+def _warn(f: Callable[..., Any], reason: object, level: int) -> None:
     name = getattr(f, "__name__", type(f).__name__)
-    warnings.warn(f"mg.jit runs {name} uncompiled: {reason}.", NotCompiledWarning, stacklevel=4)
+    warnings.warn(f"mg.jit runs {name} uncompiled: {reason}.", NotCompiledWarning, stacklevel=level)
 
 
 def jit(f: Callable[..., Any]) -> Compiled:

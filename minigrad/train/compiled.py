@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Function, Tensor, current_mode
-from minigrad.compiler.errors import Uncompilable
-from minigrad.compiler.frontend.steps import Steps
+from minigrad.compiler.errors import Failed, Failure, Uncompilable
 from minigrad.compiler.runtime.replay import Replay
+from minigrad.compiler.runtime.steps import Steps
 from minigrad.compiler.target.machine import UNAVAILABLE, available, blas_at_rest
 from minigrad.nn.module import evaluate
 from minigrad.train.epochs import Epochs
@@ -55,7 +55,7 @@ class TracedEpochs(Epochs):
         super().__init__(loop.step, loop.arrays, loop.batch_size, loop.optimizer)
         self.native, self.insists, self.compiled = native, insists, native
         self._loops: dict[Any, Any] = {}
-        self._traces, self._failed = 0, False
+        self._traces, self._failed, self._avoids = 0, False, Failure(0)
 
     def _loop(
         self, step: Function, arrays: Any, size: int, rate: Tensor | None, in_order: bool
@@ -66,11 +66,11 @@ class TracedEpochs(Epochs):
         if self._traces > _MOST_TRACES and not self.insists:
             raise Uncompilable("it changes all the time")
         if not self.native:
-            return Replay(Steps(step, arrays, size, self.arrays, users_code=False), rate)
+            return Replay(Steps(step, arrays, size, self.arrays), rate)
         from minigrad.compiler.runtime.loop import Loop  # With it comes the whole code generator.
 
         with blas_at_rest(sum(p.size for p in self.optimizer.params)):
-            steps = Steps(step, arrays, size, self.arrays)
+            steps = Steps(step, arrays, size, self.arrays, self._avoids)
         return Loop(steps, rate, in_order)
 
     def _traced(
@@ -85,6 +85,10 @@ class TracedEpochs(Epochs):
                 rate = None if rates is None else self.optimizer._lr
                 self._loops[key] = self._loop(step, arrays, size, rate, in_order)
             return self._loops[key].run(orders, rates)
+        except Failed as rare:
+            self._avoids |= rare.failure
+            del self._loops[key]
+            return self._traced(step, arrays, size, orders, rates)
         except Uncompilable as reason:
             if self.insists:
                 raise Uncompilable(

@@ -33,7 +33,7 @@ class KernelWriter(TileWriter):
 
     def _loop_to_share(self, order: list[int], threads: int) -> int | None:
         """Choose the loop to split among threads. Never a reduction's: sums keep their order."""
-        if any(step.op == "scatter_add" for step in self.kernel.epilogue):
+        if any(step.op in ("scatter", "scatter_add") for step in self.kernel.epilogue):
             return None
 
         def busy(loop: int) -> float:

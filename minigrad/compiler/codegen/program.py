@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Sequence
-from itertools import groupby
 
+from minigrad.compiler.codegen.elimination import EliminationWriter
+from minigrad.compiler.codegen.entries import CALLBACK, EntryWriter
 from minigrad.compiler.codegen.kernels import KernelWriter
 from minigrad.compiler.codegen.loops import ARGUMENTS, write_loop
 from minigrad.compiler.errors import Uncompilable
-from minigrad.compiler.ir.kernels import Buffer, Kernel
-from minigrad.compiler.ir.values import BatchLoop, IRFunction
+from minigrad.compiler.ir.kernels import Buffer, Kernel, leaves
+from minigrad.compiler.ir.values import BatchLoop, IRFunction, Loop
 from minigrad.compiler.ir.verifier import verify
 from minigrad.compiler.passes.fusion import fuse_all
 from minigrad.compiler.passes.layout import CACHE_LINE, Arena, choose_orders
 from minigrad.compiler.passes.tiling import Nest
 from minigrad.compiler.target import machine as machines
-from minigrad.compiler.target.llvm import INDEX, Builder, Reg
+from minigrad.compiler.target.llvm import Builder
 
 PARAMETERS = "ptr noalias align 64 %arena, i64 %thread, i64 %threads"
-BARRIER, CALLBACK = 0, CACHE_LINE  # The first two lines of an arena.
+BARRIER = 0  # The first line of an arena. The second holds the callback.
 GIVEN_UP = 1 << 62  # A barrier whose count is this high lets every thread through.
 
 _CYCLES_PER_SHARED_KERNEL = 8_000  # Less work than this is not worth a barrier,
 _CYCLES_PER_THREAD = 40_000  # nor this, in a whole entry, another thread.
 _MAX_LINES = 150_000  # About five seconds in LLVM.
-_MAX_INLINED = 3_000  # Lines of kernels, in one entry.
 
 
 class Executable:
@@ -41,39 +40,48 @@ class Executable:
         self.slots, entries = fuse_all(function)
         choose_orders([kernel for kernels in entries for kernel in kernels], self.machine)
 
-        self.arena = Arena(2 * CACHE_LINE)
+        self.arena = Arena(CALLBACK + CACHE_LINE)
         for buffer in self.slots.values():
             buffer.place = self.arena.take(8 if buffer.external else buffer.nbytes())
         for kernels in entries:
             self.arena.place_temporaries(kernels)
-        self.hosts = {k.host[0]: k.host[1] for kernels in entries for k in kernels if k.host}
-        nests = {k: Nest(k, self.machine) for kernels in entries for k in kernels if not k.host}
-        self.cycles = [sum(nests[k].cycles for k in kernels if k in nests) for kernels in entries]
+        runs = [dict(leaves(kernels)) for kernels in entries]
+        self.hosts = {k.host[0]: k.host[1] for each in runs for k in each if k.host}
+        nests = {k: Nest(k, self.machine) for each in runs for k in each if k.epilogue}
+        self.cycles = [sum(nests[k].cycles * each[k] for k in each if k in nests) for each in runs]
+        self.kernel_calls = sum(runs[0].values())
         # NumPy's own threads would compete with ours.
         most = 1 if self.hosts else int(self.cycles[0] // _CYCLES_PER_THREAD)
         self.threads = max(1, min(threads, most))
 
         self.declarations: set[str] = set()
-        self._definitions: dict[str, str] = {}  # Kernels of the same text are compiled once.
-        writers = {kernel: self._write(nest) for kernel, nest in nests.items()}
-        self._panel_bytes = max([writer.panel_bytes for writer in writers.values()], default=0)
-        self._panels = self.arena.take(self._panel_bytes * self.threads)
-        parts = [self._entry(number, kernels, writers) for number, kernels in enumerate(entries)]
+        self.definitions: dict[str, str] = {}  # Kernels of the same text are compiled once.
+        self.writers: dict[Kernel, KernelWriter | EliminationWriter] = {
+            kernel: KernelWriter(
+                nest, self.threads if nest.cycles > _CYCLES_PER_SHARED_KERNEL else 1
+            )
+            for kernel, nest in nests.items()
+        }
+        self.writers |= {k: EliminationWriter(k) for each in runs for k in each if k.elimination}
+        self.declarations.update(*[writer.code.declarations for writer in self.writers.values()])
+        self.panel_bytes = max([writer.panel_bytes for writer in self.writers.values()], default=0)
+        self.panels = self.arena.take(self.panel_bytes * self.threads)
+        # The host's callback reaches the arena by another way than this pointer.
+        parameters = ARGUMENTS if self.hosts or self.threads > 1 else PARAMETERS
+        parts = [
+            f"define void @entry{number}({parameters}) #0 {EntryWriter(self, kernels).code.text()}"
+            for number, kernels in enumerate(entries)
+        ]
         if isinstance(function.body, BatchLoop):
             parts.append(write_loop(function.body, self))
         if self.threads > 1:
             parts.append(_barrier(self.machine))
-        parts += [text.replace("@kernel", name, 1) for text, name in self._definitions.items()]
+        parts += [text.replace("@kernel", name, 1) for text, name in self.definitions.items()]
         source = "\n".join([*parts, *sorted(self.declarations), _attributes(self.machine)])
         if source.count("\n") > _MAX_LINES:
             raise Uncompilable("its machine code would take too long to make")
         self.code = machines.Code(source, self.machine)
-        self._definitions.clear()  # The cache is to keep the code, not its text.
-
-    def _write(self, nest: Nest) -> KernelWriter:
-        writer = KernelWriter(nest, self.threads if nest.cycles > _CYCLES_PER_SHARED_KERNEL else 1)
-        self.declarations |= writer.code.declarations
-        return writer
+        del self.definitions, self.writers  # The cache is to keep the code, not its text.
 
     def address(self, code: Builder, buffer: Buffer) -> str:
         """Write the code that finds a buffer."""
@@ -84,51 +92,6 @@ class Executable:
         """Write a barrier, if there can be several threads."""
         if self.threads > 1:
             code.lines.append("call void @barrier(ptr %arena, i64 %threads)")
-
-    def _entry(
-        self, number: int, kernels: Sequence[Kernel], writers: dict[Kernel, KernelWriter]
-    ) -> str:
-        code = Builder()
-        thread = Reg(code, "%thread", INDEX)
-        panel = code.offset("%arena", self._panels + thread * self._panel_bytes)
-        # Small kernels inlined side by side pass their values in registers.
-        inline = (
-            sum(len(writers[k].code.lines) for k in kernels if k in writers and writers[k].straight)
-            < _MAX_INLINED
-        )
-
-        def call(kernel: Kernel) -> None:
-            if kernel.host:
-                callback = code.emit(f"load ptr, ptr {code.offset('%arena', CALLBACK)}")
-                code.lines.append(f"call void {callback}(i64 {kernel.host[0]})")
-                return
-            writer = writers[kernel]
-            pointers = "".join(f"ptr noalias %p{i}, " for i in range(len(writer.memories)))
-            head = f"@kernel({pointers}ptr noalias %panel, i64 %thread, i64 %threads)"
-            inlining = "alwaysinline" if inline and writer.straight else "noinline"
-            text = f"define internal void {head} {inlining} #0 {writer.code.text()}"
-            name = self._definitions.setdefault(text, f"@kernel{len(self._definitions)}")
-            given = "".join(
-                f"ptr {code.offset(self.address(code, memory), start, memory.dtype.itemsize)}, "
-                for memory, start in writer.memories.items()
-            )
-            code.lines.append(f"call void {name}({given}ptr {panel}, i64 %thread, i64 %threads)")
-
-        for shared, run in groupby(
-            kernels, lambda k: k in writers and writers[k].shared is not None
-        ):
-            if self.threads == 1 or shared:
-                for kernel in run:
-                    call(kernel)
-                    self.wait_for_all(code)
-            else:
-                with code.when(thread.equals(0)):
-                    for kernel in run:
-                        call(kernel)
-                self.wait_for_all(code)
-        # The host's callback reaches the arena by another way than this pointer.
-        parameters = ARGUMENTS if self.hosts or self.threads > 1 else PARAMETERS
-        return f"define void @entry{number}({parameters}) #0 {code.text()}"
 
 
 def _attributes(machine: machines.Machine) -> str:
@@ -175,5 +138,5 @@ _compiled = functools.lru_cache(maxsize=64)(Executable)
 
 def compile_function(function: IRFunction) -> Executable:
     """Return the program for a function, from a bounded cache if it is there."""
-    large = any(value.size > 4096 for value in function.values)
+    large = any(value.size > 4096 or isinstance(value.op, Loop) for value in function.values)
     return _compiled(function, machines.host(), machines.thread_limit() if large else 1)

@@ -161,7 +161,7 @@ class TileWriter:
         code = self.code
         if step.op == "literal":
             return code.constant(np.frombuffer(step.index, step.dtype)[0], step.dtype)
-        if step.op not in ("gather", "scatter_add"):
+        if step.op not in ("gather", "scatter", "scatter_add"):
             return arithmetic.compute(step.op, step.dtype, args, count)
         # After a failed guard positions may be anything, and must still stay inside the buffer.
         positions = args[-1]
@@ -172,4 +172,6 @@ class TileWriter:
             entries.append(code.load(place, step.dtype))
             if step.op == "scatter_add":
                 code.store(place, entries[-1] + code.lane(args[0], i))
+            elif step.op == "scatter":
+                code.store(place, code.lane(args[0], i))
         return self._padded(entries, width)

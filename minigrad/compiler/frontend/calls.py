@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,25 +17,49 @@ from minigrad.compiler.frontend.tracing import NOT_REPEATABLE, Recording, Rehear
 
 
 class Outcome(NamedTuple):
-    """What a call gave, and which instructions it ran."""
+    """What a call gave, which instructions it ran, and which results are only guesses."""
 
     results: Sequence[Array]
     observer: Observer
+    are_guesses: Iterable[bool] = repeat(False)
 
-    def require_like(self, plain: Outcome) -> None:
-        """Refuse a trace that went another way than the plain call, or gave other numbers."""
+    def require_like(self, plain: Outcome, in_numbers: bool = True) -> None:
+        """Refuse a trace that went another way than the plain call, or gave other results."""
         self.observer.require_same_path(plain.observer)
-        if not agree(plain.results, [getattr(x, "value", x) for x in self.results]):
+        these, those = [getattr(x, "value", x) for x in self.results], list(plain.results)
+        for i, is_guess in zip(range(min(len(these), len(those))), self.are_guesses):
+            if (is_guess or not in_numbers) and these[i] is not None and those[i] is not None:
+                these[i], those[i] = map(_type_of, (these[i], those[i]))
+        if not agree(those, these):
             raise Uncompilable(NOT_REPEATABLE)
 
 
+def _type_of(x: Array) -> np.ndarray:
+    return np.array(repr((np.shape(x), np.asarray(x).dtype)).encode()).reshape(1).view(np.uint8)
+
+
+class Looping(Protocol):
+    """A way to treat the loops in a call."""
+
+    are_guesses: Iterable[bool]
+
+    def run(self, tracer: Any, call: Callable[[], Sequence[Array]]) -> Sequence[Array]:
+        """Do `tracer.run(call)`."""
+
+
 def trace(
-    tracer: Recording | Rehearsal, guards: GuardSet, call: Callable[[Observer], Sequence[Array]]
+    tracer: Recording | Rehearsal,
+    guards: GuardSet,
+    call: Callable[[Observer], Sequence[Array]],
+    loops: Looping | None,
+    inputs: Iterable[object] = (),
 ) -> Outcome:
     """Run `call`, with no lasting effect. It calls the user's function through the observer."""
-    observer = Observer(guards, stops=True)
+    observer = Observer(guards, stops=True, inputs=inputs)
     with guards.refusing_changes():
-        return Outcome(tracer.run(call, observer), observer)
+        if loops is None:
+            return Outcome(tracer.run(call, observer), observer)
+        return Outcome(loops.run(tracer, lambda: call(observer)), observer, loops.are_guesses)
 
 
 class PlainCall(NamedTuple):
@@ -45,18 +70,20 @@ class PlainCall(NamedTuple):
         leaves: Those of that call.
         result: What it returned.
         observer: What it ran and read.
+        short: What cut its scans short, if it was only such a rehearsal.
     """
 
     call: Callable[[Any], Any]
     leaves: Sequence[Any]
     result: Any
     observer: Observer
+    short: Looping | None = None
 
 
 class TracedCall:
     """A recording of the same call, with the leaves at `positions` as traced inputs."""
 
-    def __init__(self, plain: PlainCall, positions: Sequence[int]) -> None:
+    def __init__(self, plain: PlainCall, positions: Sequence[int], loops: Looping) -> None:
         self.recording = recording = Recording()
         given, guards = list(plain.leaves), plain.observer.guards
         for i in positions:
@@ -74,7 +101,7 @@ class TracedCall:
             self.results = Results(results, examples, recording.existing)
             return [x.node if isinstance(x, Tensor) else x for x in self.results.whole]
 
-        traced = trace(recording, guards, run)
+        traced = trace(recording, guards, run, loops)
         self.roots = traced.results
         del self.results.whole  # It holds every array that the trace computed.
         self.examples = self.results.complete(examples)
@@ -83,7 +110,8 @@ class TracedCall:
             results = trees.flatten(observer.call(plain.call, plain.leaves))[0]
             return list(map(value_of, self.results.complete(results)))
 
-        if recording.writes:  # The tensors have moved on since the plain call.
-            traced.require_like(trace(Rehearsal(), guards, rehearse))
+        if recording.writes and plain.short is None:  # The tensors have moved on since.
+            expected = trace(Rehearsal(), guards, rehearse, None)
         else:
-            traced.require_like(Outcome(list(map(value_of, self.examples)), plain.observer))
+            expected = Outcome(list(map(value_of, self.examples)), plain.observer)
+        traced.require_like(expected, in_numbers=plain.short in (None, loops))

@@ -17,14 +17,14 @@ from importlib.util import resolve_name
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 
-from minigrad.autodiff import custom, switch
+from minigrad.autodiff import custom, loops, switch
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend import purity
 from minigrad.compiler.frontend.guards import MISSING
 from minigrad.compiler.frontend.reads import UNKNOWN, GuardSet
 
 T = TypeVar("T")
-_MAX_INSTRUCTIONS = 2_000_000
+_MAX_INSTRUCTIONS = 200_000_000
 _IDLE = {"NOP", "RESUME", "PUSH_NULL", "KW_NAMES", "NOT_TAKEN"}
 _NONE_TESTS = {
     f"POP_JUMP{way}_IF{no}_NONE" for way in ("", "_FORWARD", "_BACKWARD") for no in ("", "_NOT")
@@ -60,6 +60,13 @@ def _instructions(code: CodeType) -> dict[int, Instruction]:
     return table
 
 
+class _Unordered(set[object]):
+    append = set.add
+
+
+Path = list[object] | _Unordered
+
+
 class _Stop(BaseException):
     """Ends an observed call, past any `except Exception` of its own."""
 
@@ -76,12 +83,14 @@ class Observer:
     Attributes:
         refusal: Why the call cannot be compiled, if it cannot.
         path: Each instruction of the user's code that ran, and each answer about a type.
+        passes: The same within a `scan`, in no order, since a trace runs only some of its passes.
     """
 
     def __init__(self, guards: GuardSet, stops: bool, inputs: Iterable[object] = ()) -> None:
         self.guards, self.stops, self.inputs = guards, stops, set(map(id, inputs))
         self.refusal: Uncompilable | None = None
         self.path: list[object] = []
+        self.passes = _Unordered()
         self.count = 0
 
     def call(self, function: Callable[..., T], *args: Any) -> T:
@@ -109,7 +118,7 @@ class Observer:
 
     def require_same_path(self, plain: Observer) -> None:
         """Refuse a trace that went another way than the `plain` call on the same values."""
-        if self.path == plain.path:
+        if self.path == plain.path and self.passes == plain.passes:
             return
         shared = next((i for i, (a, b) in enumerate(zip(self.path, plain.path)) if a != b), None)
         last = next((x for x in self.path[:shared][::-1] if isinstance(x, Instruction)), None)
@@ -136,7 +145,7 @@ class Observer:
         code = frame.f_code
         try:
             if code.co_name not in _TYPE_CHECKS and self.guards.start(code):
-                frame.f_trace = follower = _Frame(self, frame, self._is_on_path(frame))
+                frame.f_trace = follower = _Frame(self, frame, self._path_of(frame))
                 frame.f_trace_lines, frame.f_trace_opcodes = False, True
                 return follower
             module = str(frame.f_globals.get("__name__"))
@@ -159,23 +168,26 @@ class Observer:
         name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
         raise Uncompilable(f"it runs {name}, which is not known to be pure")
 
-    def _is_on_path(self, frame: FrameType) -> bool:
+    def _path_of(self, frame: FrameType) -> Path:
         """The parts of a primitive run more often under a trace, and are checked by themselves."""
+        in_a_scan = False
         for each in self._callers(frame.f_back):
             if isinstance(each.f_trace, _Frame):
-                return each.f_trace.on_path
+                path = each.f_trace.inner_path
+                return self.passes if in_a_scan and path is self.path else path
             if each.f_globals is vars(custom):
-                return False
-        return True
+                return _Unordered()
+            in_a_scan = in_a_scan or each.f_globals is vars(loops)
+        return self.passes if in_a_scan else self.path
 
 
 class _Frame:
     """Follows one frame. Python calls it before each instruction."""
 
-    def __init__(self, observer: Observer, frame: FrameType, on_path: bool) -> None:
-        self.observer, self.guards, self.on_path = observer, observer.guards, on_path
+    def __init__(self, observer: Observer, frame: FrameType, path: Path) -> None:
+        self.observer, self.guards, self.inner_path = observer, observer.guards, path
         # Our own code calls the standard library too, and not as often under a trace.
-        self.path = observer.path if on_path and not purity.is_standard(frame.f_code) else []
+        self.path = _Unordered() if purity.is_standard(frame.f_code) else path
         self.instructions = _instructions(frame.f_code)
         self.stack: list[Any] = []
         self.last: Instruction | None = None

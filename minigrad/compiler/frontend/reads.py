@@ -158,6 +158,10 @@ class GuardSet:
                 return False
         return True
 
+    def same_objects(self) -> bool:
+        """Do `unchanged`, but look into no array."""
+        return all(guard.holds() for guard in self._guards if type(guard) is not ArrayGuard)
+
     @contextlib.contextmanager
     def refusing_changes(self) -> Iterator[None]:
         """Undo and refuse any change that is made within the block."""

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff import Node, Op, Tensor, UntrackableError, grad_of, node_of, wrap
-from minigrad.autodiff.checks import check
+from minigrad.autodiff import (
+    Array,
+    Node,
+    Op,
+    Tensor,
+    UntrackableError,
+    grad_of,
+    node_of,
+    wrap,
+)
+from minigrad.autodiff.checks import check, guard
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.mutation import DataAlias, View, rebind
-from minigrad.autodiff.op import detach, identity, overwrite
+from minigrad.autodiff.op import detach, identity, operand, overwrite
 from minigrad.autodiff.tensor import alias_of
 from minigrad.compiler.errors import Uncompilable
 from minigrad.engine.graph import next_number
 from minigrad.ops.registry import OPS
 
-# Tracing and compiling take time in proportion to the graph; past this size they no longer pay.
-MAX_NODES = 30_000
+MAX_NODES = 5_000_000  # A trace takes some 400 bytes for each.
 _SKETCHED = 2048  # An op on more entries than this is not worth computing for its shape.
 MISS = object()  # What compiled code returns where its trace does not hold.
 
@@ -50,6 +59,20 @@ def agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
         ):
             return False
     return len(these) == len(those)
+
+
+def leading_to(
+    nodes: Iterable[Node], roots: Iterable[Node], idle: Container[Node] = ()
+) -> list[Node]:
+    """List those of `nodes` that `roots` depend on, or an op that may raise and is not `idle`."""
+    needed, found = set(roots), []
+    for node in reversed(list(nodes)):
+        if node in needed or (
+            node.op and node.op.raises and not (node in idle or node.note("covered"))
+        ):
+            needed.update(node.inputs)
+            found.append(node)
+    return found[::-1]
 
 
 class Cell(NamedTuple):
@@ -91,7 +114,9 @@ class Recording(Trace):
         reads: For each cell that was read, the node that stood for it (`None` for no gradient).
         writes: For each cell that was changed, its last node, array, or `None`.
         guards: Nodes whose values Python saw. The trace holds only while they stay the same.
-        numbers: The inputs that stand for Python's floats.
+        numbers: The nodes that stand for Python's own numbers.
+        gone: The nodes that a loop has taken the place of.
+        is_guess: Tells whether a node's value comes from a loop that was not run.
         existing: For the id of each tensor that was there before: itself, its node and its alias.
     """
 
@@ -101,6 +126,8 @@ class Recording(Trace):
         self.reads: dict[Cell, Node | None] = {}
         self.writes: dict[Cell, Any] = {}
         self.guards: list[Node] = []
+        self.gone: Container[Node] = ()
+        self.is_guess: Callable[[Node], bool] = lambda node: False
         self._start = next_number()
         self.existing: dict[int, tuple[Tensor, Node, Any]] = {}
         self._owners: dict[Node, Tensor] = {}
@@ -109,6 +136,12 @@ class Recording(Trace):
     def input(self, value: Any) -> Tensor:
         """Make a traced tensor."""
         node = Node(value)
+        self.nodes[node] = None
+        return wrap(node)
+
+    def constant(self, value: Array) -> Tensor:
+        """Make a traced tensor that always has this value."""
+        node = Node(value, False, identity, [None], [value])
         self.nodes[node] = None
         return wrap(node)
 
@@ -133,6 +166,8 @@ class Recording(Trace):
         self.reads[Cell(tensor, False)] = node
 
     def touch_grad(self, node: Node, reading: bool) -> None:
+        if node in self.gone:
+            self.refuse("it reads the gradient of a tensor inside a loop")
         if node not in self._owners or node in self._grads:
             return
         self._grads[node] = node.grad
@@ -150,7 +185,13 @@ class Recording(Trace):
                 "functions of tensors: np.where for a branch, np.stack for np.array([t, u]), "
                 "np.exp for math.exp, .item() for float(), np.zeros(n, like=t) for a buffer"
             )
-        self.guards.append(node)
+        if self.is_guess(node):
+            self.refuse(f"{use} needs the result of a loop")
+        self._guard(wrap(node), node.value)
+
+    def _guard(self, x: Tensor, value: Array) -> None:
+        self.guards.append(node_of(x))
+        guard(x, value)
 
     def show(self, node: Node) -> None:
         self.refuse("it writes a traced value as text; return the value, and format it outside")
@@ -175,7 +216,7 @@ class Recording(Trace):
             for tensor, node, alias in self.existing.values():
                 rebind(tensor, node, alias)
             for node in self.nodes:
-                if node not in self._owners:
+                if node.grad is not None and node not in self._owners:
                     node.grad = None  # It leads back to the node, and a cycle is freed late.
             for node, grad in self._grads.items():
                 node.grad = grad
@@ -183,28 +224,32 @@ class Recording(Trace):
 
     def _guard_numbers(self) -> None:
         """Have the trace hold only while Python's own numbers would give what NumPy's do."""
-        numbers = set(self.numbers)
-        for node in list(self.nodes):
-            if node.op is None or node.value.ndim:
+        numbers = self.numbers
+        numbers.update(x for x in filter(attrgetter("notes"), self.nodes) if x.note("item"))
+        for node in list(self.nodes) if numbers else ():
+            if numbers.isdisjoint(node.inputs) or node.value.ndim:
                 continue
-            if node.note("item") or all(
-                parent in numbers or type(x) in (int, float, bool)
-                for parent, x in zip(node.inputs, node.args)
+            if not all(
+                x in numbers or type(y) in (int, float, bool)
+                for x, y in zip(node.inputs, node.args)
             ):
-                numbers.add(node)
-                if node.op.name in _FALLIBLE:
-                    bool(np.isfinite(wrap(node)))
-                elif node.op.name in _ARITHMETIC and node.value.dtype == bool:
-                    raise Uncompilable("it computes with Python's booleans; use int() on them")
-
-    def leading_to(self, roots: Iterable[Node]) -> list[Node]:
-        """List, in order, the nodes that `roots` and the guards depend on."""
-        needed = {*roots, *self.guards}
-        for node in reversed(self.nodes):
-            if node in needed or (node.op is not None and node.op.raises):
-                needed.add(node)
-                needed.update(node.inputs)
-        return [node for node in self.nodes if node in needed]
+                continue
+            numbers.add(node)
+            name, kind = node.op.name, node.value.dtype.kind
+            if name in _ARITHMETIC and kind == "b":
+                raise Uncompilable("it computes with Python's booleans; use int() on them")
+            if name in _FALLIBLE and kind == "f":
+                self._guard(np.isfinite(wrap(node)), np.True_)
+            elif kind == "i" and name in (*_FALLIBLE, "add", "subtract", "multiply", "left_shift"):
+                a, b = (operand(*pair) * 1.0 for pair in zip(node.inputs, node.args))
+                size = (
+                    a * 2.0**b
+                    if name == "left_shift"
+                    else b
+                    if name in ("floor_divide", "remainder")
+                    else node.op(a, b)
+                )
+                self._guard((abs(size) < 2.0**63) & (b != 0 if size is b else True), np.True_)
 
     def _note_writes(self) -> None:
         for tensor, node, alias in self.existing.values():
@@ -247,6 +292,8 @@ class Sketch(Recording):
 
 class Rehearsal(Trace):
     """Traces nothing, so a call goes as it would; but what it does to tensors is taken back."""
+
+    records = False
 
     def __init__(self) -> None:
         super().__init__()

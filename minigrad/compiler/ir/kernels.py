@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.autodiff import Shape
-from minigrad.compiler.ir.values import Value
+from minigrad.compiler.ir.values import Eliminate, Value, whole
+
+IN_REGISTERS = 512  # Bytes. A value in a loop that is no larger need not be in memory.
 
 
 class Buffer:
@@ -20,6 +22,8 @@ class Buffer:
         pinned: It has to stay in C order.
         base: The buffer whose memory this one shares, if any.
         place: Its offset in the arena; for an `external` buffer, that of the pointer to it.
+        row: For a row that moves with the passes of a loop, where it lies.
+        private: Only a loop uses it, so it need not be in the arena.
     """
 
     def __init__(self, number: int, value: Value) -> None:
@@ -30,7 +34,8 @@ class Buffer:
             value.size,
         )
         self.order = tuple(range(len(self.shape)))
-        self.pinned = self.external = False
+        self.pinned = self.external = self.private = False
+        self.row: MovingRow | None = None
         self.base: Buffer | None = None
         self.place = -1
         self.padding = 0  # Unused entries after each contiguous row.
@@ -51,11 +56,29 @@ class Buffer:
         return (self.size + rows * self.padding) * self.dtype.itemsize
 
 
+class MovingRow(NamedTuple):
+    """In pass i of `loop`, row `start + step × i` of `rows`."""
+
+    loop: Kernel
+    rows: Buffer
+    step: int
+    start: int
+
+
+class Passes(NamedTuple):
+    """A loop over kernels. `buffers` are those that they share with the kernels around it."""
+
+    length: int
+    reverse: bool
+    kernels: list[Kernel]
+    buffers: list[Buffer]
+
+
 class KernelOp(NamedTuple):
     """One instruction of a kernel.
 
     `op` is the name of an elementwise function, or "literal", "total" (the reduction's result),
-    "load", "store", "gather" or "scatter_add". The last four have a `buffer`.
+    "load", "store", "gather", "scatter" or "scatter_add". The last five have a `buffer`.
     """
 
     key: Any
@@ -74,6 +97,8 @@ class Kernel:
         body: The steps that make each term of the reduction, which is `term`.
         epilogue: The steps that follow it.
         host: For a call to NumPy in place of loops: the value, its buffer and its inputs' buffers.
+        elimination: For that in place of loops: the op, and the buffer that it works in.
+        passes: For a loop over other kernels.
     """
 
     def __init__(self, shape: Shape) -> None:
@@ -83,15 +108,45 @@ class Kernel:
         self.body: list[KernelOp] = []
         self.epilogue: list[KernelOp] = []
         self.host: tuple[int, list[Buffer]] | None = None
+        self.elimination: tuple[Eliminate, list[Buffer]] | None = None
+        self.passes: Passes | None = None
+
+    @classmethod
+    def copying(cls, source: Buffer, target: Buffer) -> Kernel:
+        kernel, at = cls(target.shape), whole(target.shape)
+        kernel.epilogue.append(KernelOp("copy", "load", target.dtype, (), source, at))
+        kernel.epilogue.append(KernelOp(None, "store", target.dtype, ("copy",), target, at))
+        return kernel
+
+    def copied(self) -> tuple[Buffer, Buffer] | None:
+        """Return the source and the target, if this only copies one whole buffer into another."""
+        if self.body or [step.op for step in self.epilogue] != ["load", "store"]:
+            return None
+        shape = tuple(self.sizes)
+        if any((step.buffer.shape, step.index) != (shape, whole(shape)) for step in self.epilogue):
+            return None
+        return self.epilogue[0].buffer, self.epilogue[1].buffer
 
     def accesses(self) -> Iterator[KernelOp]:
         return (step for step in (*self.body, *self.epilogue) if step.buffer is not None)
 
     def buffers(self) -> list[Buffer]:
-        return self.host[1] if self.host else [step.buffer for step in self.accesses()]
+        special = self.host or self.elimination or self.passes
+        return special[-1] if special else [step.buffer for step in self.accesses()]
 
     def replace(self, old: Buffer, new: Buffer) -> None:
         for steps in (self.body, self.epilogue):
             steps[:] = [step._replace(buffer=new) if step.buffer is old else step for step in steps]
-        if self.host:
-            self.host[1][:] = [new if buffer is old else buffer for buffer in self.host[1]]
+        if not self.epilogue:
+            self.buffers()[:] = [new if buffer is old else buffer for buffer in self.buffers()]
+        for kernel in self.passes.kernels if self.passes else ():
+            kernel.replace(old, new)
+
+
+def leaves(kernels: Iterable[Kernel], times: int = 1) -> Iterator[tuple[Kernel, int]]:
+    """Yield each kernel that is no loop, at any depth, and how many times it runs."""
+    for kernel in kernels:
+        if kernel.passes:
+            yield from leaves(kernel.passes.kernels, times * kernel.passes.length)
+        else:
+            yield kernel, times

@@ -45,21 +45,42 @@ def _expression(value: Value) -> str:
             return f"assemble({', '.join(writes)})"
         case ir.HostCall(name=name):
             return f"host_call({name!r}, {inputs})"
-        case ir.ScatterAdd():
+        case ir.Scatter(added=True):
             return f"scatter_add({inputs})"
+        case ir.Result(number):
+            return f"{inputs}.{number}"
     return f"{type(value.op).__name__.lower()}({inputs})"
 
 
+def _passes(length: int, reverse: bool) -> str:
+    return f"{length} passes{', last first' if reverse else ''}"
+
+
+def _loop(loop: ir.Loop, inputs: Sequence[int]) -> Iterator[str]:
+    """Write a body. Its values have numbers of their own, and `^%n` is a value around it."""
+    how = {carry.slot: "carry from ^%{}" for carry in loop.carries}
+    how |= {x: "^%{}" + _index(((0, *at),)).replace("i0", "pass") for x, *at in loop.rows}
+    how |= dict.fromkeys(loop.fixed, "^%{}")
+    for (x, text), given in zip(how.items(), inputs):
+        yield _line(x, loop.values[x]).replace("slot", text.format(given))
+    region = Region(tuple(carry[:2] for carry in loop.carries))
+    yield from _region(loop.values, region, set(how), loop.outputs)
+    if loop.outputs:
+        yield f"stack {_names(loop.outputs)}"
+
+
 def _line(x: int, value: Value) -> str:
+    if isinstance(loop := value.op, ir.Loop):
+        body = "".join(f"\n{line}" for line in _loop(loop, value.inputs))
+        return f"%{x} = loop of {_passes(loop.length, loop.reverse)}:" + body.replace("\n", "\n  ")
     dtype = "bool" if value.dtype == bool else f"{value.dtype.kind}{8 * value.dtype.itemsize}"
     return f"%{x}: {dtype}{list(value.shape)} = {_expression(value)}"
 
 
-def _region(values: Sequence[Value], region: Region, shown: set[int]) -> Iterator[str]:
-    needed = {x for pair in region.results for x in pair}
-    for x in reversed(range(len(values))):
-        if x in needed:
-            needed.update(values[x].inputs)
+def _region(
+    values: Sequence[Value], region: Region, shown: set[int], others: Sequence[int] = ()
+) -> Iterator[str]:
+    needed = ir.ancestors(values, [*others, *[x for pair in region.results for x in pair]], {})
     yield from (_line(x, values[x]) for x in sorted(needed - shown))
     slots, results = zip(*region.results) if region.results else ((), ())
     yield f"{_names(slots)} <- {_names(results)}"
@@ -85,6 +106,13 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
         result, *inputs = (buffer.number for buffer in kernel.host[1])
         yield f"%{result} = host_call({_names(inputs)})"
         return
+    if kernel.elimination:
+        yield f"eliminate %{kernel.buffers()[0].number}"
+        return
+    if kernel.passes:
+        yield f"{_passes(*kernel.passes[:2])}:"
+        yield from (f"  {line}" for line in format_kernels(kernel.passes.kernels).splitlines())
+        return
     loops = [f"i{loop} in {size}" for loop, size in enumerate(kernel.sizes)]
     outer, inner = ", ".join(loops[: kernel.outer]), ", ".join(loops[kernel.outer :])
     head = f"for {outer}" if outer else "once"
@@ -100,8 +128,9 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
             names[step.key] = f"%{step.buffer.number}[{args[0]}]"
         elif step.op == "store":
             yield f"  %{step.buffer.number}{_index(step.index)} = {args[0]}"
-        elif step.op == "scatter_add":
-            yield f"  %{step.buffer.number}[{args[1]}] += {args[0]}"
+        elif step.op in ("scatter", "scatter_add"):
+            sign = "=" if step.op == "scatter" else "+="
+            yield f"  %{step.buffer.number}[{args[1]}] {sign} {args[0]}"
         else:
             names[step.key] = f"r{position}"
             operands = names[kernel.term] if step.op == "total" else ", ".join(args)

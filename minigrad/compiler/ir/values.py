@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -67,8 +67,20 @@ class Gather:
 
 
 @dataclass(frozen=True)
-class ScatterAdd:
-    """Values added into flat zeros at their positions."""
+class Scatter:
+    """A flat array, with values written or `added` at their positions."""
+
+    added: bool
+
+
+@dataclass(frozen=True)
+class Eliminate:
+    """Gaussian elimination of matrices [A | B]. A becomes triangular, or diagonal if there is a B.
+
+    With `pivoting`, one of two rows that are swapped changes its sign, so det(A) stays.
+    """
+
+    pivoting: bool
 
 
 @dataclass(frozen=True)
@@ -86,8 +98,56 @@ class HostCall:
     name: str
 
 
-Operation = (
-    Slot | Literal | View | Reshape | Map | Reduce | Gather | ScatterAdd | Assemble | HostCall
+class Carry(NamedTuple):
+    """A slot that a loop starts from an input, and sets to `next` after each pass.
+
+    If it is `kept`, its result has a row for each state: one more than there are passes.
+    """
+
+    slot: int
+    next: int
+    kept: bool = False
+
+
+class Row(NamedTuple):
+    """A slot that in pass i is row `start + step × i` of an input."""
+
+    slot: int
+    step: int = 1
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Runs a body, which has `values` of its own, for each i in `range(length)` or its reverse.
+
+    It has an input for each of `carries`, `rows` and the slots that stay `fixed`. A `Result`
+    follows it for each carry, and for each of `outputs` one with a row for every pass.
+    """
+
+    length: int
+    reverse: bool
+    values: tuple[Value, ...]
+    carries: tuple[Carry, ...]
+    rows: tuple[Row, ...]
+    fixed: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    def result_types(self) -> list[tuple[Shape, np.dtype]]:
+        rows = [((self.length + 1,) if kept else (), x) for x, _, kept in self.carries]
+        rows += [((self.length,), x) for x in self.outputs]
+        return [(first + self.values[x].shape, self.values[x].dtype) for first, x in rows]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One of the results of a loop."""
+
+    number: int
+
+
+Operation = (Slot | Literal | View | Reshape | Map | Reduce | Gather | Scatter | Assemble) | (
+    Eliminate | HostCall | Loop | Result
 )
 
 
@@ -169,6 +229,16 @@ def axes_of(index: Index) -> set[int]:
     return {axis for axis, _, _ in index if axis is not None}
 
 
+def ancestors(values: Sequence[Value], roots: Iterable[int], also: Mapping[int, int]) -> set[int]:
+    """Return the roots and all that they need. A value in `also`, a carry, needs that one too."""
+    found = set(queue := list(roots))
+    for x in queue:
+        fresh = {*values[x].inputs, also.get(x, x)} - found
+        found |= fresh
+        queue += fresh
+    return found
+
+
 class Graph(list[Value]):
     """Values in topological order. Equal values are stored once, and broadcasts come last."""
 
@@ -181,6 +251,15 @@ class Graph(list[Value]):
             self._numbers[value] = len(self)
             self.append(value)
         return self._numbers[value]
+
+    def copy_of(self, value: Value, inputs: Sequence[int]) -> int:
+        """Add a value of another graph, with other inputs, which may have become views."""
+        if isinstance(value.op, View):
+            return self.view(inputs[0], value.shape, value.op.index)
+        if isinstance(value.op, (Reshape, Gather, HostCall, Loop)):
+            whole = inputs[:1] if isinstance(value.op, Gather) else inputs
+            inputs = [*map(self.stored, whole), *inputs[len(whole) :]]
+        return self.add(value.op, value.shape, value.dtype, *inputs)
 
     def slot(self, shape: Shape, dtype: DTypeLike) -> int:
         return self.add(Slot(len(self)), shape, dtype)
@@ -217,6 +296,10 @@ class Graph(list[Value]):
             return self.view(x, shape, tuple(FIXED if n == 1 else (next(long), 1, 0) for n in old))
         return self.add(Reshape(), shape, self[x].dtype, self.stored(x))
 
+    def source(self, x: int) -> int:
+        """Return what `x` is a view of, or else `x`."""
+        return self[x].inputs[0] if isinstance(self[x].op, View) else x
+
     def stored(self, x: int, apart: bool = False) -> int:
         """Return `x` as a value that has memory; with `apart`, memory that no other value has."""
         value = self[x]
@@ -246,6 +329,24 @@ class Graph(list[Value]):
         inputs = tuple(self._shrunk(x, varying) for x in inputs)
         result = self.add(Map(function), self[inputs[0]].shape, dtype, *inputs)
         return self.broadcast(result, shape)
+
+    def scatter(self, flat: int, values: int, positions: int, added: bool) -> int:
+        return self.add(Scatter(added), self[flat].shape, self[flat].dtype, flat, values, positions)
+
+    def plus(self, a: int, b: int) -> int:
+        """Return a + b. Where one is a few values among zeros, only those are added."""
+        for dense, sparse in ((a, b), (b, a)):
+            writes, x = [], self[sparse].inputs[0] if self[sparse].op == Reshape() else sparse
+            while self[x].op == Scatter(True):
+                x, *write = self[x].inputs
+                writes.append(write)
+            is_zero = self[self.source(x)].op == Literal(bytes(self[x].dtype.itemsize))
+            if writes and is_zero and self[a].shape == self[b].shape:
+                x = self.reshape(dense, self[x].shape)
+                for values, positions in reversed(writes):
+                    x = self.scatter(x, values, positions, added=True)
+                return self.reshape(x, self[a].shape)
+        return self.map("add", self[a].dtype, a, b)
 
     def cast(self, x: int, dtype: DTypeLike) -> int:
         return x if self[x].dtype == dtype else self.map("astype", dtype, x)

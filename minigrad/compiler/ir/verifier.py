@@ -23,6 +23,22 @@ def _stays_inside(index: Index, reader: Shape, array: Shape) -> bool:
     return True
 
 
+def _type(value: Value) -> tuple[Shape, object]:
+    return value.shape, value.dtype
+
+
+def _fits_its_loop(loop: ir.Loop, inputs: Sequence[Value]) -> bool:
+    body, rows = loop.values, inputs[len(loop.carries) :]
+    verify(IRFunction(body, ir.Region(tuple(carry[:2] for carry in loop.carries))))
+    types = list(map(_type, inputs))
+    for i, ((_, step, start), x) in enumerate(zip(loop.rows, rows), len(loop.carries)):
+        if not _stays_inside(((0, step, start),), (loop.length,), x.shape[:1]):
+            return False
+        types[i] = x.shape[1:], x.dtype
+    slots = [*[each.slot for each in (*loop.carries, *loop.rows)], *loop.fixed]
+    return types == [_type(body[x]) for x in slots]
+
+
 def _is_well_typed(value: Value, inputs: Sequence[Value]) -> bool:
     match value.op, inputs:
         case ir.Slot(), []:
@@ -41,8 +57,14 @@ def _is_well_typed(value: Value, inputs: Sequence[Value]) -> bool:
         case ir.Gather(), [flat, positions]:
             is_flat = len(flat.shape) == 1 and flat.dtype == value.dtype
             return is_flat and (positions.shape, positions.dtype.kind) == (value.shape, "i")
-        case ir.ScatterAdd(), [x, positions]:
-            is_flat = len(value.shape) == 1 and x.dtype == value.dtype
+        case ir.Eliminate(), [x]:
+            return _type(x) == _type(value) and x.dtype.kind == "f" and x.shape[-2] <= x.shape[-1]
+        case ir.Loop() as loop, _:
+            return _fits_its_loop(loop, inputs)
+        case ir.Result(number), [Value(ir.Loop() as loop)]:
+            return loop.result_types()[number] == _type(value)
+        case ir.Scatter(), [flat, x, positions]:
+            is_flat = _type(flat) == _type(value) == ((value.size,), x.dtype)
             return is_flat and (positions.shape, positions.dtype.kind) == (x.shape, "i")
         case ir.Assemble(parts), _:
             return len(parts) == len(inputs) and all(
@@ -68,5 +90,5 @@ def verify(function: IRFunction) -> None:
             if not isinstance(values[x].op, ir.Slot):
                 raise InvalidIR(f"%{x} is written, but is no slot: {values[x]}")
         for slot, x in region.results:
-            if (values[slot].shape, values[slot].dtype) != (values[x].shape, values[x].dtype):
+            if _type(values[slot]) != _type(values[x]):
                 raise InvalidIR(f"%{x} does not fit its slot: {values[x]} into {values[slot]}")

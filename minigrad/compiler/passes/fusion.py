@@ -11,25 +11,29 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minigrad.autodiff import Shape
-from minigrad.compiler.ir.kernels import Buffer, Kernel, KernelOp
+from minigrad.compiler.ir.kernels import IN_REGISTERS, Buffer, Kernel, KernelOp, MovingRow, Passes
 from minigrad.compiler.ir.values import (
     Assemble,
+    Eliminate,
     Gather,
     HostCall,
     Index,
     IRFunction,
     Literal,
+    Loop,
     Map,
     Reduce,
-    Region,
     Reshape,
-    ScatterAdd,
+    Result,
+    Scatter,
     Slot,
     Value,
     View,
+    ancestors,
     compose,
     whole,
 )
+from minigrad.compiler.passes.placement import place_results
 
 _MAX_STEPS = 200  # LLVM's time per instruction grows with the length of a loop's body.
 _COMPUTED = Map, Gather, Reduce  # These can be done inside the loops of their user.
@@ -55,6 +59,8 @@ class _Fuser:
         self.uses: dict[int, dict[_Use, None]] = defaultdict(dict)
         self.in_memory: set[int] = set()  # Read as a whole, so it needs a kernel of its own.
         self.kernels: list[Kernel] = []
+        # These are read where the graph reads them, so that the write can be in place.
+        self.overwritten = {value.inputs[0] for value in graph if isinstance(value.op, Scatter)}
 
     def buffer(self, x: int) -> Buffer:
         if x not in self.buffers:
@@ -97,6 +103,8 @@ class _Fuser:
         """Tell whether to compute `x` inside its users' kernels. A `kept` value is stored too."""
         value = self.graph[x]
         if x in self.in_memory or not uses:
+            return False
+        if isinstance(value.op, Gather) and value.inputs[0] in self.overwritten:
             return False
         for kernel, in_body, at in uses:
             # The loops have to run over exactly the entries of the value.
@@ -161,18 +169,22 @@ class _Fuser:
             buffer.base, buffer.pinned = self.whole_buffer(value.inputs[0], True), True
         elif isinstance(value.op, HostCall):
             self.start(()).kernel.host = (
-                x,
+                value.op.number,
                 [buffer, *[self.whole_buffer(i, False) for i in value.inputs]],
             )
-        elif isinstance(value.op, ScatterAdd):
-            use = self.start(self.graph[value.inputs[0]].shape)
-            operands = tuple(self.use(i, use) for i in value.inputs)
-            use.steps().append(KernelOp(None, "scatter_add", value.dtype, operands, buffer))
-            zero = KernelOp("zero", "literal", value.dtype, index=bytes(value.dtype.itemsize))
-            use = self.start(value.shape)
-            use.steps().extend(
-                [KernelOp(None, "store", value.dtype, ("zero",), buffer, use.at), zero]
-            )
+        elif isinstance(value.op, Result):
+            self.in_memory.add(value.inputs[0])
+        elif isinstance(value.op, Loop):
+            self._loop(x, value.op)
+        elif isinstance(value.op, Eliminate):
+            self.start(()).kernel.elimination = value.op, [buffer]
+            self._copy(value.inputs[0], buffer).pinned = True
+        elif isinstance(value.op, Scatter):
+            use = self.start(self.graph[value.inputs[1]].shape)
+            operands = tuple(self.use(i, use) for i in value.inputs[1:])
+            name = "scatter_add" if value.op.added else "scatter"
+            use.steps().append(KernelOp(None, name, value.dtype, operands, buffer))
+            self._copy(value.inputs[0], buffer)
         elif isinstance(value.op, Assemble):
             for part, (index, added) in reversed(list(zip(value.inputs, value.op.parts))):
                 use = self.start(self.graph[part].shape)
@@ -184,42 +196,82 @@ class _Fuser:
                     use.steps().append(KernelOp("sum", "add", value.dtype, ("old", key)))
                     use.steps().append(KernelOp("old", "load", value.dtype, (), buffer, at))
 
+    def _copy(self, x: int, buffer: Buffer, row: int | None = None) -> Buffer:
+        """Add a kernel that writes `x` into a buffer, or into one row of it."""
+        use = self.start(self.graph[x].shape)
+        at = use.at if row is None else ((None, 0, row), *use.at)
+        use.steps().append(KernelOp(None, "store", buffer.dtype, (self.use(x, use),), buffer, at))
+        return buffer
 
-def fuse(graph: Sequence[Value], slots: dict[int, Buffer], region: Region) -> list[Kernel]:
-    """Return the kernels, in order, that compute a region."""
+    def _loop(self, x: int, loop: Loop) -> None:
+        """Add a loop that computes those of its results that are read. They follow it in turn."""
+        body, kernel, inputs = loop.values, Kernel(()), iter(self.graph[x].inputs)
+        ends = [*[carry.slot for carry in loop.carries], *loop.outputs]
+        read = {i: end for i, end in enumerate(ends) if x + 1 + i in self.buffers}
+        needed = ancestors(body, read.values(), dict(carry[:2] for carry in loop.carries))
+        slots: dict[int, Buffer] = {}
+        results, shared, starts = [], [], []
+
+        def row(number: int, rows: Buffer, step: int, start: int) -> Buffer:
+            buffer = Buffer(number, body[number])
+            buffer.row, buffer.pinned, rows.pinned = (
+                MovingRow(kernel, rows, step, start),
+                True,
+                True,
+            )
+            shared.append(rows)
+            return buffer
+
+        for i, ((slot, following, kept), first) in enumerate(zip(loop.carries, inputs)):
+            if slot not in needed:
+                continue
+            result = self.buffer(x + 1 + i)
+            if kept:
+                slots[slot] = row(slot, result, 1, loop.reverse)
+                results.append((row(slot, result, 1, not loop.reverse), following))
+                starts.append((first, result, loop.length * loop.reverse))
+                continue
+            if result.nbytes() <= IN_REGISTERS:
+                result = Buffer(slot, body[slot])
+                result.private = True
+                if i in read:
+                    self.kernels.append(copy := Kernel.copying(result, self.buffer(x + 1 + i)))
+                    copy.epilogue.reverse()
+            slots[slot] = result
+            shared.append(result)
+            results.append((result, following))
+            starts.append((first, result, None))  # type: ignore[arg-type]
+        for (slot, step, start), given in zip(loop.rows, inputs):
+            if slot in needed:
+                slots[slot] = row(slot, self.whole_buffer(given, True), step, start)
+        for slot, given in zip(loop.fixed, inputs):
+            if slot in needed:
+                shared.append(slots.setdefault(slot, self.whole_buffer(given, False)))
+        for i, end in read.items():
+            if i >= len(loop.carries):
+                results.append((row(end, self.buffer(x + 1 + i), 1, 0), end))
+
+        kernels = fuse(body, slots, results)
+        for buffer in {b.memory for k in kernels for b in k.buffers()} - {b.memory for b in shared}:
+            buffer.private = buffer.row is None and buffer.nbytes() <= IN_REGISTERS
+        kernel.passes = Passes(loop.length, loop.reverse, kernels, shared)
+        self.kernels.append(kernel)
+        for each in starts:
+            self._copy(*each)
+
+
+def fuse(
+    graph: Sequence[Value], slots: dict[int, Buffer], results: Sequence[tuple[Buffer, int]]
+) -> list[Kernel]:
+    """Return the kernels, in order, that give each of some buffers its value."""
     fuser = _Fuser(graph, slots)
-    kept = {value for _, value in region.results}
+    kept = {value for _, value in results}
     for x in reversed(range(len(graph))):
         fuser.visit(x, x in kept)
-    kernels = fuser.kernels[::-1]
-    users: dict[Buffer, list[int]] = defaultdict(list)
-    for position, kernel in enumerate(kernels):
+    for kernel in fuser.kernels:
         kernel.body.reverse()
         kernel.epilogue.reverse()
-        for memory in {buffer.memory for buffer in kernel.buffers()}:
-            users[memory].append(position)
-
-    # A result is written straight into its slot where that overwrites nothing still to be read.
-    moved: dict[Buffer, Buffer] = {}
-    copies = []
-    for slot, value in region.results:
-        source, target = fuser.buffer(value), slots[slot]
-        if source in moved or not _can_share(source, target, kernels, users):
-            copies.append((source, target))
-            continue
-        moved[source] = target
-        target.pinned |= source.pinned
-        source.base = target
-        for position in users[source]:
-            kernels[position].replace(source, target)
-    for source, target in copies:
-        kernels.append(kernel := Kernel(target.shape))
-        at = whole(target.shape)
-        kernel.epilogue.append(
-            KernelOp("copy", "load", target.dtype, (), moved.get(source, source), at)
-        )
-        kernel.epilogue.append(KernelOp(None, "store", target.dtype, ("copy",), target, at))
-    return kernels
+    return place_results(fuser.kernels[::-1], [(fuser.buffer(x), slot) for slot, x in results])
 
 
 def fuse_all(function: IRFunction) -> tuple[dict[int, Buffer], list[list[Kernel]]]:
@@ -231,26 +283,5 @@ def fuse_all(function: IRFunction) -> tuple[dict[int, Buffer], list[list[Kernel]
     for region in function.regions:
         for x in region.arguments:
             slots[x].pinned = True
-    return slots, [fuse(values, slots, region) for region in function.regions]
-
-
-def _can_share(
-    source: Buffer, target: Buffer, kernels: list[Kernel], users: dict[Buffer, list[int]]
-) -> bool:
-    """Tell whether `source` can lie in the memory of `target`, whose old contents may be read."""
-    if source.base is not None or not users[source]:
-        return False
-    first = users[source][0]
-    if any(position > first for position in users[target]):
-        return False
-    if first not in users[target]:
-        return True
-    # One kernel reads the old and writes the new: each entry has to be read only for its own sake.
-    kernel = kernels[first]
-    if kernel.host or any(step.buffer and step.buffer.memory is target for step in kernel.body):
-        return False
-    written = {step.index for step in kernel.accesses() if step.buffer is source}
-    read = [step for step in kernel.accesses() if step.buffer.memory is target]
-    return len(written) == 1 and all(
-        step.op == "load" and step.buffer is target and step.index in written for step in read
-    )
+    results = [[(slots[slot], x) for slot, x in region.results] for region in function.regions]
+    return slots, [fuse(values, slots, each) for each in results]

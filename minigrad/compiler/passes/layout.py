@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minigrad.compiler.ir.kernels import Buffer, Kernel
+from minigrad.compiler.ir.kernels import Buffer, Kernel, leaves
 from minigrad.compiler.ir.values import axes_of
 from minigrad.compiler.passes.tiling import Nest, ceil_div
 from minigrad.compiler.target.machine import Machine
@@ -40,7 +40,8 @@ def _moves(kernels: Iterable[Kernel]) -> list[dict[Buffer, int]]:
 
 def choose_orders(kernels: Sequence[Kernel], machine: Machine) -> None:
     """Transpose buffers, group by group, wherever that lowers the kernels' estimated time."""
-    kernels = [kernel for kernel in kernels if kernel.host is None]
+    times = {kernel: count for kernel, count in leaves(kernels) if kernel.epilogue}
+    kernels = list(times)
     users: dict[Buffer, dict[Kernel, None]] = defaultdict(dict)
     for kernel in kernels:
         for buffer in kernel.buffers():
@@ -50,7 +51,7 @@ def choose_orders(kernels: Sequence[Kernel], machine: Machine) -> None:
     def cycles(kernel: Kernel) -> float:
         key = kernel, *[buffer.order for buffer in kernel.buffers()]
         if key not in known:
-            known[key] = Nest(kernel, machine).cycles
+            known[key] = Nest(kernel, machine).cycles * times[kernel]
         return known[key]
 
     for move in _moves(kernels) * 2:  # Twice, since one move can make an earlier one pay.
@@ -84,7 +85,7 @@ class Arena:
     def place_temporaries(self, kernels: Sequence[Kernel]) -> None:
         """Place the buffers that have no place yet. Large ones reuse memory that is done with."""
         last_use = {buffer.memory: kernel for kernel in kernels for buffer in kernel.buffers()}
-        temporaries = {buffer for buffer in last_use if buffer.place < 0}
+        temporaries = {buffer for buffer in last_use if buffer.place < 0 and buffer.row is None}
         spare: dict[int, list[int]] = defaultdict(list)
         for kernel in kernels:
             buffers = dict.fromkeys(b.memory for b in kernel.buffers() if b.memory in temporaries)
@@ -92,6 +93,8 @@ class Arena:
                 if buffer.place < 0:
                     free = spare[buffer.nbytes()]
                     buffer.place = free.pop() if free else self.take(buffer.nbytes())
+            if kernel.passes:
+                self.place_temporaries(kernel.passes.kernels)
             for buffer in buffers:
                 if last_use[buffer] is kernel and buffer.nbytes() > 4 * CACHE_LINE:
                     spare[buffer.nbytes()].append(buffer.place)

@@ -6,77 +6,98 @@ stays a call to NumPy.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Node, Op, Tensor, node_of
-from minigrad.autodiff.checks import check
+from minigrad.autodiff.checks import check, expect, guard
 from minigrad.autodiff.op import detach, identity, overwrite
-from minigrad.compiler.errors import Uncompilable
-from minigrad.compiler.frontend.tracing import Recording, Sketch, agree
+from minigrad.compiler.errors import Failure, Uncompilable
+from minigrad.compiler.frontend.tracing import Recording, Sketch, agree, leading_to
 from minigrad.compiler.ir.values import Graph, HostCall
+from minigrad.compiler.loops.bodies import Body
+from minigrad.compiler.loops.op import Key, LoopOp, part_op
+from minigrad.compiler.passes.loops import LoopBuilder
 from minigrad.compiler.passes.rules import lower_by_rule
 from minigrad.compiler.target.arithmetic import supports
 from minigrad.ops.registry import OPS
+
+FLAGS = np.dtype(np.uint8)
+_MOST_NODES = 30_000  # Each takes about a millisecond.
 
 
 class Lowering:
     """Builds one graph of values from one or more recordings.
 
+    Args:
+        avoids: The failures that have been met, and that this code is not to risk.
+
     Attributes:
         constants: The array that fills each constant slot.
-        hosts: For each host value, the function from its inputs' arrays to its own.
-        failures: Booleans, any of which says that the traced path does not hold.
+        hosts: For each call to NumPy, the function from its inputs' arrays to its own.
+        risks: All that the code may fail with.
+        failures: Bytes, each 0 or a sum of `Failure`s.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, avoids: Failure) -> None:
+        self.avoids, self.risks = avoids, Failure(0)
         self.graph: Graph = Graph()
         self.values: dict[Node, int] = {}
         self.constants: dict[int, np.ndarray] = {}
         self.hosts: dict[int, Callable[..., Any]] = {}
         self.failures: list[int] = []
         self._expanding: list[Op] = []
+        self._parts: dict[Node, dict[Key, int]] = defaultdict(dict)
 
     def slot(self, node: Node) -> int:
         """Make `node` an input."""
         self.values[node] = self.graph.slot(node.value.shape, _supported(node.value.dtype))
         return self.values[node]
 
-    def lower(self, recording: Recording, roots: Iterable[Any]) -> list[int]:
-        """Return the value of each root, which is a node or an array. Inputs have slots already."""
+    def lower(self, nodes: Iterable[Node], roots: Iterable[Any]) -> list[int]:
+        """Return the value of each root, which is one of some nodes or an array.
+
+        The nodes are in order, and the inputs among them have their values already.
+        """
         roots = list(roots)
-        needed = recording.leading_to(nodes := [root for root in roots if isinstance(root, Node)])
+        needed = leading_to(nodes, ends := [root for root in roots if isinstance(root, Node)])
+        if len(needed) > _MOST_NODES:
+            raise Uncompilable(
+                f"more than {_MOST_NODES:,} of its operations are in no regular loop"
+            )
+        for node in needed:
+            if node.op is part_op:
+                self._parts[node.inputs[0]][node.args[1]] = -1
         for node in needed:
             if node not in self.values:
                 self.values[node] = self._node(node)
-        used = {*nodes, *recording.guards}.union(*[node.inputs for node in needed])
+        used = set(ends).union(*[node.inputs for node in needed])
         for node in needed:
             # Only its error matters, but a call to NumPy is made only for its value.
-            if node not in used and (value := self.values[node]) in self.hosts:
+            if node not in used and isinstance(self.graph[value := self.values[node]].op, HostCall):
                 self.fail_if(self.graph.map("not_equal", bool, value, value))
-        for node in recording.guards:
-            self.fail_if(
-                self.graph.map("not_equal", bool, self.values[node], self.constant(node.value))
-            )
         return [
             self.operand(root, root.value) if isinstance(root, Node) else self.constant(root)
             for root in roots
         ]
 
-    def fail_if(self, mask: int) -> None:
-        if self.graph[mask].size:
-            every_axis = range(len(self.graph[mask].shape))
-            self.failures.append(
-                self.graph.reshape(self.graph.reduce("bitwise_or", mask, every_axis), ())
+    def fail_if(self, mask: int, failure: Failure = Failure.GUARD) -> None:
+        graph, self.risks = self.graph, self.risks | failure
+        if graph[mask].size:
+            failed = graph.reshape(
+                graph.reduce("bitwise_or", mask, range(len(graph[mask].shape))), ()
             )
+            flags = graph.literal(failure, FLAGS), graph.literal(0, FLAGS)
+            self.failures.append(graph.map("where", FLAGS, failed, *flags))
 
     def take_failure(self) -> int:
-        """Return one boolean for all failures so far, and start a new list."""
-        failed = self.graph.literal(False, bool)
+        """Return one byte for all failures so far, and start a new list."""
+        failed = self.graph.literal(0, FLAGS)
         while self.failures:
-            failed = self.graph.map("bitwise_or", bool, failed, self.failures.pop())
+            failed = self.graph.map("bitwise_or", FLAGS, failed, self.failures.pop())
         return failed
 
     def constant(self, array: Array, dtype: DType = None) -> int:
@@ -99,8 +120,12 @@ class Lowering:
         _supported(node.value.dtype)
         if not node.value.size:
             return self.constant(node.value)
-        if op is check:
+        if op in (check, expect, guard):
             return self._check(node)
+        if isinstance(op, LoopOp):
+            return self._loop(node, op.body, self._parts[node])
+        if op is part_op:
+            return self._parts[node.inputs[0]][node.args[1]]
         if op in (identity, detach, overwrite):
             return self.operand(node.inputs[-1], node.args[-1])
         result = None
@@ -111,11 +136,49 @@ class Lowering:
         return self._host(node) if result is None else result
 
     def _check(self, node: Node) -> int:
-        graph, (condition,) = self.graph, self.operands(node, 1, bool)
-        if node.args[1] is np.any:
+        graph = self.graph
+        if node.op is guard:
+            condition = graph.map("equal", bool, *self.operands(node, 2, node.args[0].dtype))
+        else:
+            (condition,) = self.operands(node, 1, bool)
+        if node.op is check and node.args[1] is np.any:
             condition = graph.reduce("bitwise_or", condition, range(len(graph[condition].shape)))
-        self.fail_if(graph.map("logical_not", bool, condition))
+        failure = Failure.SWEEP if node.op is expect else Failure.GUARD
+        self.fail_if(graph.map("logical_not", bool, condition), failure)
         return self.constant(node.value)
+
+    def _loop(self, node: Node, body: Body, parts: dict[Key, int]) -> int:
+        """Lower a loop, and enter the value of each of these parts."""
+        graph, given = self.graph, self.operands(node, len(body.inputs))
+        builder, outer, self.failures = (
+            LoopBuilder(graph, node.op.length, node.op.reverse),
+            self.failures,
+            [],
+        )
+        carries = [j for j in range(body.rows.start) if body.nodes[j].value.size]
+        for i, x in enumerate(given):
+            if i in body.rows:
+                x = builder.row(x) if graph[x].size else self.constant(body.nodes[i].value)
+            self.values[body.nodes[i]] = builder.carry(x) if i in carries else x
+        keys = [key for key in parts if body.nodes[key.position].value.size]
+        ends = [*[body.nexts[j] for j in carries], *[key.position for key in keys]]
+        values = self.lower(body.nodes, [body.nodes[i] for i in ends])
+        nexts = dict(zip([self.values[body.nodes[j]] for j in carries], values))
+        wanted = dict(zip(keys, values[len(carries) :]))
+        lasts, stacked = ([key for key in keys if key.stacked is flag] for flag in (False, True))
+        flags = []
+        if self.failures:
+            self.failures.append(failed := builder.carry(graph.literal(0, FLAGS)))
+            flags = [nexts.setdefault(failed, self.take_failure())]
+        found, stacks = builder.finish(
+            nexts, [*map(wanted.__getitem__, lasts), *flags], [*map(wanted.__getitem__, stacked)]
+        )
+        parts |= {**dict(zip(lasts, found)), **dict(zip(stacked, stacks))}
+        self.failures = outer + found[len(lasts) :]
+        for each in body.nodes:  # Another loop may have the same body.
+            self.values.pop(each, None)
+            self._parts.pop(each, None)
+        return graph.literal(0, node.value.dtype)
 
     def _expand(self, node: Node) -> int | None:
         """Lower the ops that this op's forward function is made of, if they all are native."""
@@ -140,7 +203,7 @@ class Lowering:
             return None
         hosts, failures = len(self.hosts), len(self.failures)
         self._expanding.append(op)
-        (value,) = self.lower(inner, [node_of(result)])
+        (value,) = self.lower(inner.nodes, [node_of(result)])
         self._expanding.pop()
         if len(self.hosts) == hosts:
             return value
@@ -159,7 +222,7 @@ class Lowering:
             given = dict(zip(traced, arrays))
             return forward(*[given[i][()] if i in given else arg for i, arg in enumerate(args)])
 
-        self.hosts[value] = call
+        self.hosts[op.number] = call
         return value
 
     def operands(self, node: Node, count: int, dtype: DType = None) -> list[int]:

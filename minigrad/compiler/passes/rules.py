@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.autodiff import Node, Shape
-from minigrad.compiler.ir.values import Assemble, Gather, Graph, Index, ScatterAdd, whole
+from minigrad.compiler.ir.values import Assemble, Gather, Graph, Index, whole
+from minigrad.compiler.passes import linalg
 from minigrad.compiler.target.arithmetic import has_form
 from minigrad.ops.shapes.indexing import is_basic, positions_of
 
@@ -47,6 +48,10 @@ def _elementwise(lowering: Lowering, node: Node) -> int | None:
         return None
 
 
+def _add(lowering: Lowering, node: Node) -> int:
+    return lowering.graph.plus(*lowering.operands(node, 2, node.value.dtype))
+
+
 def _power(lowering: Lowering, node: Node) -> int | None:
     graph, dtype, exponent = lowering.graph, node.value.dtype, node.args[1]
     if node.inputs[1] in lowering.values or np.ndim(exponent) or dtype.kind != "f":
@@ -60,6 +65,20 @@ def _power(lowering: Lowering, node: Node) -> int | None:
     for _ in range(abs(int(exponent)) - 1):
         result = graph.map("multiply", dtype, result, base)
     return graph.map("reciprocal", dtype, result) if exponent < 0 else result
+
+
+def _remainder(lowering: Lowering, node: Node) -> int | None:
+    """That of floats is C's `fmod`, moved to the side of the divisor."""
+    graph, dtype = lowering.graph, node.value.dtype
+    if not has_form("fmod", dtype, node.value.size):
+        return _elementwise(lowering, node)
+    (a, b), zero = lowering.operands(node, 2, dtype), graph.literal(0, dtype)
+    rest = graph.map("fmod", dtype, a, b)
+    sides = graph.map("not_equal", bool, *[graph.map("less", bool, x, zero) for x in (rest, b)])
+    moves = graph.map("logical_and", bool, sides, graph.map("not_equal", bool, rest, zero))
+    return graph.map(
+        "copysign", dtype, graph.map("where", dtype, moves, graph.plus(rest, b), rest), b
+    )
 
 
 def _where(lowering: Lowering, node: Node) -> int:
@@ -129,7 +148,13 @@ def _gather(lowering: Lowering, node: Node) -> int:
 
 def _scatter_add(lowering: Lowering, node: Node) -> int:
     values, positions = map(lowering.operand, node.inputs, node.args, (None, np.int64))
-    return lowering.graph.add(ScatterAdd(), node.value.shape, node.value.dtype, values, positions)
+    zeros = lowering.graph.literal(0, node.value.dtype, node.value.shape)
+    return lowering.graph.scatter(zeros, values, positions, added=True)
+
+
+def _put(lowering: Lowering, node: Node) -> int:
+    values, x, positions = map(lowering.operand, node.inputs, node.args, (None, None, np.int64))
+    return lowering.graph.scatter(x, values, positions, added=False)
 
 
 def _assembled(graph: Graph, node: Node, parts: Iterable[tuple[int, Index, bool]]) -> int:
@@ -156,7 +181,7 @@ def _scatter(lowering: Lowering, node: Node) -> int:
             parts.append((x, _basic_index(shape, index), True))
         else:
             positions = lowering.constant(positions_of(shape, index))
-            flat = graph.add(ScatterAdd(), (node.value.size,), dtype, x, positions)
+            flat = graph.scatter(graph.literal(0, dtype, (node.value.size,)), x, positions, True)
             parts.append((graph.reshape(flat, shape), whole(shape), True))
     return _assembled(graph, node, parts)
 
@@ -184,6 +209,9 @@ def _checked_index(lowering: Lowering, node: Node) -> int:
 
 
 _RULES: dict[str, Callable[[Lowering, Node], int | None]] = {
+    **linalg.RULES,
+    "remainder": _remainder,
+    "add": _add,
     "power": _power,
     "where": _where,
     "astype": _astype,
@@ -201,5 +229,6 @@ _RULES: dict[str, Callable[[Lowering, Node], int | None]] = {
     "scatter": _scatter,
     "gather": _gather,
     "scatter_add": _scatter_add,
+    "put": _put,
     "checked_index": _checked_index,
 }

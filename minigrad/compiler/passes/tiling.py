@@ -191,7 +191,7 @@ class Nest:
 def work(steps: list[KernelOp]) -> int:
     """Return roughly how many arithmetic instructions the steps take."""
     free = ("load", "store", "literal", "total")
-    lane_by_lane = {"gather": 16, "scatter_add": 32}
+    lane_by_lane = {"gather": 16, "scatter": 16, "scatter_add": 32}
     return max(
         1, sum(lane_by_lane.get(s.op) or arithmetic.cost(s.op) for s in steps if s.op not in free)
     )

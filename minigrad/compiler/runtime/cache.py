@@ -21,7 +21,7 @@ from minigrad.autodiff import (
 from minigrad.autodiff.mutation import DataAlias, View
 from minigrad.autodiff.tensor import alias_of
 from minigrad.compiler.codegen.program import compile_function
-from minigrad.compiler.errors import Uncompilable
+from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.calls import PlainCall, TracedCall
 from minigrad.compiler.frontend.signatures import nested
 from minigrad.compiler.frontend.source import Source
@@ -29,6 +29,7 @@ from minigrad.compiler.frontend.tracing import MISS
 from minigrad.compiler.ir.values import IRFunction, Slot
 from minigrad.compiler.passes.lowering import Lowering
 from minigrad.compiler.runtime.instance import Instance
+from minigrad.compiler.runtime.ledger import Cost
 
 _LARGE = 16_384  # From this many bytes on, passing an array's address is cheaper than copying it.
 _NUMBERS = (bool, int, float)
@@ -39,7 +40,7 @@ def _tensor(array: np.ndarray) -> Tensor:
     return constant(array[()])
 
 
-def _conversion(example: Any) -> str:
+def conversion(example: Any) -> str:
     """Return the code that turns an array, `{}`, into the type that the uncompiled call gave."""
     if isinstance(example, Tensor):
         return "tensor({})"
@@ -60,23 +61,29 @@ class CacheEntry:
 
     Args:
         plain: The call to compile.
-        positions: Which leaves of its arguments become inputs. The others are baked in.
+        trace: A trace of it. The leaves of its arguments that are no inputs there are baked in.
+        avoids: The rare failures that the code is not to risk.
+
+    Attributes:
+        failure: Why its code last failed, until someone has looked.
     """
 
-    def __init__(self, plain: PlainCall, positions: Sequence[int]) -> None:
+    def __init__(self, plain: PlainCall, trace: TracedCall, avoids: Failure) -> None:
+        self.avoids, self.failure, positions = avoids, Failure(0), trace.inputs
         self.call, self.guards, leaves = plain.call, plain.observer.guards, plain.leaves
         # Held so that no other object takes their ids, by which the cache knows them.
         self.baked = [(i, x) for i, x in enumerate(leaves) if i not in positions]
         self.floats = [(i, x.hex()) for i, x in self.baked if type(x) is float]
-        self.conversions = list(map(_conversion, trees.flatten(plain.result)[0]))
+        self.conversions = list(map(conversion, trees.flatten(plain.result)[0]))
         self.visible = len(self.conversions)
-        trace = TracedCall(plain, positions)
         recording, self.results, self.layout = trace.recording, trace.results, trace.layout
-        self.conversions += map(_conversion, trace.examples[self.visible :])
-        if recording.numbers and any(node.value.dtype == np.float32 for node in recording.nodes):
+        self.conversions += map(conversion, trace.examples[self.visible :])
+        if any(type(leaves[i]) is float for i in positions) and any(
+            node.value.dtype == np.float32 for node in recording.nodes
+        ):
             raise Uncompilable("a Python float, as an input, would turn float32 into float64")
 
-        self.lowering = lowering = Lowering()
+        self.lowering = lowering = Lowering(avoids)
         graph = lowering.graph
         self.arguments = [(i, lowering.slot(node)) for i, node in trace.inputs.items()]
         self.tensors = [i for i in positions if isinstance(leaves[i], Tensor)]
@@ -87,7 +94,7 @@ class CacheEntry:
         self.cleared = [cell for cell, last in recording.writes.items() if last is None]
         self.writes = [cell for cell, last in recording.writes.items() if last is not None]
         roots = [*trace.roots, *[recording.writes[cell] for cell in self.writes]]
-        values = lowering.lower(recording, roots)
+        values = lowering.lower(recording.nodes, roots)
         lowering.values.clear()  # Its nodes hold every array that the trace computed.
         self.guarded = bool(lowering.failures)
         if self.guarded:
@@ -104,13 +111,15 @@ class CacheEntry:
         region = graph.region(list(zip(self.outputs, values)))
         self.program = compile_function(IRFunction(tuple(graph), region, tuple(external)))
         self.entry = self.program.code.function("entry0")
-        self.idle: list[Callable[[Any], Any]] = []  # Each has memory of its own, for one caller.
+        ops, hosts = max(len(recording.nodes), self.program.kernel_calls), len(self.program.hosts)
+        self.cost = Cost.of(ops, len(recording.numbers), len(graph), self.program.cycles[0], hosts)
+        self.idle: list[Callable[..., Any]] = []  # Each has memory of its own, for one caller.
 
     def suits(self, leaves: Sequence[Any]) -> bool:
         """Tell whether all that was baked in is still the same."""
         return self.guards.unchanged() and all(leaves[i].hex() == text for i, text in self.floats)
 
-    def run(self, leaves: Sequence[Any]) -> Any:
+    def run(self, leaves: Sequence[Any], dry: bool = False) -> Any:
         """Return the result. If this entry does not hold, change nothing and return `MISS`."""
         if self.floats and any(leaves[i].hex() != text for i, text in self.floats):
             return MISS
@@ -118,11 +127,24 @@ class CacheEntry:
             runner = self.idle.pop()
         except IndexError:
             runner = self._runner(Instance(self.program, self.lowering))
-        result = runner(leaves)
+        result = runner(leaves, dry)
         self.idle.append(runner)
         return result
 
-    def _runner(self, instance: Instance) -> Callable[[Any], Any]:
+    def rare_failure(self, leaves: Sequence[Any]) -> Failure:
+        """Return the failures, other than those of guards, that a call would meet."""
+        if self.lowering.risks & ~Failure.GUARD:
+            self.run(leaves, dry=True)
+        failure, self.failure = self.failure, Failure(0)
+        return failure & ~Failure.GUARD
+
+    def _fail(self, instance: Instance) -> object:
+        flags = int(instance.arrays[self.outputs[-1]]) if self.guarded else 0
+        self.failure = Failure(flags) or Failure.GUARD
+        instance.release()
+        return MISS
+
+    def _runner(self, instance: Instance) -> Callable[..., Any]:
         """Write out the function that fills an instance, runs it and returns the results."""
         source = Source()
         bind, lines, arrays = source.bind, source.lines, instance.arrays
@@ -138,21 +160,21 @@ class CacheEntry:
             lines.append(
                 f"if not {bind(self._load)}({bind(instance)}, leaves): return {bind(MISS)}"
             )
+        fail = f"return {bind(self._fail)}({bind(instance)})"
         if self.program.hosts or self.program.threads > 1:
             cycles = self.program.cycles[0]
-            lines.append(
-                f"if {bind(instance.run)}({bind(self.entry)}, {cycles}): return {bind(MISS)}"
-            )
+            lines.append(f"if {bind(instance.run)}({bind(self.entry)}, {cycles}): {fail}")
         else:
             lines.append(f"{bind(self.entry)}({instance.address}, 0, 1)")
         if self.guarded:
-            lines.append(f"if {bind(arrays[self.outputs[-1]])}: return {bind(MISS)}")
-        for i, (conversion, slot) in enumerate(zip(self.conversions, self.outputs)):
+            lines.append(f"if {bind(arrays[self.outputs[-1]])}: {fail}")
+            lines.append(f"if dry: return {bind(instance.release)}()")
+        for i, (code, slot) in enumerate(zip(self.conversions, self.outputs)):
             if slot not in arrays:
                 array = f"{bind(instance.take)}({slot})"
             else:
-                array = bind(arrays[slot]) + ("" if conversion in _TO_NUMBER else ".copy()")
-            lines.append(f"r{i} = {conversion.replace('tensor', bind(_tensor)).format(array)}")
+                array = bind(arrays[slot]) + ("" if code in _TO_NUMBER else ".copy()")
+            lines.append(f"r{i} = {code.replace('tensor', bind(_tensor)).format(array)}")
         lines += [f"r{i} = {bind(tensor)}" for i, tensor in self.results.existing.items()]
         names = [f"r{i}" for i in range(len(self.conversions))]
         if not self.results.are_plain:
@@ -164,7 +186,7 @@ class CacheEntry:
             lines.append(f"{bind(instance.release)}()")
         lines.append(f"return {nested(source, self.layout, names)}")
         bind(instance)  # It owns the memory.
-        return source.function("leaves")
+        return source.function("leaves", "dry")
 
     def _load(self, instance: Instance, leaves: Sequence[Any]) -> bool:
         """Fill in the tensors that the function reads, and tell whether they suit the trace."""

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array
-from minigrad.compiler.codegen.program import BARRIER, CALLBACK, GIVEN_UP, Executable
+from minigrad.compiler.codegen.entries import CALLBACK
+from minigrad.compiler.codegen.program import BARRIER, GIVEN_UP, Executable
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.ir.kernels import Buffer
 from minigrad.compiler.passes.layout import CACHE_LINE
 from minigrad.compiler.passes.lowering import Lowering
 from minigrad.compiler.target import machine as machines
 
-_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64)
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
 _CYCLES_PER_TEAM = 2_000_000  # A call with less work than this is not worth starting threads for.
 
 
@@ -36,15 +37,13 @@ class Instance:
         self._words = self.memory.view(np.uint64)
         self._outside: dict[Buffer, np.ndarray] = {}
         self.arrays = {
-            x: _array(b, self.memory, {}) for x, b in program.slots.items() if not b.external
+            x: _array(b, self.memory[b.place :]) for x, b in program.slots.items() if not b.external
         }
         for slot, constant in lowering.constants.items():
             self.fill(slot, constant)
         self._errors: list[BaseException] = []
         if program.hosts:
-            hosts = functools.partial(
-                _call_host, program, lowering.hosts, self.memory, self._outside, self._errors
-            )
+            hosts = functools.partial(_call_host, program, lowering.hosts, self._errors)
             self._callback = _Callback(hosts)
             self._words[CALLBACK // 8] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
@@ -95,20 +94,21 @@ class Instance:
         raise error  # Ctrl-C.
 
 
-def _array(buffer: Buffer, memory: np.ndarray, outside: dict[Buffer, np.ndarray]) -> np.ndarray:
-    if buffer.memory.external:
-        return outside[buffer.memory].reshape(buffer.shape)
+def _array(buffer: Buffer, memory: Any) -> np.ndarray:
     strides = [stride * buffer.dtype.itemsize for stride in buffer.strides()]
-    return np.ndarray(buffer.shape, buffer.dtype, memory, buffer.memory.place, strides)
+    return np.ndarray(buffer.shape, buffer.dtype, memory, 0, strides)
 
 
 def _call_host(
-    program: Executable, functions: Any, memory: Any, outside: Any, errors: list[Any], value: int
+    program: Executable, functions: Any, errors: list[Any], value: int, addresses: Any
 ) -> None:
     """Run one op in NumPy. An exception cannot pass through native code, so it is kept."""
     try:
         if not errors:
-            out, *inputs = [_array(buffer, memory, outside) for buffer in program.hosts[value]]
+            out, *inputs = [
+                _array(buffer, (ctypes.c_char * buffer.nbytes()).from_address(addresses[i]))
+                for i, buffer in enumerate(program.hosts[value])
+            ]
             with np.errstate(all="ignore"):
                 result = functions[value](*inputs)
             if (result.shape, result.dtype) != (out.shape, out.dtype):

@@ -10,14 +10,14 @@ import numpy as np
 
 from minigrad.autodiff import Tensor, assign
 from minigrad.compiler.codegen.program import compile_function
-from minigrad.compiler.errors import Uncompilable
-from minigrad.compiler.frontend.steps import Steps, StepTrace
+from minigrad.compiler.errors import Failed, Failure, Uncompilable
 from minigrad.compiler.frontend.tracing import Cell
 from minigrad.compiler.ir.values import BatchLoop, IRFunction
-from minigrad.compiler.passes.lowering import Lowering
+from minigrad.compiler.passes.lowering import FLAGS, Lowering
 from minigrad.compiler.runtime.instance import Instance
 from minigrad.compiler.runtime.pacing import Pacer
-from minigrad.compiler.target.llvm import BOOL, INDEX
+from minigrad.compiler.runtime.steps import Steps, StepTrace
+from minigrad.compiler.target.llvm import INDEX
 
 _LARGE = 4096
 _DOUBLE = np.dtype(np.float64)
@@ -35,9 +35,9 @@ class Loop:
     def __init__(self, steps: Steps, rate: Tensor | None, in_order: bool) -> None:
         self.steps = steps
         self._arrays = [np.require(x, requirements=["C", "A"]) for x in steps.arrays]
-        lowering = Lowering()
+        lowering = Lowering(steps.avoids or Failure(0))
         graph = lowering.graph
-        self._result, self._failed = graph.slot((), _DOUBLE), graph.slot((), BOOL)
+        self._result, self._failed = graph.slot((), _DOUBLE), graph.slot((), FLAGS)
         self._control = graph.slot((7 + len(self._arrays),), INDEX)
         self._slots: dict[Cell, int] = {}
         self._loaded: dict[Cell, Any] = {}  # The value that each slot is known to hold.
@@ -59,7 +59,7 @@ class Loop:
             if cell not in self._slots:
                 self._slots[cell] = lowering.slot(node)
             lowering.values[node] = self._slots[cell]
-        total, *values = lowering.lower(step.recording, [step.result, *step.writes.values()])
+        total, *values = lowering.lower(step.recording.nodes, [step.result, *step.writes.values()])
         assignments = [(self._slots[cell], value) for cell, value in zip(step.writes, values)]
         total = lowering.graph.cast(lowering.graph.reshape(total, ()), _DOUBLE)
         if lowering.failures:
@@ -99,6 +99,8 @@ class Loop:
             error = instance.run(self._function, cycles, (given, self._arrays))
             if error is not None:
                 raise Uncompilable(f"an op failed in it with {error!r}") from error
+            if rare := Failure(int(instance.arrays[self._failed])) & ~Failure.GUARD:
+                raise Failed(rare)
             if instance.arrays[self._failed]:
                 raise Uncompilable(
                     "a Python branch or an index on a tensor's value changed between steps; "

@@ -15,9 +15,10 @@ from minigrad.autodiff import Node, Tensor, assign
 from minigrad.autodiff.op import detach, identity, overwrite
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.source import Source
-from minigrad.compiler.frontend.steps import Steps, StepTrace
-from minigrad.compiler.frontend.tracing import Cell
+from minigrad.compiler.frontend.tracing import Cell, leading_to
+from minigrad.compiler.runtime.steps import Steps, StepTrace
 
+_MOST_NODES = 30_000
 _BYTES_AT_ONCE = 2**17  # Shuffled rows are gathered this many bytes at a time.
 
 
@@ -25,6 +26,8 @@ def _function(step: StepTrace, cells: Sequence[Cell]) -> Callable[..., Any]:
     """Return `run(batches, *state) -> (total, *state)`."""
     if step.recording.guards:
         raise Uncompilable("it branches on a value")
+    if len(step.recording.nodes) > _MOST_NODES:
+        raise Uncompilable("it is too long to write out")
     state = [f"s{i}" for i in range(len(cells))]
     names: dict[Any, str] = {
         step.reads[cell]: s for cell, s in zip(cells, state) if cell in step.reads
@@ -36,7 +39,7 @@ def _function(step: StepTrace, cells: Sequence[Cell]) -> Callable[..., Any]:
         return names[node] if node in names else source.bind(value)
 
     lines: list[str] = []
-    for node in step.recording.leading_to([step.result, *step.writes.values()]):
+    for node in leading_to(step.recording.nodes, [step.result, *step.writes.values()]):
         if node.op in (identity, detach, overwrite):
             names[node] = name(node.inputs[-1], node.args[-1])
         elif node.op is not None and node not in names:

@@ -120,6 +120,18 @@ def _shift(move: Callable[[Reg, Any], Reg]) -> Callable[[Reg, Reg], Reg]:
     return shifted
 
 
+def _divmod(a: Reg, b: Reg) -> tuple[Reg, Reg]:
+    """Divide integers, rounding down. By 0 both are 0, and by -1 the processor could trap."""
+    code, signed = a.code, a.dtype.kind == "i"
+    special = b.equals(0) | b.equals(-1) if signed else b.equals(0)
+    a, divisor = code.alike(a, code.where(special, 1, b))
+    quotient = code.value(f"{'sdiv' if signed else 'udiv'} {a}, {divisor.name}", a)
+    rest = a - quotient * divisor
+    is_above = rest.differs(0) & ((rest ^ divisor) < 0)
+    quotient = code.where(special, a * b, quotient - is_above.cast(a.dtype))
+    return quotient, code.where(is_above, rest + divisor, rest)
+
+
 def _intrinsic(name: str) -> Callable[..., Reg]:
     return lambda *args: args[0].code.call(f"llvm.{name}", *args)
 
@@ -137,6 +149,8 @@ _FORMS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "subtract": ("fiu", operator.sub),
     "multiply": ("fiub", operator.mul),
     "divide": ("f", operator.truediv),
+    "floor_divide": ("iu", lambda a, b: _divmod(a, b)[0]),
+    "remainder": ("iu", lambda a, b: _divmod(a, b)[1]),
     "negative": ("fiu", operator.neg),
     "absolute": ("fiu", _abs),
     "fabs": ("f", _abs),
@@ -189,6 +203,11 @@ def has_form(function: str, dtype: np.dtype, size: int) -> bool:
     return function in _FORMS and supports(dtype) and dtype.kind in _FORMS[function][0]
 
 
+def is_polynomial(function: str) -> bool:
+    """Tell whether a function is long, and takes no longer for a whole vector than for a number."""
+    return function in ("exp", "log", "log1p", "tanh")
+
+
 def cost(function: str) -> int:
     """Return roughly how many instructions a function takes."""
     slow = {"exp": 20, "tanh": 30, "log": 30, "log1p": 40, "divide": 6, "reciprocal": 6, "sqrt": 8}
@@ -213,7 +232,7 @@ def neutral(function: str, dtype: np.dtype) -> Any:
     if function == "add":
         return -0.0  # Unlike 0.0, adding it changes no number, so LLVM can drop the addition.
     if function not in ("maximum", "minimum"):
-        return function == "bitwise_and"
+        return function in ("bitwise_and", "multiply")
     if dtype.kind == "b":
         return function == "minimum"
     low, high = (

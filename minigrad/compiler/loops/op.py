@@ -1,0 +1,293 @@
+"""The op that stands for a whole loop. Its derivative and its batched form are loops too.
+
+An op has one result, so a loop's is a `Bundle`, from which `part` takes the value of any node of
+the body: in the last pass, or in all. The backward loop takes what it needs in the same way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigrad.autodiff import Array, Node, Op, Tensor, current_mode, node_of, switch, wrap
+from minigrad.autodiff.backward import careful_rule
+from minigrad.autodiff.batching import Example, batch_size, replay
+from minigrad.autodiff.pullback import SparseAccumulator, operands, pull_back
+from minigrad.compiler.loops.bodies import Body, BodyTrace, Traced, example_of
+from minigrad.engine import graph
+
+_SMALL = 16  # Entries. So small a value is quicker to load than to compute again.
+_CHEAP = {
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "negative",
+    "square",
+    "absolute",
+    "power",
+    "copy",
+}
+_CHEAP |= {"astype", "identity", "detach", "overwrite"}
+_HARMLESS = _CHEAP - {"divide", "power"} | {
+    "tanh",
+    "sigmoid",
+    "sin",
+    "cos",
+    "affine",
+    "sum",
+    "relu",
+}
+
+
+class Key(NamedTuple):
+    """Names a part: a node of the body, in the last pass or `stacked` over all of them."""
+
+    position: int
+    stacked: bool
+
+
+class Bundle:
+    """The value of a loop. To a sweep it looks like one number.
+
+    Attributes:
+        part: Gives the array for a key.
+        is_guess: Those are only the body's examples, and the loop has not been run.
+    """
+
+    ndim, size, dtype = 0, 1, np.dtype(np.float64)
+
+    def __init__(
+        self, part: Callable[[Key], Array], is_guess: bool = False, shape: tuple[int, ...] = ()
+    ) -> None:
+        self.part, self.is_guess, self.shape = part, is_guess, shape
+
+
+class _Cotangents(dict[Key, Array]):
+    """The gradient of a bundle."""
+
+    shape, dtype = (), Bundle.dtype
+
+    def __add__(self, other: _Cotangents) -> _Cotangents:
+        return _Cotangents(self | {k: self[k] + g if k in self else g for k, g in other.items()})
+
+
+class _Part(Op):
+    def __call__(self, *operands: Any) -> Array:
+        bundle, key = operands
+        return bundle.part(key) if isinstance(bundle, Bundle) else super().__call__(bundle, key)
+
+
+part_op = _Part(
+    "part",
+    lambda bundle, key: bundle.part(key),
+    [lambda g, out, bundle, key: _Cotangents({key: g})],
+    batch=lambda op, batched, bundle, key: bundle.part(key),
+)
+
+
+class LoopOp(Op):
+    """Takes an operand for each input of its body, then one that is always traced, then `None`."""
+
+    def __init__(self, body: Body, length: int, reverse: bool) -> None:
+        raises = any(node.op and node.op.raises for node in body.nodes)
+        super().__init__(
+            "loop", self._value, [self._vjp], batch=_batch, variadic=True, raises=raises
+        )
+        self.body, self.length, self.reverse = body, length, reverse
+
+    def __call__(self, *given: Array) -> Array:
+        return self._run(given) if current_mode().loops is None else super().__call__(*given)
+
+    def _value(self, *given: Array) -> Bundle:
+        if not current_mode().loops.guesses():
+            return self._run(given)
+
+        def guess(key: Key) -> Array:
+            example = self.body.nodes[key.position].value
+            return (
+                np.broadcast_to(example, (self.length, *example.shape)) if key.stacked else example
+            )
+
+        return Bundle(guess, is_guess=True)
+
+    def _run(self, given: Sequence[Array]) -> Bundle:
+        """Apply the body pass by pass, to arrays or to tensors."""
+        body, passes = self.body, []
+        carried, fixed = given[: body.rows.start], given[body.rows.stop : body.inputs.stop]
+        order = slice(None, None, -1 if self.reverse else 1)
+        for i in range(self.length)[order]:
+            passes.append(body.apply([*carried, *[given[j][i] for j in body.rows], *fixed]))
+            carried = [passes[-1][j] for j in body.nexts]
+
+        def part(key: Key) -> Array:
+            if key.stacked:
+                return np.stack([values[key.position] for values in passes[order]])
+            return passes[-1][key.position]
+
+        return Bundle(part)
+
+    def _vjp(self, g: _Cotangents, out: Tensor, *given: Array) -> list[Array]:
+        body, trace = self.body, BodyTrace()
+        needy = body.reaching([key.position for key in g], body.differentiable(given[:-2]))
+        values, grads, replayed = trace.follow(self._backward_pass, trace, g, given, needy)
+        forward = Loop(out)
+        saved = {
+            node_of(values[i]): partial(forward.part, i, True)
+            for i in [*range(body.rows.start), *_worth_saving(body)]
+            if values[i] is not None
+        }
+        traced = trace.body(list(grads.values()), saved, replayed)
+        backward = Loop.of(traced, self.length, not self.reverse)
+        found = {i: backward.part(at, i in body.rows) for i, at in zip(grads, traced.exposed)}
+        return [
+            found[i] if i in found else np.broadcast_to(np.zeros((), x.dtype), x.shape)
+            for i, x in enumerate(given[:-1])
+        ]
+
+    def _backward_pass(
+        self, trace: BodyTrace, g: _Cotangents, given: Sequence[Array], needy: set[int]
+    ) -> tuple[list[Array], dict[int, Array], set[Node]]:
+        """Trace the body and its sweep. Return its values, its inputs' gradients, and its nodes."""
+        body, create_graph, inputs = self.body, current_mode().grad, []
+        wanted = body.differentiable(given[:-2])
+        for i, node in zip(body.inputs, body.nodes):
+            kind = {} if i < body.rows.start else trace.rows if i in body.rows else trace.fixed
+            inputs.append(trace.take(kind, given[i], node.value))
+            node_of(inputs[-1]).requires_grad = i in wanted
+        with switch(grad=True):
+            values = body.apply(inputs, body.reaching(needy, range(len(body.nodes))))
+        replayed, seeds = set(trace.nodes), SparseAccumulator()
+
+        def zeros(i: int) -> Array:
+            return np.zeros(body.nodes[i].value.shape, body.nodes[i].value.dtype)[()]
+
+        # What reaches a node in the last pass starts a carry, as what later passes send back does.
+        ends = [key.position for key in g if not key.stacked]
+        ends += [i for j, i in enumerate(body.nexts) if j in needy]
+        carries = {
+            i: trace.take(trace.carries, g.get(Key(i, False), zeros(i)), zeros(i))
+            for i in sorted(needy.intersection(ends))
+        }
+        rows = [(k.position, x) for k, x in g.items() if k.stacked and k.position in needy]
+        for i, x in [
+            *carries.items(),
+            *[(i, trace.take(trace.rows, x, zeros(i))) for i, x in rows],
+        ]:
+            seeds.add(node_of(values[i]), x)
+        nodes = [node_of(values[i]) for i in sorted(needy)]
+        sums = _sweep(nodes, seeds, create_graph)
+        grads = {i: sums[node_of(values[i])] for i in body.inputs if i in needy}
+        for i, x in carries.items():
+            parts = [
+                grads[j] for j, following in enumerate(body.nexts) if following == i and j in grads
+            ]
+            trace.nexts[node_of(x)] = sum(parts[1:], parts[0]) if parts else zeros(i)
+        for i in grads:
+            if i >= body.rows.stop:
+                total = trace.take(trace.carries, zeros(i), zeros(i))
+                grads[i] = trace.nexts[node_of(total)] = total + grads[i]
+        return values, grads, replayed
+
+
+def _sweep(nodes: list[Node], seeds: dict[Node, Array], create_graph: bool) -> dict[Node, Array]:
+    """Sweep one pass. Marks are carried only where a `where` or the like may well hide a NaN.
+
+    A NaN that gets through all the same is noticed after the loop, and the careful way is taken.
+    """
+    ops = [node.op for node in nodes if node.op]
+    risky = any(
+        op.kind not in ("linear", "bilinear") and not op.selects and op.name not in _HARMLESS
+        for op in ops
+    )
+    if risky and any(op.selects and op.kind != "linear" for op in ops):
+        rule = careful_rule(nodes, seeds, create_graph, None, looped=True)
+        return graph.sweep(nodes, seeds, rule, SparseAccumulator)
+    wanted = set(nodes)
+
+    def plain(node: Node, g: Array, *_: object) -> graph.Parts:
+        out, args = operands(node, create_graph)
+        if node.op.length and create_graph:
+            current_mode().loops.expect(out != 0)
+        return pull_back(node, g, out, args, wanted)
+
+    return graph.sweep(nodes, seeds, plain, SparseAccumulator)
+
+
+def _worth_saving(body: Body) -> list[int]:
+    """List the steps that the backward loop reads from memory. It computes the others again."""
+
+    def is_worth(node: Node) -> bool:
+        op, size = node.op, node.value.size
+        if op is part_op:
+            return not node.args[1].stacked
+        if op.kind == "linear":
+            return op.selects and _SMALL * max(size, _SMALL) <= np.size(node.args[0])
+        return size <= _SMALL or not (op.name in _CHEAP or op.plain or op.name == "where")
+
+    return [
+        i
+        for i in sorted(body.reached(range(body.rows.stop)).difference(body.inputs))
+        if not (isinstance((node := body.nodes[i]).op, LoopOp) or node.note("recomputed"))
+        and is_worth(node)
+    ]
+
+
+def _batch(op: LoopOp, batched: Sequence[bool], *given: Array) -> Bundle:
+    body, size, trace = op.body, batch_size(batched, given), BodyTrace()
+    mapped = body.reached(i for i in body.inputs if batched[i])
+
+    def one_pass() -> list[Array]:
+        example, inputs = Example(size), []
+        for i, node, x in zip(body.inputs, body.nodes, given):
+            kind = (
+                trace.carries
+                if i < body.rows.start
+                else trace.rows
+                if i in body.rows
+                else trace.fixed
+            )
+            shape = (size, *node.value.shape) if i in mapped else node.value.shape
+            x = np.swapaxes(x, 0, 1) if i in body.rows and batched[i] else x
+            x = np.broadcast_to(x, shape) if i in mapped and not batched[i] else x
+            inputs.append(trace.take(kind, x, np.broadcast_to(node.value, shape)[()]))
+        firsts = [example.input(x) if i in mapped else x for i, x in enumerate(inputs)]
+        nodes = list(map(node_of, example.follow(body.apply, firsts)))
+        batches = replay(example, nodes, watched=True)
+        values = [batches.get(node) if node in batches else wrap(node) for node in nodes]
+        for j, i in enumerate(body.nexts):
+            trace.nexts[node_of(inputs[j])] = np.broadcast_to(values[i], inputs[j].shape)
+        return [0.0 if isinstance(example_of(x), Bundle) else x for x in values]
+
+    traced = trace.body(trace.follow(one_pass))
+    loop = Loop.of(traced, op.length, op.reverse)
+
+    def part(key: Key) -> Array:
+        x = loop.part(traced.exposed[key.position], key.stacked)
+        return np.swapaxes(x, 0, 1) if key.stacked and key.position in mapped else x
+
+    return Bundle(part, shape=(size,))
+
+
+class Loop:
+    """One use of a `LoopOp`, from whose result parts are taken."""
+
+    def __init__(self, bundle: Tensor) -> None:
+        self.bundle, node = bundle, node_of(bundle)
+        self._needy = node.op.body.differentiable([x and wrap(x) for x in node.inputs[:-2]])
+
+    @classmethod
+    def of(cls, traced: Traced, length: int, reverse: bool = False) -> Loop:
+        """Record a loop over a body."""
+        loops = current_mode().loops
+        op = loops.interned(LoopOp(traced.body, length, reverse))
+        return cls(op(*traced.operands, loops.anchor, None))
+
+    def part(self, position: int, stacked: bool) -> Tensor:
+        """Return a node of the body: in the last pass, or `stacked` over all of them."""
+        result = part_op(self.bundle, Key(position, stacked))
+        node_of(result).requires_grad &= position in self._needy
+        return result
