@@ -97,7 +97,7 @@ class TensorMethods(ArrayLike):
 
     @name.setter
     def name(self, name: str | None) -> None:
-        self._node.annotate(name=name)
+        mutation.own_node(self).annotate(name=name)
 
     def named(self, name: str) -> Tensor:
         """Set the name, and return this tensor.

@@ -1,8 +1,8 @@
 """Changing a tensor without changing any graph that has used it.
 
-No recorded value is ever written into. A change points the handle at a new value instead. Two
-kinds of alias can change a tensor from elsewhere, and are looked at whenever it is used: the
-array that `.data` lent out, and the tensor that it is a view of.
+No recorded value is ever written into. A change points the handle at a new value instead. Three
+kinds of alias hold changes that a tensor has yet to take over, and are looked at whenever it is
+used: the array that `.data` lent out, the tensor that it is a view of, and a log of small writes.
 """
 
 from __future__ import annotations
@@ -16,11 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff import writelog
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.mode import UntrackableError, current_mode, is_traced, switch
 from minigrad.autodiff.op import as_array, identity, overwrite
-from minigrad.autodiff.tensor import Tensor, is_leaf, value_of
+from minigrad.autodiff.tensor import Tensor, constant, is_leaf, value_of
 from minigrad.autodiff.types import IndexLike
+from minigrad.autodiff.writelog import WriteLog, open_log
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import RULES, Function, wrap
@@ -62,13 +64,23 @@ class TracedDataAlias:
 
 
 class View:
-    """Says that a tensor is a view of `base`, made by a linked list of `steps`."""
+    """Says that a tensor is a view of `base`, made by a linked list of `steps`.
 
-    __slots__ = ("base", "node", "steps", "value")
+    Attributes:
+        grad: Whether it passes gradients to the base, unlike a view taken under `no_grad`.
+        node: The base's node when the view was last taken from it; `value` was that node's.
+        log: The base's log, if the view was last read from that, or is yet to be read.
+        pieces: How many the log had at that read. Until then it is 0, and the tensor's node has
+            only the right shape and dtype.
+    """
 
-    def __init__(self, base: Tensor, steps: Any) -> None:
-        self.base, self.steps = base, steps
-        self.node, self.value = base._node, base._node.value
+    __slots__ = ("base", "grad", "log", "node", "pieces", "steps", "value")
+
+    def __init__(
+        self, base: Tensor, steps: Any, grad: bool = True, log: WriteLog | None = None
+    ) -> None:
+        self.base, self.steps, self.grad, self.log, self.pieces = base, steps, grad, log, 0
+        self.node, self.value = None if log else base._node, base._node.value
 
     def of(self, x: Array) -> Array:
         """Take the same view of `x`."""
@@ -83,23 +95,77 @@ class View:
     def refresh(self, tensor: Tensor) -> None:
         """Take the view again if the base has changed."""
         base = self.base
+        if base._alias and (log := open_log(base)) and self._read(log, tensor):
+            return
         node = base.node if base._alias or current_mode().traces else base._node
+        if (log := self.log) and log.flushed and self.pieces == len(log.pieces):
+            (self.node, self.value), self.pieces = log.flushed, -1  # A flush changes no entry.
         if node is not self.node or node.value is not self.value:
-            with switch(grad=tensor._node.requires_grad or not self.node.requires_grad):
+            with switch(grad=self.grad):
                 tensor._node = self.of(self.base)._node
-            self.node, self.value = node, node.value
+            self.node, self.value, self.log = node, node.value, None
+            self.grad = self.grad or not node.requires_grad
+
+    def _read(self, log: WriteLog, tensor: Tensor) -> bool:
+        """Bring the view up to date from the base's log, or tell that this takes a flush."""
+        if self.log is not log or self.pieces != len(log.pieces):
+            with switch(grad=self.grad):
+                node = log.read(self.of, tensor._node.value)
+            if node is None:
+                return False
+            tensor._node, self.node, self.log, self.pieces = node, None, log, len(log.pieces)
+        return True
 
 
 def view(op: Function, x: Array, setting: Any) -> Array:
     """Return `op(x, setting)`, tied to `x` wherever NumPy's result is a view."""
+    if not isinstance(x, Tensor):
+        return op(x, setting)
+    alias = x._alias
+    base, steps = (alias.base, alias.steps) if type(alias) is View else (x, None)
+    if alias and (log := open_log(base) or _source_log(x)):
+        return _logged_view(log, op, x, setting)
     result = op(x, setting)
-    if isinstance(x, Tensor):
-        value, source = result._node.value, x._node.value
-        if value.base is source or (value.base is not None and np.may_share_memory(value, source)):
-            alias = x._alias
-            base, steps = (alias.base, alias.steps) if type(alias) is View else (x, None)
-            result._alias = View(base, (steps, op, setting))
+    if _shares(result._node.value, x._node.value):
+        grad = result._node.requires_grad or not base._node.requires_grad
+        result._alias = View(base, (steps, op, setting), grad)
     return result
+
+
+def _shares(value: Array, source: Array) -> bool:
+    return value.base is source or (value.base is not None and np.may_share_memory(value, source))
+
+
+def _source_log(x: Tensor) -> WriteLog | None:
+    """Return the flushed log that a view was read from, if it is still up to date."""
+    if type(alias := x._alias) is not View or alias.log is None:
+        return None
+    alias.refresh(x)
+    return alias.log
+
+
+def _logged_view(log: WriteLog, op: Function, x: Tensor, setting: Any) -> Tensor:
+    """Do `view` for pending writes. A view is read only when used, so `D[i][j]` reads no row."""
+    outer = x._alias if type(x._alias) is View else View(x, None)
+    grad = (outer.grad and current_mode().grad) or not log.requires_grad
+    alias = View(outer.base, (outer.steps, op, setting), grad, log)
+    source = outer.of(log.pieces[0].value)  # Its entries are old, but it lies as NumPy's would.
+    if _shares(value := op(source, setting), source):
+        result = constant(value)
+        result._alias = alias
+        return result
+    node = log.read(alias.of, value) if outer.grad else None
+    return op(x, setting) if node is None else wrap(node)
+
+
+def _is_unread(alias: Any) -> bool:
+    return type(alias) is View and alias.log is not None and not alias.pieces
+
+
+def own_node(tensor: Tensor) -> Node:
+    """Return a tensor's node without a look at `.data` or a base, but after any pending writes."""
+    alias = tensor._alias
+    return tensor.node if type(alias) is WriteLog or _is_unread(alias) else tensor._node
 
 
 def strided_view(function: Function, compose: Function, x: Tensor, *settings: Any) -> Any:
@@ -162,6 +228,8 @@ def assign(tensor: Tensor, value: Any) -> None:
     if type(tensor._alias) is View:
         with switch(grad=False):
             return write(tensor, value)
+    if type(tensor._alias) is WriteLog:
+        tensor._alias.refresh(tensor)  # Its node is still the one that older graphs hold.
     tensor._alias, traces = None, current_mode().traces
     node = tensor.node if traces else tensor._node
     if node.op is None and type(value) is not Tensor and not (traces and is_traced(node)):
@@ -229,6 +297,8 @@ def set_items(tensor: Tensor, index: IndexLike, value: Any) -> None:
     """Do `tensor[index] = value`. A write to a view goes to its base."""
     alias = tensor._alias
     base = alias.base if type(alias) is View else tensor
+    if base.size >= writelog.MIN_SIZE and _log_write(base, tensor, index, value):
+        return None
     if _is_parameter(base.node) and current_mode().grad and not _needs_gradient(value):
         with switch(grad=False):  # Given plain numbers, it stays a parameter.
             return set_items(tensor, index, value)
@@ -243,6 +313,30 @@ def set_items(tensor: Tensor, index: IndexLike, value: Any) -> None:
     )
 
 
+def _may_log(tensor: Tensor) -> bool:
+    """Tell whether a small write into a tensor that is not a view may wait in a log."""
+    mode, log = current_mode(), open_log(tensor)
+    if log is not None:
+        return mode.grad or not log.requires_grad
+    node = tensor.node
+    if tensor._alias or mode.anomaly or _is_parameter(node):
+        return False
+    local = all(writelog.was_made_under(trace, tensor) for trace in mode.traces)
+    return local and (mode.grad or not node.requires_grad)
+
+
+def _log_write(base: Tensor, tensor: Tensor, index: IndexLike, value: Any) -> bool:
+    """Do `set_items` by the base's log, or tell that it cannot be done so."""
+    alias = None if tensor is base else tensor._alias
+    if not _may_log(base) or (alias and not alias.grad):
+        return False
+    small = RULES["small write"](tensor, index, value, base.size // writelog.WRITE_RATIO)
+    if small is None:
+        return False
+    piece = writelog.frozen(small[1])  # This may read the base, and so flush its log.
+    return (open_log(base) or WriteLog(base)).append(base, alias and alias.of, small[0], piece)
+
+
 def as_taken(value: Any, caller: FrameType) -> Any:
     """Return what `x[i] = value` is to write.
 
@@ -255,13 +349,17 @@ def as_taken(value: Any, caller: FrameType) -> Any:
         native = "CALL" in dis.opname[code.co_code[caller.f_lasti]]
         explicit = any("setitem" in name for name in code.co_names)
         if (native and not explicit) or caller.f_globals.get("__name__") == "random":
+            alias: Any = value._alias
+            if _is_unread(alias):  # As it was then, it is a view of what that log flushes to.
+                own_node(alias.base)
+                return alias.of(wrap(alias.log.flushed[0]))
             return wrap(value._node)
     return value
 
 
 def _grad_holder(tensor: Tensor, reading: bool) -> Node:
     traces = current_mode().traces
-    node = tensor.node if traces else tensor._node
+    node = tensor.node if traces else tensor._node if tensor._alias is None else own_node(tensor)
     if node.op is overwrite:
         node = node.note("original", node)
     for trace in traces:
@@ -298,7 +396,7 @@ def rebind(tensor: Tensor, node: Node, alias: object = None) -> None:
 @contextmanager
 def restoring(tensors: Iterable[Tensor], nodes: Iterable[Node] = ()) -> Iterator[None]:
     """Put the tensors back as they are now after a block, in which they stand for `nodes`."""
-    before = [(tensor, tensor._node, tensor._alias) for tensor in tensors]
+    before = [(tensor, own_node(tensor), tensor._alias) for tensor in tensors]
     try:
         for (tensor, _, _), node in zip(before, nodes):
             rebind(tensor, node)

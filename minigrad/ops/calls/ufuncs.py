@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad.autodiff import RULES, Array, Axis, DType, Tensor, as_array, concrete
+from minigrad.autodiff.writelog import MIN_SIZE
 from minigrad.ops.calls.functions import (
     NumPyCall,
     call_with_out,
@@ -25,7 +26,7 @@ from minigrad.ops.calls.functions import (
 from minigrad.ops.elementwise.rules import as_mask, cast
 from minigrad.ops.reductions import as_axes
 from minigrad.ops.registry import implements
-from minigrad.ops.shapes.indexing import scatter_add_op, setitem
+from minigrad.ops.shapes.indexing import distinct_picks, scatter_add_op, setitem
 from minigrad.ops.shapes.reshaping import axes_last
 
 _REDUCTIONS: dict[Any, Any] = {
@@ -144,6 +145,17 @@ def _reduceat(
 
 
 def _at(ufunc: np.ufunc, a: Array, indices: Array, *operands: Any) -> None:
+    few = distinct_picks(a, indices) if isinstance(a, Tensor) and a.size >= MIN_SIZE else None
+    if few is None:
+        return _at_any(ufunc, a, indices, operands)
+    index, repeats = few
+    part = a[index]  # Only this is copied, and writing it back is a small write.
+    _at_any(ufunc, part, repeats, operands)
+    a[index] = part
+    return None
+
+
+def _at_any(ufunc: np.ufunc, a: Array, indices: Array, operands: Sequence[Any]) -> None:
     positions = Tensor(np.arange(a.size).reshape(a.shape))[indices]
     operands = tuple(np.broadcast_to(as_array(x), positions.shape).ravel() for x in operands)
     flat, positions = a.reshape(-1), positions.ravel()

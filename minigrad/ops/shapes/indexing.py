@@ -21,6 +21,7 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.batching import batch_size, with_rank
 from minigrad.autodiff.pullback import SparseGrad
+from minigrad.autodiff.writelog import WRITE_RATIO
 from minigrad.engine import tensor as engine
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.registry import adopt, all_batched, define, implements
@@ -34,6 +35,11 @@ _CHANGEABLE = frozenset({Tensor, np.ndarray})
 def is_basic(index: Index) -> bool:
     """Tell whether an index is made of integers and slices, and so picks no entry twice."""
     return _BASIC.issuperset(map(type, index))
+
+
+def _is_leading(index: Index) -> bool:
+    """Tell whether an index is made of integer arrays, whose axes then take the place of theirs."""
+    return all(type(part) is np.ndarray and part.dtype.kind in "iu" for part in index)
 
 
 def _is_mask(index: Index) -> bool:
@@ -65,14 +71,14 @@ def _set(x: Array, value: Any, index: Index) -> Array:
 
 
 def _getitem_batch(op: Op, batched: Any, x: Array, index: Index) -> Array:
-    if is_basic(index):
+    if is_basic(index) or _is_leading(index):
         return op(x, (slice(None), *index))
     return op(x.reshape(len(x), -1), (slice(None), positions_of(x.shape[1:], index)))
 
 
 def _scatter_batch(op: Op, batched: Any, *args: Any) -> Any:
     parts, (shape, indices) = all_batched(batched, args, len(args) - 1), args[-1]
-    if not all(map(is_basic, indices)):
+    if not all(is_basic(index) or _is_leading(index) for index in indices):
         shape, indices = (math.prod(shape),), [(positions_of(shape, index),) for index in indices]
     return op(*parts, ((len(parts[0]), *shape), tuple((slice(None), *index) for index in indices)))
 
@@ -155,6 +161,7 @@ gather_op = define(
     batch=_gather_batch,
     **_picks,
 )
+implements("gather")(gather_op)
 scatter_add_op: Op = define(
     "scatter_add",
     _scatter_add,
@@ -227,14 +234,26 @@ def getitem(x: Array, index: IndexLike) -> Array:
     return view(getitem_op, x, index)
 
 
-@implements("setitem")
-def setitem(x: Array, index: IndexLike, value: Any) -> Array:
-    """Return a copy of `x` with `value` written at `index`."""
+def _storable(value: Any, x: Array) -> Array:
     value = as_array(value)
     if isinstance(value, Tensor) and value.requires_grad and x.dtype.kind != "f":
         raise TypeError(f"A tensor of {x.dtype} cannot hold a gradient. Make it with dtype=float.")
-    if value.dtype != x.dtype:
-        value = value.astype(x.dtype)
+    return value if value.dtype == x.dtype else value.astype(x.dtype)
+
+
+@implements("small write")
+def _small_write(x: Array, index: IndexLike, value: Any, most: int) -> tuple[Index, Array] | None:
+    """Read `x[index] = value` for a log. `None` if it may write more than `most` entries."""
+    if _is_mask((index,)) or Tensor in map(type, index := _parsed(index)):
+        return None
+    picked = stand_in(x)[index]
+    return (index, _spread(_storable(value, x), picked.shape)) if picked.size <= most else None
+
+
+@implements("setitem")
+def setitem(x: Array, index: IndexLike, value: Any) -> Array:
+    """Return a copy of `x` with `value` written at `index`."""
+    value = _storable(value, x)
     if _is_mask((index,)) and value.size == 1 and index.shape == x.shape[: index.ndim]:
         mask = index.reshape(index.shape + (1,) * (x.ndim - index.ndim))  # It may be traced.
         return np.where(mask, value.reshape(()), x)
@@ -251,6 +270,22 @@ def setitem(x: Array, index: IndexLike, value: Any) -> Array:
     places, last = np.unique(positions[::-1], return_index=True)  # Only the last write counts.
     value = gather_op(value.reshape(-1), len(positions) - 1 - last)
     return set_op(x, value, np.unravel_index(places, x.shape))
+
+
+def distinct_picks(x: Array, index: IndexLike) -> tuple[Index, Array] | None:
+    """Split a few integers into `(distinct, repeats)`, where `x[distinct][repeats]` is `x[index]`.
+
+    For any other index, return `None`.
+    """
+    if _is_mask((index,)):
+        return None
+    index = tuple(np.array(part) if type(part) is int else part for part in _parsed(index))
+    if not (index and _is_leading(index)) or stand_in(x)[index].size * WRITE_RATIO > x.size:
+        return None
+    shape = x.shape[: len(index)]
+    positions = np.ravel_multi_index(index, shape, "wrap")
+    places, repeats = np.unique(np.ravel(positions), return_inverse=True)
+    return np.unravel_index(places, shape), repeats.reshape(np.shape(positions))
 
 
 def _spread(value: Any, shape: tuple[int, ...]) -> Any:
