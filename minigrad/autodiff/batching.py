@@ -52,6 +52,9 @@ class Example(Trace):
         if tensor._node.number < self.start:
             self.shared.setdefault(id(tensor), (tensor, tensor._node))
 
+    def is_older(self, tensor: Tensor) -> bool:
+        return id(tensor) in self.shared
+
     def touch_from_outside(self, node: Node) -> None:
         if node in self.nodes:
             self.refuse(

@@ -91,6 +91,10 @@ class Trace:
     def touch(self, tensor: Tensor) -> None:
         """Hear that a tensor is about to be read or written."""
 
+    def is_older(self, tensor: Tensor) -> bool:
+        """Tell whether a touched tensor may predate this trace, so that no write is logged."""
+        return True
+
     def touch_from_outside(self, node: Node) -> None:
         """Hear that a node is about to be used where this trace is not on, as in another thread."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from minigrad.autodiff.foreign import FAMILIAR, column_names
 from minigrad.autodiff.mode import current_mode, is_traced
 from minigrad.autodiff.tensor import Tensor, concrete, is_leaf, is_tracked, shown, untracked
 from minigrad.autodiff.types import DType, IndexLike
+from minigrad.autodiff.writelog import sweep_with_shadows
 from minigrad.engine.graph import Node
 from minigrad.engine.tensor import RULES, wrap
 
@@ -108,7 +110,7 @@ class TensorMethods(ArrayLike):
         self.name = name
         return self
 
-    _sweep = staticmethod(sweep_into_grads)
+    _sweep = staticmethod(partial(sweep_with_shadows, sweep_into_grads))
 
     def detach(self) -> Tensor:
         """Return the same value with no gradient flowing back.
@@ -200,7 +202,7 @@ class TensorMethods(ArrayLike):
         """Pickle the value, the name and the gradient, but not the graph."""
         if current_mode().transforming:  # As when work is sent to another process.
             untracked(self, "Pickling")
-        state, node = {"grad": self.grad}, self.node
+        node, state = self.node, {"grad": self.grad}
         workers = sys.modules.get("multiprocessing")
         if node.requires_grad and not is_leaf(node) and workers and workers.parent_process():
             state = {"_computed_by": os.getpid(), **state}

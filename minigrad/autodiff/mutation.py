@@ -11,6 +11,7 @@ import dis
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -22,10 +23,12 @@ from minigrad.autodiff.mode import UntrackableError, current_mode, is_traced, sw
 from minigrad.autodiff.op import as_array, identity, overwrite
 from minigrad.autodiff.tensor import Tensor, constant, is_leaf, value_of
 from minigrad.autodiff.types import IndexLike
-from minigrad.autodiff.writelog import WriteLog, open_log
+from minigrad.autodiff.writelog import Shadow, WriteLog, open_log
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import RULES, Function, wrap
+
+_MAX_DEPTH = 8  # A read from a log costs a step for each view that it was taken through.
 
 
 class DataAlias(engine.DataAlias):
@@ -72,37 +75,37 @@ class View:
         log: The base's log, if the view was last read from that, or is yet to be read.
         pieces: How many the log had at that read. Until then it is 0, and the tensor's node has
             only the right shape and dtype.
+        written: Its last use was a logged write, so the gradient of its old value is not known.
     """
 
-    __slots__ = ("base", "grad", "log", "node", "pieces", "steps", "value")
+    __slots__ = ("base", "grad", "log", "node", "pieces", "steps", "value", "written")
 
     def __init__(
         self, base: Tensor, steps: Any, grad: bool = True, log: WriteLog | None = None
     ) -> None:
         self.base, self.steps, self.grad, self.log, self.pieces = base, steps, grad, log, 0
         self.node, self.value = None if log else base._node, base._node.value
+        self.written = False
 
     def of(self, x: Array) -> Array:
         """Take the same view of `x`."""
-        steps, link = [], self.steps
-        while link:
-            link, *step = link
-            steps.append(step)
-        for op, setting in reversed(steps):
-            x = op(x, setting)
-        return x
+        return _take(self.steps, x)
 
     def refresh(self, tensor: Tensor) -> None:
         """Take the view again if the base has changed."""
-        base = self.base
+        base, self.written = self.base, False
         if base._alias and (log := open_log(base)) and self._read(log, tensor):
             return
         node = base.node if base._alias or current_mode().traces else base._node
         if (log := self.log) and log.flushed and self.pieces == len(log.pieces):
             (self.node, self.value), self.pieces = log.flushed, -1  # A flush changes no entry.
         if node is not self.node or node.value is not self.value:
+            shadow = _shadow_of(tensor, node.note("shadow")) if log else None
             with switch(grad=self.grad):
                 tensor._node = self.of(self.base)._node
+            if shadow:
+                shadow.bypassed.pop()  # This node does pass its gradient to the base.
+                tensor._node.annotate(shadow=shadow)
             self.node, self.value, self.log = node, node.value, None
             self.grad = self.grad or not node.requires_grad
 
@@ -113,8 +116,37 @@ class View:
                 node = log.read(self.of, tensor._node.value)
             if node is None:
                 return False
+            if shadow := self.follow(log, tensor):
+                node.annotate(shadow=shadow)
             tensor._node, self.node, self.log, self.pieces = node, None, log, len(log.pieces)
         return True
+
+    def follow(self, log: WriteLog, tensor: Tensor) -> Shadow | None:
+        """Move on to the log's last write without reading it. Return the view's shadow, if any."""
+        self.grad, self.written = self.grad or not log.shadow, False
+        if not (log.shadow and self.grad):
+            return None
+        if not (shadow := _shadow_of(tensor, log.shadow)):
+            shadow = Shadow(self.of(log.shadow.value), [log.shadow], partial(_take, self.steps))
+            tensor._node, self.node, self.log, self.pieces = Node(shadow.value), None, log, 0
+            tensor._node.annotate(shadow=shadow)
+        return shadow
+
+
+def _take(link: Any, x: Array) -> Array:
+    steps = []
+    while link:
+        link, *step = link
+        steps.append(step)
+    for op, setting in reversed(steps):
+        x = op(x, setting)
+    return x
+
+
+def _shadow_of(view: Tensor, whole: Shadow | None) -> Shadow | None:
+    """Return a view's shadow, if that is a part of `whole` and not of an earlier one."""
+    shadow = view._node.note("shadow")
+    return shadow if shadow and shadow.bypassed and shadow.bypassed[-1][0] is whole else None
 
 
 def view(op: Function, x: Array, setting: Any) -> Array:
@@ -123,12 +155,18 @@ def view(op: Function, x: Array, setting: Any) -> Array:
         return op(x, setting)
     alias = x._alias
     base, steps = (alias.base, alias.steps) if type(alias) is View else (x, None)
-    if alias and (log := open_log(base) or _source_log(x)):
-        return _logged_view(log, op, x, setting)
+    if alias and (log := open_log(base)):
+        if (result := _logged_view(log, op, x, setting)) is not None:
+            return result
+        own_node(base)
     result = op(x, setting)
-    if _shares(result._node.value, x._node.value):
+    value, source = result._node.value, x._node.value
+    if log := alias.log if type(alias) is View else None:  # Read from that, x shares no memory.
+        value = op(source := alias.of(log.pieces[0].value), setting)
+    if _shares(value, source):
         grad = result._node.requires_grad or not base._node.requires_grad
-        result._alias = View(base, (steps, op, setting), grad)
+        result._alias = tie = View(base, (steps, op, setting), grad)
+        tie.log, tie.pieces = log, -1
     return result
 
 
@@ -136,26 +174,27 @@ def _shares(value: Array, source: Array) -> bool:
     return value.base is source or (value.base is not None and np.may_share_memory(value, source))
 
 
-def _source_log(x: Tensor) -> WriteLog | None:
-    """Return the flushed log that a view was read from, if it is still up to date."""
-    if type(alias := x._alias) is not View or alias.log is None:
-        return None
-    alias.refresh(x)
-    return alias.log
-
-
-def _logged_view(log: WriteLog, op: Function, x: Tensor, setting: Any) -> Tensor:
+def _logged_view(log: WriteLog, op: Function, x: Tensor, setting: Any) -> Tensor | None:
     """Do `view` for pending writes. A view is read only when used, so `D[i][j]` reads no row."""
-    outer = x._alias if type(x._alias) is View else View(x, None)
-    grad = (outer.grad and current_mode().grad) or not log.requires_grad
+    if type(outer := x._alias) is View:
+        shadow = outer.follow(log, x)
+    else:
+        outer, shadow = View(x, None), log.shadow
+    if shadow and len(shadow.bypassed) >= _MAX_DEPTH:
+        return None
+    grad = (outer.grad and current_mode().grad) or not log.shadow
     alias = View(outer.base, (outer.steps, op, setting), grad, log)
     source = outer.of(log.pieces[0].value)  # Its entries are old, but it lies as NumPy's would.
     if _shares(value := op(source, setting), source):
         result = constant(value)
         result._alias = alias
-        return result
-    node = log.read(alias.of, value) if outer.grad else None
-    return op(x, setting) if node is None else wrap(node)
+    elif outer.grad and (node := log.read(alias.of, value)):
+        result = wrap(node)
+    else:
+        return op(x, setting)
+    if shadow and grad:
+        result._node.annotate(shadow=Shadow(value, [shadow], partial(_take, (None, op, setting))))
+    return result
 
 
 def _is_unread(alias: Any) -> bool:
@@ -273,6 +312,7 @@ def write(tensor: Tensor, result: Any) -> None:
     node, alias = tensor.node, tensor._alias
     if type(alias) is View:
         set_items(tensor, ..., result)
+        alias.written = False  # All its entries are replaced, so the write passes it no gradient.
     elif _is_parameter(node) and not _updates_allowed():
         raise RuntimeError(
             f"This would overwrite {tensor.name or 'a tensor'}, which was made with "
@@ -308,20 +348,19 @@ def set_items(tensor: Tensor, index: IndexLike, value: Any) -> None:
     updated = RULES["setitem"](tensor, index, value)
     if np.bincount(places.ravel()).max(initial=0) > 1:
         raise ValueError("A broadcast tensor or a sliding window is read-only. Write to a .copy().")
-    return write(
-        base, RULES["setitem"](base.reshape(-1), places, updated).reshape(base.shape).copy()
-    )
+    whole = RULES["setitem"](base.reshape(-1), places, updated).reshape(base.shape)
+    return write(base, whole.copy("F" if np.isfortran(base._node.value) else "C"))
 
 
 def _may_log(tensor: Tensor) -> bool:
     """Tell whether a small write into a tensor that is not a view may wait in a log."""
     mode, log = current_mode(), open_log(tensor)
     if log is not None:
-        return mode.grad or not log.requires_grad
+        return mode.grad or not log.shadow
     node = tensor.node
     if tensor._alias or mode.anomaly or _is_parameter(node):
         return False
-    local = all(writelog.was_made_under(trace, tensor) for trace in mode.traces)
+    local = not any(trace.is_older(tensor) for trace in mode.traces)
     return local and (mode.grad or not node.requires_grad)
 
 
@@ -334,7 +373,10 @@ def _log_write(base: Tensor, tensor: Tensor, index: IndexLike, value: Any) -> bo
     if small is None:
         return False
     piece = writelog.frozen(small[1])  # This may read the base, and so flush its log.
-    return (open_log(base) or WriteLog(base)).append(base, alias and alias.of, small[0], piece)
+    log = open_log(base) or WriteLog(base)
+    if alias:
+        alias.written = (log.shadow or log.pieces[0]).requires_grad
+    return log.append(base, alias and alias.of, small[0], piece)
 
 
 def as_taken(value: Any, caller: FrameType) -> Any:
@@ -358,12 +400,23 @@ def as_taken(value: Any, caller: FrameType) -> Any:
 
 
 def _grad_holder(tensor: Tensor, reading: bool) -> Node:
-    traces = current_mode().traces
-    node = tensor.node if traces else tensor._node if tensor._alias is None else own_node(tensor)
+    traces, alias = current_mode().traces, tensor._alias
+    node = tensor.node if traces or type(alias) is WriteLog else tensor._node
+    if type(alias) is View and alias.written:
+        if reading:
+            raise RuntimeError(
+                "This view was written into and not used since, so it has no gradient of its own. "
+                "Index the .grad of its base, or use mg.gradients(loss, [base])."
+            )
+        alias.written = False
     if node.op is overwrite:
         node = node.note("original", node)
+    if node.notes:
+        node = node.notes.get("shadow", node)
     for trace in traces:
         trace.touch_grad(node, reading)
+    if reading and type(node) is Shadow and type(node.grad) is list:
+        node.grad = node.total(node.grad)
     return node
 
 

@@ -3,23 +3,26 @@
 A write only keeps the node of its value, as a piece. A read of a few entries takes them from the
 pieces, so the graph of a loop that fills an array is that of one that appends to a list. Any other
 use of the tensor flushes the log: it joins the pieces into one array.
+
+Such a read bypasses the nodes of the tensor and of the views that it was taken through. A `Shadow`
+stands for each of those, so that their gradients are the same as without a log.
 """
 
 from __future__ import annotations
 
 import math
-from collections import deque
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.interpreters import Trace, interpreting
+from minigrad.autodiff.checkpoints import is_dropped
+from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import identity
 from minigrad.autodiff.tensor import Tensor
-from minigrad.engine.graph import Array, Node, by_number, next_number
+from minigrad.engine.graph import Array, Node, by_number, next_number, toposort
 from minigrad.engine.tensor import RULES, Function, getitem, reshape, wrap
 
 MIN_SIZE = 64  # A smaller array is cheaper to copy.
@@ -29,30 +32,60 @@ _MAX_FILLS = 4  # The log holds at most this many times the array's entries.
 _MAX_PIECES = 64  # A read may touch this many. For more it spends credit, which writes earn.
 _CREDIT_PER_WRITE = 4
 
+Takes = tuple[Function, ...]  # Indexings, reshapes and the like, to be applied in turn.
+
+
+class Shadow(Node):
+    """A node that writes without a log would have recorded: of the tensor, or of a part of it.
+
+    Its `value` has only the right shape, dtype and memory order, and no sweep visits it. A node
+    that holds the true entries names it in the note "shadow". `backward` leaves a list of
+    `(takes, g)` in its `grad`, which is added up only if someone asks for it.
+
+    Attributes:
+        bypassed: The shadows that it is a part of, each with the way from there to here. The
+            last is that of the whole tensor.
+    """
+
+    __slots__ = ("bypassed",)
+
+    def __init__(self, like: Array, inputs: Any, take: Function | None = None) -> None:
+        super().__init__(like, True, identity, inputs)
+        self.bypassed: list[tuple[Shadow, Takes]] = []
+        if take:  # It is this part of its one input.
+            outer = [(inputs[0], ()), *inputs[0].bypassed]
+            self.bypassed = [(x, (*takes, take)) for x, takes in outer]
+
+    def total(self, parts: list[tuple[Takes, Array]]) -> Array:
+        """Lay the gradients of parts into one array of this shape."""
+        if not parts:
+            return np.zeros_like(self.value)
+        positions = _positions(self.value)
+        where = [(np.asarray(reduce(lambda x, f: f(x), takes, positions)),) for takes, _ in parts]
+        flat = RULES["scatter"](*[g for _, g in parts], ((positions.size,), tuple(where)))
+        return reshape(flat, positions.shape)
+
 
 class WriteLog:
     """The alias of a tensor with pending writes. Meanwhile its node is the one from before them.
 
     Attributes:
         pieces: The array before the writes, and then each value that was written.
-        requires_grad: Whether the array needs a gradient, with all that was written into it.
+        shadow: Stands for the array since the last write; `None` if it needs no gradient.
         flushed: The node that the flush made, and the value that it had then.
     """
 
     def __init__(self, tensor: Tensor) -> None:
         self.pieces, self.traces = [frozen(tensor)], current_mode().traces
-        self.requires_grad = self.pieces[0].requires_grad
+        self.shadow: Shadow | None = None
         self.flushed: tuple[Node, Array] | None = None
         self._size, self._entries, self._credit, self._last_write = tensor.size, 0, 0, 0
         self._first_index: Any = None
-        self._reads: deque[int] = deque(maxlen=1024)  # Their numbers, since the last write.
 
     @cached_property
     def _ids(self) -> np.ndarray:
         """For each entry, `piece * size + offset`. Laid out as the array, it has the same views."""
-        base = self.pieces[0].value
-        ids = np.empty_like(base, np.int64)
-        ids[...] = np.arange(self._size).reshape(base.shape)
+        ids = _positions(self.pieces[0].value)
         if self._first_index is not None:
             ids[self._first_index] = self._ids_of(1, self.pieces[1].value)
         return ids
@@ -71,10 +104,11 @@ class WriteLog:
                 return False
             ids[index] = self._ids_of(len(self.pieces), piece.value)
         self.pieces.append(piece)
-        self.requires_grad = self.requires_grad or piece.requires_grad
+        before = self.shadow or self.pieces[0]
+        if before.requires_grad or piece.requires_grad:
+            self.shadow = Shadow(before.value, (before, piece))
         self._entries += piece.value.size or 1
         self._credit += _CREDIT_PER_WRITE
-        self._reads.clear()
         self._last_write, tensor._alias = next_number(), self
         if self._entries > _MAX_FILLS * self._size:
             self.refresh(tensor)
@@ -84,6 +118,7 @@ class WriteLog:
         """Return `take(tensor)`, which looks `like` this, or `None` if a flush would be cheaper."""
         if self.flushed or like.size * _READ_RATIO > self._size:
             return None
+        start = next_number()
         if not like.size:
             part = take(wrap(self.pieces[0]))
         elif like.ndim:
@@ -94,11 +129,7 @@ class WriteLog:
             part = wrap(self.pieces[number])
             if part.ndim:
                 part = getitem(part, tuple(map(int, np.unravel_index(offset, part.shape))))
-        # A piece's node is not handed out, since its handle could rename it or change its value.
-        node = self._finish(identity(part) if part._node.number < self._last_write else part, like)
-        if node.requires_grad:
-            self._reads.append(node.number)
-        return node
+        return self._finish(part, like, start)
 
     def refresh(self, tensor: Tensor) -> None:
         """Flush the log, under the traces of the writes and as if right after the last of them."""
@@ -108,17 +139,18 @@ class WriteLog:
                 whole = RULES["setitem"](wrap(base), self._first_index, wrap(self.pieces[1]))
             else:
                 whole = self._join(self._ids, limited=False)
-            node = self._finish(whole, base.value)
+            node = self._finish(whole, base.value, start)
         # A trace or a transform that has started since must find these nodes older than itself.
         made = [node]
         for each in made:
             made += [parent for parent in each.inputs if parent and parent.number > start]
+        after = max(self._last_write, *map(by_number, self.pieces))  # A trace may renumber them.
         for i, each in enumerate(sorted(made, key=by_number), 1):
-            each.number = self._last_write + i / (len(made) + 1)  # type: ignore[assignment]
+            each.number = after + i / (len(made) + 1)  # type: ignore[assignment]
         if tensor.name is not None:
             node.annotate(name=tensor.name)
-        if self._reads:  # Their gradients do not pass through this node; see `gradients`.
-            node.annotate(bypassed_by=tuple(self._reads))
+        if self.shadow:
+            node.annotate(shadow=self.shadow)
         self.flushed, tensor._node, tensor._alias = (node, node.value), node, None
 
     def _join(self, ids: np.ndarray, limited: bool) -> Any:
@@ -151,17 +183,25 @@ class WriteLog:
             return RULES["gather"](joined, places[order].reshape(ids.shape))
         return joined if joined.shape == ids.shape else reshape(joined, ids.shape)
 
-    def _finish(self, result: Tensor, like: Array) -> Node:
-        """Give a new result the memory order and the `requires_grad` that eager writes would."""
-        node = result._node
+    def _finish(self, result: Tensor, like: Array, start: int) -> Node:
+        """Give a result the memory order and the `requires_grad` that eager writes would."""
+        # A piece's node is not handed out, since its handle could rename it or change its value.
+        node = (identity(result) if result._node.number < start else result)._node
         if like.ndim > 1 and not (like.flags.c_contiguous and node.value.flags.c_contiguous):
             value, node.value = node.value, np.empty_like(like)
             node.value[...] = value
-        if self.requires_grad and not node.requires_grad and current_mode().grad:
+        if self.shadow and not node.requires_grad and current_mode().grad:
             if node.op is None:  # As a leaf it would count as a parameter.
                 return Node(node.value, True, identity, [node], [node.value])
             node.requires_grad = True
         return node
+
+
+def _positions(like: Array) -> np.ndarray:
+    """Return the flat position of each entry, in the memory order of `like`."""
+    positions = np.empty_like(like, np.int64)
+    positions[...] = np.arange(like.size).reshape(like.shape)
+    return positions
 
 
 def _pick(piece: Tensor, offsets: np.ndarray) -> Tensor:
@@ -206,12 +246,53 @@ def open_log(tensor: Tensor) -> WriteLog | None:
     return None
 
 
-def was_made_under(trace: Trace, tensor: Tensor) -> bool:
-    """Tell that a tensor, which `trace` has seen, is not one whose writes it has to take back.
+def shadowed(nodes: list[Node]) -> dict[Shadow, list[tuple[Takes, Node]]]:
+    """Find, for each shadow, those of `nodes` whose gradients add up to its own."""
+    parts: dict[Shadow, list[tuple[Takes, Node]]] = {}
+    for node in nodes:
+        if node.notes and (own := node.notes.get("shadow")):
+            for shadow, takes in [(own, ()), *own.bypassed]:
+                parts.setdefault(shadow, []).append((takes, node))
+    return parts
 
-    Each such trace keeps the older tensors by their ids. Under any other, nothing is logged.
-    """
-    for name in ("shared", "existing", "_tensors"):
-        if (older := getattr(trace, name, None)) is not None:
-            return id(tensor) not in older
-    return False
+
+def sweep_with_shadows(sweep: Function, nodes: list[Node], seeds: Any) -> dict[Node, Any]:
+    """Call `sweep` for `backward`, and add what it would have reached without a log."""
+    if not (parts := shadowed(nodes)):
+        return sweep(nodes, seeds)
+    for node in filter(is_dropped, nodes):
+        if node.note("shadow"):
+            node.value = node.value  # A checkpoint keeps a gradient only where it keeps the value.
+    grads = sweep(nodes, seeds)
+    seen, waiting = {None, *nodes}, list[Any](parts)
+    while waiting:
+        if (node := waiting.pop()) in seen or not node.requires_grad:
+            continue
+        seen.add(node)
+        waiting += [*node.inputs, node.note("shadow")]
+        for trace in current_mode().traces:
+            trace.touch_grad(node, reading=node.op is None)
+        if type(node) is Shadow:
+            grads[node] = [(takes, grads[read]) for takes, read in parts.get(node, ())]
+        elif not is_dropped(node):  # It was overwritten, or not read.
+            grads[node] = np.zeros_like(node.value)
+    return grads
+
+
+def gradients_with_shadows(
+    gradients_of: Function, seeds: dict[Node, Any], sources: list[Node], create_graph: bool
+) -> list[Any]:
+    """Call `gradients_of`, and count for each source the reads that bypassed it."""
+    shadows = [node.note("shadow") for node in sources]
+    if not any(shadows):
+        return gradients_of(seeds, sources, create_graph)
+    parts = shadowed(toposort(seeds))
+    wanted = sources + [read for shadow in shadows for _, read in parts.get(shadow, ())]
+    found = dict(zip(wanted, gradients_of(seeds, wanted, create_graph)))
+    with interpreting(grad=create_graph, anomaly=False):
+        return [
+            x.total([(takes, found[read]) for takes, read in parts[x]])
+            if x in parts
+            else found[node]
+            for node, x in zip(sources, shadows)
+        ]

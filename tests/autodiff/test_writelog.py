@@ -6,6 +6,7 @@ import pickle
 import random
 import tracemalloc
 from collections import Counter
+from functools import partial, reduce
 from unittest import mock
 
 import numpy as np
@@ -16,7 +17,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad.autodiff import UntrackableError, toposort, writelog
+from minigrad.autodiff.batching import Example
+from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.tensor import alias_of
+from minigrad.compiler.frontend.tracing import Recording, Rehearsal
+from minigrad.engine.graph import next_number
 
 X = np.linspace(0.3, 1.4, 12)
 
@@ -199,7 +204,8 @@ def test_a_tensor_that_is_overwritten_for_ever_holds_bounded_memory():
         for i in range(times):
             y[i % 64] += 1
 
-    assert peak(overwrite, 3000) < 1.5 * peak(overwrite, 600)
+    # The peak doubles before it levels off. Without a bound it would grow fivefold.
+    assert peak(overwrite, 3000) < 2.5 * peak(overwrite, 600)
 
 
 def test_a_written_slice_does_not_keep_its_array_alive():
@@ -247,6 +253,12 @@ def test_a_row_of_many_written_entries_is_read_without_a_flush():
         for j in range(100):
             D[i, j] = total / 100 + 1
     assert_allclose(D.data[:, 0], np.arange(8))
+
+
+def assert_same_without_a_log(outcome):
+    with mock.patch.object(writelog, "MIN_SIZE", np.inf):
+        expected = outcome()
+    np.testing.assert_equal(outcome(), expected)
 
 
 def filled(grad=True):
@@ -362,12 +374,9 @@ def test_a_use_of_pending_writes_gives_what_it_does_after_eager_ones(use, grad):
         result = use(x, y)
         if result.requires_grad:
             (result**2).sum().backward()
-        slopes = np.zeros(2) if x.grad is None else x.grad
-        return result.name, y.name, result.requires_grad, result.data.tolist(), slopes.tolist()
+        return result.name, y.name, result.requires_grad, result.data, x.grad, y.grad
 
-    with mock.patch.object(writelog, "MIN_SIZE", np.inf):
-        expected = outcome()
-    assert outcome() == expected
+    assert_same_without_a_log(outcome)
 
 
 def test_a_logged_value_is_cast_at_the_write():
@@ -387,10 +396,152 @@ def test_a_flush_leaves_a_view_its_node():
     assert y[2].item() == 5
 
 
-def test_a_gradient_by_an_array_that_reads_went_around_is_refused():
+# Each gives a loss. Y is 8 × 8, and its row h has not been used yet.
+READS = [
+    "loss = y[3] * y[5]",
+    "loss = y[3] * y[5] + y.sum() + y[3]",
+    "loss = y[[3, 3, 5]].sum() * y[2:6].sum()",
+    "loss = sum(y[i % 7] for i in range(1100))",
+    "loss = y[3] * y[5]; y[4] = x[0]; loss = loss * y[5]",
+    "loss = y[3] * y[5]; y.data = np.ones(64); loss = loss * y[5]",
+    "y[3].backward(); loss = y[5] ** 2",
+    "y[3].backward(); y.grad = None; loss = x.sum()",
+    "loss = mg.checkpoint(lambda: y[3] * y[5] * 2)()",
+    "loss = h[3] * h[5]",
+    "loss = h[3] * h[5] + (h**2).sum() + h[3] * y[3]",
+    "loss = h[3] * h[5]; y[40] = 1",
+    "y[5] = x[0]; loss = h[3] * h[5]",
+    "part = h[2:6][::-1]; loss = h[3] + y.sum() + (part**2).sum() + part[0]",
+    "loss = h.sum() * y.sum(); loss = loss + h[1:][2] ** 2",
+    "loss = Y.T[3][0] * Y[0][5]",
+    "h *= x[1]; loss = y[3] * y[5]",
+    "loss = reduce(lambda rest, _: rest[1:], range(20), y[::-1])[-4]",
+]
+
+
+def after_reads(reads):
+    x, y = filled()
+    y[5] = x[0] * x[1]
+    Y = y.reshape(8, 8)
+    exec(reads, names := {"x": x, "y": y, "Y": Y, "h": Y[0], "reduce": reduce, "np": np, "mg": mg})
+    return names["loss"], [names[name] for name in "xyYh"]
+
+
+@pytest.mark.parametrize("reads", READS)
+def test_the_grad_of_a_tensor_and_of_its_views_counts_the_reads_from_a_log(reads):
+    def outcome():
+        loss, tensors = after_reads(reads)
+        loss.backward()
+        return [t.grad for t in tensors]
+
+    assert_same_without_a_log(outcome)
+
+
+@pytest.mark.xfail(strict=True, reason="`gradients` does not call `gradients_with_shadows` yet")
+def test_gradients_by_a_tensor_and_by_its_views_count_the_reads_from_a_log():
+    def outcome(reads):
+        loss, tensors = after_reads(reads)
+        slopes = mg.gradients(loss**2, tensors, create_graph=True)
+        curvatures = mg.gradients(sum((g**2).sum() for g in slopes), tensors)
+        return mg.gradients(loss, tensors), [g.data for g in slopes], curvatures
+
+    def slope(x):
+        y = recurrence(x)
+        return mg.gradients(y[3] * y[5], [y])[0]
+
+    for reads in READS:
+        assert_same_without_a_log(partial(outcome, reads))
+    assert_same_without_a_log(lambda: mg.vmap(slope)(mg.Tensor(np.ones((2, 64)), True)).data)
+
+
+def test_compiled_code_finds_the_grad_of_a_filled_tensor():
+    pytest.importorskip("llvmlite")
+    w, unread = (mg.Tensor(2.0, requires_grad=True) for _ in range(2))
+
+    @mg.jit
+    def slope(a):
+        y = np.zeros(64, like=w)
+        y[0], y[1], y[2] = unread, a * w, w
+        w.grad = unread.grad = None
+        (y[1] * y[2]).backward()
+        return y.grad[:3]
+
+    for a in (1.0, 2.0, 3.0):
+        assert slope(np.array(a)).tolist() == [0, 2, 2 * a] and unread.grad == 0
+    assert slope.cache_info().hits == 2
+
+
+def test_a_view_that_was_just_written_into_refuses_its_grad():
+    x, y = filled()
+    part = y[:4]
+    part[0] = x[0]
+    y.sum().backward()
+    with pytest.raises(RuntimeError, match="grad of its base"):
+        _ = part.grad
+    assert pickle.loads(pickle.dumps(part)).data.tolist() == [1, 2, 6, 7]
+    part.sum().backward()
+    assert part.grad.tolist() == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("read", [np.sum, lambda y: y[9], lambda y: y[8:10].sum()])
+def test_what_was_overwritten_or_not_read_gets_a_grad_of_zeros(read):
+    def outcome():
+        first, lost, kept = (mg.Tensor(x, True) for x in (np.ones(64), -1.0, 2.0))
+        y, z = first * 2, np.zeros(64, like=first)
+        with np.errstate(invalid="ignore"):
+            z[0], z[1] = np.sqrt(lost), 1
+        y[0] = entry = z[1]
+        for i in range(0, 64, 8):
+            y[i : i + 8] = kept if i else 0
+        read(y).backward()
+        return first.grad, lost.grad, kept.grad, entry.grad, z.grad
+
+    assert_same_without_a_log(outcome)
+
+
+def test_empty_writes_leave_the_node_from_before_them_alone():
+    y = mg.Tensor(np.ones(64), requires_grad=True) * 2
+    before = y.sum()
+    y[:0], y[:0] = 1, 2
+    before.backward()
+    assert y.grad is None
+
+
+@pytest.mark.parametrize("size", [4, 12])
+def test_a_write_through_a_view_keeps_fortran_order(size):
+    def f(Y):
+        Y[1][2] = 5
+        Y.reshape(-1)[0] = 7  # This is a copy.
+        return Y
+
+    ones = np.ones((size, size), order="F")
+    assert_array_equal(f(mg.Tensor(ones)).data, f(ones))
+
+
+def test_a_flush_is_numbered_after_pieces_that_were_renumbered():
     _, y = filled()
-    with pytest.raises(ValueError, match="no gradient by"):
-        mg.gradients(y[1] ** 2, [y])
+    for node in toposort(alias_of(y).pieces):
+        node.number = next_number()
+    later = next_number()
+    nodes = toposort([y.node])
+    assert all(x.number < node.number < later for node in nodes for x in node.inputs if x)
+
+
+@pytest.mark.parametrize("trace", [Trace, partial(Example, 1), Recording, Rehearsal])
+def test_a_trace_logs_writes_only_into_tensors_that_it_knows_to_be_its_own(trace):
+    def is_logged(y):
+        y[0] = 1
+        return type(alias_of(y)) is writelog.WriteLog
+
+    older = mg.Tensor(np.zeros(64))
+    assert not trace().follow(is_logged, older)
+    assert trace().follow(lambda: is_logged(mg.Tensor(np.zeros(64)))) == (trace is not Trace)
+
+
+@pytest.mark.parametrize("fill", [recurrence, increments, windows, rows, columns, table])
+def test_every_pass_of_a_fill_records_the_same_ops(fill):
+    a, b, c = (ops_of(fill(mg.Tensor(np.ones(n), True))) for n in (100, 101, 150))
+    assert c - a == Counter({name: 50 * count for name, count in (b - a).items()})
 
 
 def test_pending_writes_keep_no_array_that_was_lent_to_a_transform():

@@ -132,6 +132,9 @@ class Recording(Trace):
         self.nodes[node] = None
         self.reads[Cell(tensor, False)] = node
 
+    def is_older(self, tensor: Tensor) -> bool:
+        return id(tensor) in self.existing
+
     def touch_grad(self, node: Node, reading: bool) -> None:
         if node not in self._owners or node in self._grads:
             return
@@ -260,6 +263,9 @@ class Rehearsal(Trace):
             self._tensors.setdefault(id(tensor), (tensor, node, node.value, alias_of(tensor)))
             if type(alias_of(tensor)) is DataAlias:
                 rebind(tensor, node)
+
+    def is_older(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._tensors
 
     def touch_grad(self, node: Node, reading: bool) -> None:
         if node.number < self._start and node not in self._grads:
