@@ -250,6 +250,10 @@ def best(calls, rounds=7, seconds=0.05):
     return {name: min(each[name] for each in times) for name in calls}
 
 
+def header(*titles):
+    print(f"| {' | '.join(titles)} |\n|---{'|--:' * (len(titles) - 1)}|")
+
+
 def row(program):
     calls, results, first = {}, {}, {}
     for name in ("jax", "scan", "for", "uncompiled"):
@@ -278,9 +282,7 @@ def footprint(name, program):
 
 
 def growth():
-    print(
-        "| program | steps | with | first result, s | per call, ms | memory, MB |\n|---|--:|---|--:|--:|--:|"
-    )
+    header("program", "steps", "with", "first result, s", "per call, ms", "memory, MB")
     cases = [
         (f, n * times)
         for f, n in ((runge_kutta, 1000), (kalman, 500), (rnn, 50))
@@ -305,10 +307,8 @@ def main():
     print(f"{machine.host().cpu}, {8 * machine.host().vector_bytes}-bit vectors\n")
     if options.growth:
         return growth()
-    print(
-        "| program | JAX, µs | `scan`, µs | speedup | `for` / `scan` | first result, s: JAX | `scan` | `for` | 3 plain calls + JAX's |"
-    )
-    print("|---" + "|--:" * 8 + "|")
+    firsts = "first result, s: JAX", "`scan`", "`for`", "3 plain calls + JAX's"
+    header("program", "JAX, µs", "`scan`, µs", "speedup", "`for` / `scan`", *firsts)
     for title, program in (TABLE | OTHERS if options.others else TABLE).items():
         if not options.words or any(word.lower() in title.lower() for word in options.words):
             print(f"| {title} | {' | '.join(row(program))} |", flush=True)

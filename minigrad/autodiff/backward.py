@@ -17,6 +17,7 @@ from minigrad.autodiff.paths import between
 from minigrad.autodiff.pullback import SparseAccumulator, SparseGrad, operands
 from minigrad.autodiff.selection import Selection
 from minigrad.autodiff.tensor import Tensor, is_tracked, value_of
+from minigrad.autodiff.writelog import gradients_with_shadows, sweep_with_shadows
 from minigrad.engine import graph
 from minigrad.engine.graph import Array, Node, Parts, toposort
 from minigrad.engine.tensor import seed_for
@@ -99,10 +100,14 @@ def _require_finite_gradient(node: Node, part: Array) -> None:
 
 def sweep_into_grads(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:
     """Sweep for `Tensor.backward`, and tell the traces that each `.grad` is about to change."""
-    kept, loops = None, current_mode().loops
-    if loops is not None:
+    if (loops := current_mode().loops) is not None:
         seeds = dict(zip(loops.condense(list(seeds), None), seeds.values()))
         nodes = toposort(seeds)
+    return sweep_with_shadows(_sweep_and_tell, nodes, seeds)
+
+
+def _sweep_and_tell(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:
+    kept = None
     if Recomputed in map(type, nodes):
         kept = {node for node in nodes if not is_dropped(node)}
     grads = sweep(nodes, {root: value_of(g) for root, g in seeds.items()}, kept)
@@ -169,7 +174,9 @@ def gradients(loss: Tensor, tensors: Iterable[Tensor], create_graph: bool = Fals
     root, sources = loss.node, [t.node.note("original", t.node) for t in tensors]
     if (loops := current_mode().loops) is not None:
         (root,) = loops.condense([root], max((t.node.number for t in tensors), default=0), sources)
-    found = gradients_of({root: seed_for(loss, None)}, sources, create_graph)
+    found = gradients_with_shadows(
+        gradients_of, {root: seed_for(loss, None)}, sources, create_graph
+    )
     if create_graph:
         return [g.copy() if isinstance(g, Tensor) else Tensor(g) for g in found]
     return [g if is_tracked(g) else np.array(g) for g in found]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from minigrad.autodiff.foreign import FAMILIAR, column_names
 from minigrad.autodiff.mode import current_mode, is_traced
 from minigrad.autodiff.tensor import Tensor, concrete, is_leaf, is_tracked, shown, untracked
 from minigrad.autodiff.types import DType, IndexLike
-from minigrad.autodiff.writelog import sweep_with_shadows
 from minigrad.engine.graph import Node
 from minigrad.engine.tensor import RULES, wrap
 
@@ -110,7 +108,7 @@ class TensorMethods(ArrayLike):
         self.name = name
         return self
 
-    _sweep = staticmethod(partial(sweep_with_shadows, sweep_into_grads))
+    _sweep = staticmethod(sweep_into_grads)
 
     def detach(self) -> Tensor:
         """Return the same value with no gradient flowing back.

@@ -437,7 +437,6 @@ def test_the_grad_of_a_tensor_and_of_its_views_counts_the_reads_from_a_log(reads
     assert_same_without_a_log(outcome)
 
 
-@pytest.mark.xfail(strict=True, reason="`gradients` does not call `gradients_with_shadows` yet")
 def test_gradients_by_a_tensor_and_by_its_views_count_the_reads_from_a_log():
     def outcome(reads):
         loss, tensors = after_reads(reads)
@@ -469,6 +468,22 @@ def test_compiled_code_finds_the_grad_of_a_filled_tensor():
     for a in (1.0, 2.0, 3.0):
         assert slope(np.array(a)).tolist() == [0, 2, 2 * a] and unread.grad == 0
     assert slope.cache_info().hits == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*returns a filled tensor")
+def test_a_filled_result_of_jit_gets_the_gradient_of_another_result():
+    w = mg.Tensor(2.0, requires_grad=True)
+
+    @mg.jit
+    def f():
+        y = np.zeros(64, like=w)
+        y[1], y[2] = w, w * w
+        return y[1] * y[2], y
+
+    for _ in range(3):
+        loss, y = f()
+        loss.backward()
+        assert y.grad[:3].tolist() == [0, 4, 2]
 
 
 def test_a_view_that_was_just_written_into_refuses_its_grad():

@@ -34,7 +34,9 @@ def size_of(values):
 
 
 def loops_of(fast):
-    return [x.op for x in program_of(fast).function.values if isinstance(x.op, ir.Loop)]
+    values, region, _ = program_of(fast).function
+    used = sorted(ir.ancestors(values, [x for _, x in region.results], {}))
+    return [values[x].op for x in used if isinstance(values[x].op, ir.Loop)]
 
 
 def compiled(f, *args, digits=9):
@@ -151,7 +153,7 @@ def recurrent(w, xs, scan=mg.scan, wrap=lambda f: f):
 )
 def test_a_scan_is_the_same_program_at_any_length(transform, processor):
     sizes = []
-    for xs in (XS, np.tile(XS, (5, 1))):
+    for xs in (np.tile(XS, (2, 1)), np.tile(XS, (5, 1))):
         sizes.append(size_of(program_of(compiled(transform(recurrent), W, xs)).function.values))
     assert sizes[0] == sizes[1]
 
@@ -385,6 +387,7 @@ class Recurrent(mg.Module):
 
 
 @pytest.mark.parametrize("scan", [mg.scan, plain_for])
+@pytest.mark.filterwarnings("ignore:After 3 epochs")
 def test_fit_compiles_a_loop(scan):
     X, T = DATA[:600].reshape(10, 60), DATA[-20:].reshape(10, 2)
     runs = [

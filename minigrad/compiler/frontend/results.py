@@ -9,6 +9,8 @@ from typing import Any
 from minigrad.autodiff import Array, Node, Op, Tensor, grad_of, node_of, toposort, wrap
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.op import identity, recorded
+from minigrad.autodiff.writelog import shadowed
+from minigrad.compiler.errors import Uncompilable
 from minigrad.ops.logits import Origin, Squashed, origin_of, squashed
 
 
@@ -40,6 +42,12 @@ class Results:
         made |= {i: self.whole[i] for i in range(self._count, self._count + len(self._axes))}
 
         nodes = {i: x.node for i, x in (made | self.existing).items() if x.requires_grad}
+        reads = shadowed(toposort(nodes.values()))
+        if any(len(reads.get(node.note("shadow"), ())) > 1 for node in nodes.values()):
+            raise Uncompilable(
+                "it returns a filled tensor that needs a gradient, and also something computed "
+                "from a few of its entries; index the tensor outside, or return its .detach()"
+            )
         # A result that several positions share is built at the first, after those it comes from.
         firsts: dict[Node, int] = {}
         for i in sorted(nodes, key=lambda i: (nodes[i].number, i not in self.existing)):

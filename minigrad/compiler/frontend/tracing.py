@@ -169,7 +169,7 @@ class Recording(Trace):
         return id(tensor) in self.existing
 
     def touch_grad(self, node: Node, reading: bool) -> None:
-        if node in self.gone:
+        if reading and node in self.gone:
             self.refuse("it reads the gradient of a tensor inside a loop")
         if node not in self._owners or node in self._grads:
             return
@@ -192,9 +192,10 @@ class Recording(Trace):
             self.refuse(f"{use} needs the result of a loop")
         self._guard(wrap(node), node.value)
 
-    def _guard(self, x: Tensor, value: Array) -> None:
-        self.guards.append(node_of(x))
-        guard(x, value)
+    def _guard(self, x: Array, value: Array) -> None:
+        if isinstance(x, Tensor):
+            self.guards.append(node_of(x))
+            guard(x, value)
 
     def show(self, node: Node) -> None:
         self.refuse("it writes a traced value as text; return the value, and format it outside")

@@ -112,7 +112,7 @@ class Loops(Unrolled):
         """Return one op for all equal loops, so that an outer loop finds them alike."""
         self.used |= not self._has_ended
         self._has_guesses |= self.guesses()
-        return self._ops.setdefault((op.body.key(), op.length, op.reverse), op)
+        return self._ops.setdefault((op.body.key(), op.passes, op.reverse), op)
 
     def guesses(self) -> bool:
         """Tell whether a loop that is recorded now is to be left unrun."""

@@ -97,7 +97,7 @@ class LoopOp(Op):
         super().__init__(
             "loop", self._value, [self._vjp], batch=_batch, variadic=True, raises=raises
         )
-        self.body, self.length, self.reverse = body, length, reverse
+        self.body, self.passes, self.reverse = body, length, reverse
 
     def __call__(self, *given: Array) -> Array:
         return self._run(given) if current_mode().loops is None else super().__call__(*given)
@@ -109,7 +109,7 @@ class LoopOp(Op):
         def guess(key: Key) -> Array:
             example = self.body.nodes[key.position].value
             return (
-                np.broadcast_to(example, (self.length, *example.shape)) if key.stacked else example
+                np.broadcast_to(example, (self.passes, *example.shape)) if key.stacked else example
             )
 
         return Bundle(guess, is_guess=True)
@@ -119,7 +119,7 @@ class LoopOp(Op):
         body, passes = self.body, []
         carried, fixed = given[: body.rows.start], given[body.rows.stop : body.inputs.stop]
         order = slice(None, None, -1 if self.reverse else 1)
-        for i in range(self.length)[order]:
+        for i in range(self.passes)[order]:
             passes.append(body.apply([*carried, *[given[j][i] for j in body.rows], *fixed]))
             carried = [passes[-1][j] for j in body.nexts]
 
@@ -141,7 +141,7 @@ class LoopOp(Op):
             if values[i] is not None
         }
         traced = trace.body(list(grads.values()), saved, replayed)
-        backward = Loop.of(traced, self.length, not self.reverse)
+        backward = Loop.of(traced, self.passes, not self.reverse)
         found = {i: backward.part(at, i in body.rows) for i, at in zip(grads, traced.exposed)}
         return [
             found[i] if i in found else np.broadcast_to(np.zeros((), x.dtype), x.shape)
@@ -263,7 +263,7 @@ def _batch(op: LoopOp, batched: Sequence[bool], *given: Array) -> Bundle:
         return [0.0 if isinstance(example_of(x), Bundle) else x for x in values]
 
     traced = trace.body(trace.follow(one_pass))
-    loop = Loop.of(traced, op.length, op.reverse)
+    loop = Loop.of(traced, op.passes, op.reverse)
 
     def part(key: Key) -> Array:
         x = loop.part(traced.exposed[key.position], key.stacked)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import filterfalse, groupby, islice, takewhile
 from typing import NamedTuple
 
@@ -17,9 +18,10 @@ import numpy as np
 from minigrad.autodiff import Array, Node, Tensor, current_mode, is_traced, node_of, switch
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.op import identity, operand, overwrite
+from minigrad.autodiff.writelog import Shadow
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.loops.bodies import repeat
-from minigrad.compiler.loops.op import Bundle, Loop
+from minigrad.compiler.loops.op import Bundle, Loop, part_op
 from minigrad.compiler.loops.periods import Periods, Run, is_uniform
 from minigrad.compiler.loops.runs import RolledRun, rows_of
 from minigrad.engine.graph import next_number
@@ -30,6 +32,7 @@ _SMALLEST = 200  # Fewer nodes than this compile quickly as they are,
 _SMALLEST_BESIDE = 16  # but beside a loop they would take its rows apart.
 _WORTH_COPYING = 3_000  # Only so long a run is worth stacking tensors of their own, as weights are.
 _MANY = 8
+_DEEPEST = 6  # Loops within loops.
 
 
 class _Rolled:
@@ -66,7 +69,8 @@ class Roller:
 
     def __contains__(self, node: object) -> bool:
         """Tell whether a gradient passes a node by."""
-        return node in self.moved or node in self._bypassed
+        is_filled = type(node) is Shadow or (isinstance(node, Node) and node.note("shadow"))
+        return node in self.moved or node in self._bypassed or bool(is_filled and self.moved)
 
     def roll(self, roots: Sequence[Node], since: float, sweeps: bool) -> list[Node]:
         """Roll up the nodes from a number on, and return those that now stand for `roots`.
@@ -85,12 +89,11 @@ class Roller:
             live = list(filterfalse(self.moved.__contains__, nodes))
             live = self._rebuilt(live, [], None) if self.moved else live
             for smallest in (_SMALLEST, _SMALLEST_BESIDE):
-                while len(live) >= smallest and (self.moved or smallest == _SMALLEST):
-                    periods, before = Periods(live, smallest), len(self.moved)
-                    runs = periods.runs(lambda run, of=periods: self._accepts(of, run, sweeps))  # type: ignore[misc]
-                    live = self._rebuilt(live, runs, periods) if runs else live
-                    if len(self.moved) == before:
+                for _ in range(_DEEPEST if smallest == _SMALLEST else 2 * bool(self.moved)):
+                    periods = Periods(live, smallest)
+                    if not (runs := periods.runs(partial(self._accepts, periods, sweeps))):
                         break
+                    live = self._rebuilt(live, runs, periods)
             self._live, self._fresh = live, {}
             found = [self._twin(root) for root in roots]
         if self.moved:  # The new nodes were made last, but stand in the middle.
@@ -102,9 +105,9 @@ class Roller:
                         trace.nodes[node] = None
         return found
 
-    def _accepts(self, periods: Periods, run: Run, sweeps: bool) -> bool:
+    def _accepts(self, periods: Periods, sweeps: bool, run: Run) -> bool:
         firsts = periods.nodes[run.start : run.start + run.period]
-        if all(node.op in (reshape_op, identity, getitem_op) for node in firsts):
+        if all(node.op in (reshape_op, identity, getitem_op, part_op) for node in firsts):
             return False  # They compute nothing, and what uses them sees through them.
         for column, node in enumerate(firsts):
             if node.op is None or (sweeps and (node.op is overwrite or node.note("variable"))):

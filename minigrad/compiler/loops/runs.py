@@ -87,21 +87,27 @@ class RolledRun:
         trace.nexts |= {carry: self._values[column] for carry, column in self._carried.items()}
 
     def _step(self, node: Node, given: list[Operand]) -> Tensor:
-        if is_index(node.op, len(given) - 1) and _varies(indices := given[-1].values):
-            x, *value = [self._operand(node, i, each) for i, each in enumerate(given[:-1])]
-            if not value and node_of(x) in self._trace.fixed:
-                result = self._row(_picked(self._trace.fixed[node_of(x)], indices), node.value)
+        if not is_index(node.op, len(given) - 1):
+            return repeat(node, [self._operand(node, i, each) for i, each in enumerate(given)])
+        x, *value = [self._operand(node, i, each) for i, each in enumerate(given[:-1])]
+        varies = _varies(indices := given[-1].values)
+        if not value and node_of(x) in self._trace.fixed:  # An outer loop may vary the index too.
+            whole = self._trace.fixed[node_of(x)]
+            if varies:
+                result = self._row(_picked(whole, indices), node.value)
             else:
-                grid = positions_of(x.shape, ...)
-                places = self._table(np.array([grid[index] for index in indices]))
-                flat = x.reshape(-1)
-                result = (
-                    put_op(value[0], flat, places).reshape(x.shape)
-                    if value
-                    else gather_op(flat, places)
-                )
-            return result if node.requires_grad else result.detach()
-        return repeat(node, [self._operand(node, i, each) for i, each in enumerate(given)])
+                result = self._fixed(getitem_op(whole, indices[0]), node.value)
+        elif varies:
+            grid, flat = positions_of(x.shape, ...), x.reshape(-1)
+            places = self._table(np.array([grid[index] for index in indices]))
+            result = (
+                put_op(value[0], flat, places).reshape(x.shape)
+                if value
+                else gather_op(flat, places)
+            )
+        else:
+            return repeat(node, [x, *value, indices[0]])
+        return result if node.requires_grad else result.detach()
 
     def _operand(self, user: Node, position: int, operand: Operand) -> Array:
         nodes, values, _ = operand
@@ -199,8 +205,9 @@ class RolledRun:
 
 
 def _varies(indices: Sequence[tuple[object, ...]]) -> bool:
-    first = hashable(indices[0])
-    return any(hashable(index) != first for index in indices)
+    if all(map(is_basic, indices[:1])):
+        return indices.count(indices[0]) < len(indices)
+    return len(set(map(hashable, indices))) > 1
 
 
 def _picked(x: Array, indices: Sequence[tuple[Array, ...]]) -> Array:

@@ -59,6 +59,7 @@ class _Fuser:
         self.uses: dict[int, dict[_Use, None]] = defaultdict(dict)
         self.in_memory: set[int] = set()  # Read as a whole, so it needs a kernel of its own.
         self.kernels: list[Kernel] = []
+        self.results: dict[int, dict[int, Buffer]] = defaultdict(dict)  # Those read, of each loop.
         # These are read where the graph reads them, so that the write can be in place.
         self.overwritten = {value.inputs[0] for value in graph if isinstance(value.op, Scatter)}
 
@@ -174,6 +175,7 @@ class _Fuser:
             )
         elif isinstance(value.op, Result):
             self.in_memory.add(value.inputs[0])
+            self.results[value.inputs[0]][value.op.number] = buffer
         elif isinstance(value.op, Loop):
             self._loop(x, value.op)
         elif isinstance(value.op, Eliminate):
@@ -204,11 +206,13 @@ class _Fuser:
         return buffer
 
     def _loop(self, x: int, loop: Loop) -> None:
-        """Add a loop that computes those of its results that are read. They follow it in turn."""
+        """Add a loop that computes those of its results that are read."""
         body, kernel, inputs = loop.values, Kernel(()), iter(self.graph[x].inputs)
         ends = [*[carry.slot for carry in loop.carries], *loop.outputs]
-        read = {i: end for i, end in enumerate(ends) if x + 1 + i in self.buffers}
-        needed = ancestors(body, read.values(), dict(carry[:2] for carry in loop.carries))
+        read = dict(sorted(self.results[x].items()))
+        needed = ancestors(
+            body, map(ends.__getitem__, read), dict(carry[:2] for carry in loop.carries)
+        )
         slots: dict[int, Buffer] = {}
         results, shared, starts = [], [], []
 
@@ -225,7 +229,7 @@ class _Fuser:
         for i, ((slot, following, kept), first) in enumerate(zip(loop.carries, inputs)):
             if slot not in needed:
                 continue
-            result = self.buffer(x + 1 + i)
+            result = read.get(i) or Buffer(x, Value(Result(i), *loop.result_types()[i]))
             if kept:
                 slots[slot] = row(slot, result, 1, loop.reverse)
                 results.append((row(slot, result, 1, not loop.reverse), following))
@@ -235,7 +239,7 @@ class _Fuser:
                 result = Buffer(slot, body[slot])
                 result.private = True
                 if i in read:
-                    self.kernels.append(copy := Kernel.copying(result, self.buffer(x + 1 + i)))
+                    self.kernels.append(copy := Kernel.copying(result, read[i]))
                     copy.epilogue.reverse()
             slots[slot] = result
             shared.append(result)
@@ -247,9 +251,9 @@ class _Fuser:
         for slot, given in zip(loop.fixed, inputs):
             if slot in needed:
                 shared.append(slots.setdefault(slot, self.whole_buffer(given, False)))
-        for i, end in read.items():
+        for i, rows in read.items():
             if i >= len(loop.carries):
-                results.append((row(end, self.buffer(x + 1 + i), 1, 0), end))
+                results.append((row(ends[i], rows, 1, 0), ends[i]))
 
         kernels = fuse(body, slots, results)
         for buffer in {b.memory for k in kernels for b in k.buffers()} - {b.memory for b in shared}:

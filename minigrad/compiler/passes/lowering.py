@@ -151,7 +151,7 @@ class Lowering:
         """Lower a loop, and enter the value of each of these parts."""
         graph, given = self.graph, self.operands(node, len(body.inputs))
         builder, outer, self.failures = (
-            LoopBuilder(graph, node.op.length, node.op.reverse),
+            LoopBuilder(graph, node.op.passes, node.op.reverse),
             self.failures,
             [],
         )
