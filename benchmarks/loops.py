@@ -104,6 +104,22 @@ def heat(steps=200, side=64):
     )
 
 
+def plate(steps=150, rows=50, columns=90):
+    def loss(np, scan, unknown, target):
+        def step(u, _):
+            around = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+            inside = u[1:-1, 1:-1] + unknown["rate"] * (around - 4 * u[1:-1, 1:-1])
+            if np is not numpy:
+                return u.at[1:-1, 1:-1].set(inside), None
+            u = u.copy()
+            u[1:-1, 1:-1] = inside
+            return u, None
+
+        return np.mean((scan(step, unknown["start"], None, steps)[0] - target) ** 2)
+
+    return loss, {"rate": numpy.float64(0.1), "start": normal(rows, columns)}, normal(columns)
+
+
 def rnn(steps=50, units=128, batch=32, features=32, dtype=numpy.float32):
     def loss(np, scan, weights, xs):
         W, U, b = weights
@@ -203,6 +219,7 @@ OTHERS = {
     "GARCH likelihood, 3,000 steps": garch,
     "Hidden Markov model of 10 states, 1,000 steps": hidden_markov,
     "Wave equation on 500 points, 400 steps": wave,
+    "Heat in a plate of 50 × 90 with fixed edges, 150 steps": plate,
     "GRU of 48 units, batch 16, 80 steps, float32": gru,
     "Kalman likelihood, 9 states, 5 observed, 300 steps": partial(kalman, 300, 9, 5),
 }

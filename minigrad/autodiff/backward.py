@@ -10,6 +10,7 @@ import numpy as np
 
 from minigrad.autodiff import overflow, shortcuts
 from minigrad.autodiff.checkpoints import Recomputed, is_dropped
+from minigrad.autodiff.inlining import CALLS, inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
 from minigrad.autodiff.kinks import Kinks
 from minigrad.autodiff.mode import current_mode
@@ -49,6 +50,8 @@ def sweep(
         grads = SparseAccumulator(seeds)
         if shortcuts.sweep(nodes, grads, keep):
             return grads
+    if keep is not None and inline_calls(seeds):
+        nodes = between([node for node in nodes if node in keep], seeds)
     looped = mode.loops is not None and mode.loops.are_among(nodes)
     rule = careful_rule(nodes, seeds, create_graph, live, looped)
     with interpreting(grad=create_graph, anomaly=False):
@@ -100,6 +103,8 @@ def _require_finite_gradient(node: Node, part: Array) -> None:
 
 def sweep_into_grads(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:
     """Sweep for `Tensor.backward`, and tell the traces that each `.grad` is about to change."""
+    if inline_calls(seeds):
+        nodes = toposort(seeds)
     if (loops := current_mode().loops) is not None:
         seeds = dict(zip(loops.condense(list(seeds), None), seeds.values()))
         nodes = toposort(seeds)
@@ -128,13 +133,19 @@ def gradients_of(
 
     `nodes` are those between the sources and the seeds, if the caller has them already.
     """
-    nodes = between(sources, seeds) if nodes is None else nodes
+    if nodes is None or (CALLS and _is_stale(nodes)):
+        nodes = between(sources, seeds)
     if len(seeds) != 1 or not nodes:
         seeds = {node: seeds[node] for node in nodes if node in seeds}
     sums = sweep(nodes, seeds, set(sources), create_graph, live)
-    if len(sources) == 1 and nodes:
+    if len(sources) == 1 and sources[0] in sums:
         return [sums[sources[0]]]
     return [sums[node] if node in sums else np.zeros_like(node.value) for node in sources]
+
+
+def _is_stale(path: list[Node]) -> bool:
+    """Tell whether a call on a path has been inlined since."""
+    return any(node.note("inlined") for node in path)
 
 
 def _in_a_transform(node: Node) -> bool:
@@ -172,6 +183,7 @@ def gradients(loss: Tensor, tensors: Iterable[Tensor], create_graph: bool = Fals
         )
     create_graph = create_graph or (current_mode().grad and _in_a_transform(loss.node))
     root, sources = loss.node, [t.node.note("original", t.node) for t in tensors]
+    inline_calls([root, *sources])
     if (loops := current_mode().loops) is not None:
         (root,) = loops.condense([root], max((t.node.number for t in tensors), default=0), sources)
     found = gradients_with_shadows(

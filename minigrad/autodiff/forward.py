@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.backward import gradients_of
+from minigrad.autodiff.inlining import inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.overflow import may_hold, suspects
@@ -21,6 +22,7 @@ from minigrad.engine.tensor import wrap
 def tangents_of(seeds: dict[Node, Any], roots: Sequence[Node], create_graph: bool) -> list[Any]:
     """Return the tangent of each root, to read only, given those of the sources in `seeds`."""
     tangents, anomaly = dict(seeds), current_mode().anomaly
+    inline_calls(roots)
     nodes = between(seeds, roots)
     loops = current_mode().loops
     if (loops is not None and loops.are_among(nodes)) or _meets_a_rare_case(

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _MAX_SIGNATURES = 32
 _MAX_ENTRIES = 8  # For each signature: branches taken, or Python states such as train and eval.
 _PATIENCE = 8  # After this many misses close together, compile only at ever longer intervals.
+_WORTH_A_NODE = 3e-6  # Seconds. A shorter function is swept sooner than its compiled call is.
 _REFUSED_FOR = 256  # Calls, after which a function that was refused is looked at again.
 _ERRATIC = (
     "its path keeps changing, as when the values decide how often a loop runs, and trying each "
@@ -59,7 +60,7 @@ class _Kind:
         refusal: Why such calls run uncompiled, if they do.
     """
 
-    def __init__(self, switches: tuple[bool, bool] | None, match: Callable[..., Any]) -> None:
+    def __init__(self, switches: tuple[bool, ...] | None, match: Callable[..., Any]) -> None:
         self.switches, self.match, self.ledger = switches, match, Ledger()
         self.entries: tuple[CacheEntry, ...] = ()
         self.refusal: _Refusal | None = None
@@ -90,12 +91,15 @@ class Compiled:
         self._latest = _Kind(None, lambda args, kwargs: None)
         self._hits = self._misses = self._streak = self._hits_before = 0
         self._has_changed_state = False
+        self._is_passing = current_mode().transforming  # Made anew in each call of a transform.
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
-        if mode.interpreters or mode.transforming or mode.observed:  # Those have to see each op.
+        if (
+            mode.interpreters or mode.observed or (mode.transforming and self._is_passing)
+        ):  # Those have to see each op.
             return self.__wrapped__(*args, **kwargs)
-        kind, switches = self._latest, (mode.grad, mode.evaluating)
+        kind, switches = self._latest, (mode.grad, mode.evaluating, mode.transforming)
         if kind.switches != switches or (leaves := kind.match(args, kwargs)) is None:
             leaves, found = self._look_up(args, kwargs, switches)
             if found is None:
@@ -171,13 +175,14 @@ class Compiled:
         from minigrad.compiler.passes.fusion import fuse_all
 
         def find() -> CacheEntry | None:
-            leaves, found = self._look_up(args, kwargs, (mode.grad, mode.evaluating))
+            leaves, found = self._look_up(args, kwargs, switches)
             return found and next((each for each in found.entries if each.suits(leaves)), None)
 
         mode = current_mode()
+        switches = mode.grad, mode.evaluating, mode.transforming
         if find() is None:
             self._streak = 0  # Compile now, however often that has failed to pay.
-            self._miss(args, kwargs, (mode.grad, mode.evaluating), Failure(0))
+            self._miss(args, kwargs, switches, Failure(0))
         if (entry := find()) is None:
             raise ValueError(f"This call of {self!r} runs uncompiled, so it has no IR to show.")
         function = entry.program.function
@@ -204,7 +209,7 @@ class Compiled:
         self._streak = 1 if self._hits - self._hits_before > 2 * _PATIENCE else self._streak + 1
         self._misses, self._hits_before = self._misses + 1, self._hits
         leaves, structure = trees.flatten((args, kwargs))
-        in_a_graph = any(isinstance(x, Tensor) and x.requires_grad and x.node.op for x in leaves)
+        in_a_graph = any(isinstance(x, Tensor) and not is_input(x) and x.node.op for x in leaves)
         if in_a_graph or (self._streak > _PATIENCE and self._streak & (self._streak - 1)):
             return f(*args, **kwargs)
         kind, roots = self._kind(switches, structure, leaves), [f, *filterfalse(is_input, leaves)]
@@ -218,6 +223,9 @@ class Compiled:
             _warn(f, reason, 5)
 
         def keep(entry: CacheEntry) -> None:
+            if current_mode().transforming and entry.cost.plain < _WORTH_A_NODE:
+                kind.refusal = _Refusal("", None, is_final=True)
+                return
             older = kind.entries[: _MAX_ENTRIES - 1]  # One for a rare case is tried last.
             kind.entries, kind.refusal = (*older, entry) if avoids else (entry, *older), None
 
@@ -229,9 +237,9 @@ class Compiled:
             refuse(reason, None)
             return f(*args, **kwargs)
         building = import_module("minigrad.compiler.runtime.building")  # And the code generator.
-        if not avoids and Reach(roots).may_scan():
+        if not (avoids or current_mode().transforming) and Reach(roots).may_scan():
             with contextlib.suppress(Uncompilable):
-                entry = building.build_ahead(call, leaves, GuardSet(roots))
+                entry = building.build_ahead(call, leaves, GuardSet(roots), Compiled)
                 if (result := entry.run(leaves)) is not MISS:
                     keep(entry)
                     return result
@@ -249,7 +257,7 @@ class Compiled:
             self._has_changed_state = True
         elif Failure.SWEEP not in avoids or not _holds_nan(result):  # Or the NaN was a true one.
             try:
-                keep(building.build(PlainCall(call, leaves, result, observer), avoids))
+                keep(building.build(PlainCall(call, leaves, result, observer, Compiled), avoids))
             except Uncompilable as reason:
                 refuse(reason, guards)
         return result
@@ -268,6 +276,8 @@ def _holds_nan(result: Any) -> bool:
 
 
 def _warn(f: Callable[..., Any], reason: object, level: int) -> None:
+    if current_mode().transforming:  # There nothing was promised.
+        return
     name = getattr(f, "__name__", type(f).__name__)
     warnings.warn(f"mg.jit runs {name} uncompiled: {reason}.", NotCompiledWarning, stacklevel=level)
 

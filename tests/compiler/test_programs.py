@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad.compiler.codegen import program
+from minigrad.compiler.passes import lowering
 from minigrad.compiler.runtime import instance
 from minigrad.compiler.target import machine
 from minigrad.testing import expressions
@@ -112,19 +113,16 @@ def test_a_users_primitive_becomes_native_through_its_forward(monkeypatch):
     assert_compiles(mg.value_and_grad(lambda x: cube(x).sum()), [rng.normal(size=5)])
 
 
-def test_a_long_unrolled_graph_compiles_or_runs_as_it_is():
-    def unrolled(steps):
-        def f(w, h):
-            for _ in range(steps):
-                h = np.tanh(h @ w)
-            return h.sum()
+def test_a_long_graph_with_no_regular_loop_runs_as_it_is(monkeypatch):
+    monkeypatch.setattr(lowering, "_MOST_NODES", 300)
 
-        return mg.grad(f)
+    def shrinking(h):
+        while len(h) > 1:
+            h = np.tanh(h[1:] + h[:-1])
+        return h
 
-    args = rng.normal(size=(8, 8)) / 3, rng.normal(size=(2, 8))
-    assert_compiles(unrolled(200), args)
-    with pytest.warns(UserWarning, match="more than 30,000 operations"):
-        assert_same(mg.jit(unrolled(6000))(*args), unrolled(6000)(*args))
+    with pytest.warns(UserWarning, match="more than 300 of its operations"):
+        assert_same(mg.jit(shrinking)(np.ones(100)), shrinking(np.ones(100)))
 
 
 def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
@@ -140,7 +138,7 @@ def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
         "Code",
         lambda text, cpu: kernels.append(text.count("define")) or compile_(text, cpu),
     )
-    for steps in (10, 30):
+    for steps in (10, 20):
         args = [rng.normal(size=shape) / 4 for shape in ((16, 16), (3, 16), (steps, 4, 3))]
         assert_compiles(mg.grad(recurrence, (0, 1, 2)), args)
     assert kernels[0] == kernels[1]

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from minigrad.autodiff import Array, Tensor, trees, value_of
+from minigrad.autodiff import Array, Function, Tensor, trees, value_of
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.observer import Observer
 from minigrad.compiler.frontend.reads import GuardSet
 from minigrad.compiler.frontend.results import Results
 from minigrad.compiler.frontend.tracing import NOT_REPEATABLE, Recording, Rehearsal, agree
+from minigrad.ops.logits import Origin
 
 
 class Outcome(NamedTuple):
@@ -56,6 +57,7 @@ def trace(
 ) -> Outcome:
     """Run `call`, with no lasting effect. It calls the user's function through the observer."""
     observer = Observer(guards, stops=True, inputs=inputs)
+    tracer.is_quiet = guards.is_complete or not guards.has_users_code
     with guards.refusing_changes():
         if loops is None:
             return Outcome(tracer.run(call, observer), observer)
@@ -70,6 +72,7 @@ class PlainCall(NamedTuple):
         leaves: Those of that call.
         result: What it returned.
         observer: What it ran and read.
+        jit: Compiles the function's backward pass, if that is called for.
         short: What cut its scans short, if it was only such a rehearsal.
     """
 
@@ -77,6 +80,7 @@ class PlainCall(NamedTuple):
     leaves: Sequence[Any]
     result: Any
     observer: Observer
+    jit: Callable[[Function], Function]
     short: Looping | None = None
 
 
@@ -88,6 +92,11 @@ class TracedCall:
         given, guards = list(plain.leaves), plain.observer.guards
         for i in positions:
             given[i] = recording.input(np.array(value_of(given[i]))[()])
+            if getattr(
+                plain.leaves[i], "requires_grad", False
+            ):  # Only its values can tell what it is.
+                given[i].node.requires_grad = True
+                given[i].node.annotate(origin=Origin.DATA)
         self.inputs = {i: given[i].node for i in positions}
         recording.numbers = {self.inputs[i] for i in positions if type(plain.leaves[i]) is float}
         examples, self.layout = trees.flatten(plain.result)
@@ -96,6 +105,8 @@ class TracedCall:
             results, layout = trees.flatten(observer.call(plain.call, given))
             if any(given[i].node is not node for i, node in self.inputs.items()):
                 raise Uncompilable("it changes an argument in place; return the new value instead")
+            if any(node.grad is not None for node in self.inputs.values()):
+                raise Uncompilable("it calls backward() on what is computed from an argument")
             if layout != self.layout:
                 raise Uncompilable(NOT_REPEATABLE)
             self.results = Results(results, examples, recording.existing)

@@ -11,7 +11,7 @@ import dis
 import functools
 import gc
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from importlib.util import resolve_name
 from types import CodeType, FrameType
@@ -20,11 +20,13 @@ from typing import Any, NamedTuple, TypeVar
 from minigrad.autodiff import custom, loops, switch
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend import purity
+from minigrad.compiler.frontend.foresight import foresee
 from minigrad.compiler.frontend.guards import MISSING
 from minigrad.compiler.frontend.reads import UNKNOWN, GuardSet
 
 T = TypeVar("T")
-_MAX_INSTRUCTIONS = 200_000_000
+_MAX_INSTRUCTIONS = 20_000_000
+_LONG = 2_000  # After so many instructions, the rest of a call is foreseen if it can be.
 _IDLE = {"NOP", "RESUME", "PUSH_NULL", "KW_NAMES", "NOT_TAKEN"}
 _NONE_TESTS = {
     f"POP_JUMP{way}_IF{no}_NONE" for way in ("", "_FORWARD", "_BACKWARD") for no in ("", "_NOT")
@@ -32,6 +34,18 @@ _NONE_TESTS = {
 _TEXTS = {"FORMAT_VALUE", "FORMAT_SIMPLE", "BUILD_STRING"}
 _TYPE_CHECKS = ("__instancecheck__", "__subclasscheck__")
 _observed = switch(observed=True)
+
+
+@contextlib.contextmanager
+def no_collections() -> Iterator[None]:
+    """Pause the garbage collector. It would run finalizers, and go through a long trace often."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()
 
 
 class Instruction(NamedTuple):
@@ -93,14 +107,14 @@ class Observer:
         self.passes = _Unordered()
         self.count = 0
 
+    @no_collections()
     def call(self, function: Callable[..., T], *args: Any) -> T:
         """Return `function(*args)`, where `function` is one of ours."""
-        if not self.guards.has_users_code:
+        if self.guards.is_complete or not self.guards.has_users_code:
             with _observed:
                 return function(*args)
-        self._root, before, collects = sys._getframe(), sys.gettrace(), gc.isenabled()
+        self._root, before = sys._getframe(), sys.gettrace()
         self._root.f_trace_opcodes = True  # Python 3.12 reports none unless some frame asks first.
-        gc.disable()  # A collection would run finalizers that have nothing to do with the call.
         try:
             with _observed:
                 sys.settrace(self._enter)
@@ -110,15 +124,13 @@ class Observer:
         finally:
             sys.settrace(before)
             del self._root
-            if collects:
-                gc.enable()
         if self.stops and self.refusal is not None:
             raise self.refusal
         return result
 
     def require_same_path(self, plain: Observer) -> None:
         """Refuse a trace that went another way than the `plain` call on the same values."""
-        if self.path == plain.path and self.passes == plain.passes:
+        if self.guards.is_complete or (self.path, self.passes) == (plain.path, plain.passes):
             return
         shared = next((i for i, (a, b) in enumerate(zip(self.path, plain.path)) if a != b), None)
         last = next((x for x in self.path[:shared][::-1] if isinstance(x, Instruction)), None)
@@ -204,6 +216,8 @@ class _Frame:
                 if observer.count > _MAX_INSTRUCTIONS:
                     raise Uncompilable(f"it runs over {_MAX_INSTRUCTIONS:,} Python instructions")
                 self._step(frame, step.name, step.argument)
+                if observer.count == _LONG and foresee(self.guards):
+                    sys.settrace(None)
             elif event == "return" and self.last is None and argument is not None:
                 raise Uncompilable("this Python does not report its instructions")
         except Exception as error:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import copy
 import functools
 import gc
 import operator
@@ -127,6 +128,9 @@ class GuardSet:
     Args:
         roots: The function and its arguments.
         ignore: Objects that are not looked into.
+
+    Attributes:
+        is_complete: It holds all that any run of the call could read, so none has to be followed.
     """
 
     def __init__(self, roots: Iterable[object], ignore: Iterable[object] = ()) -> None:
@@ -139,12 +143,37 @@ class GuardSet:
         self._open: list[Any] = []  # Used objects, whose attributes may be read anywhere.
         self._loose: set[str] = set()  # The attributes that were read of who knows which object.
         self._reflective = False
+        self._globals: dict[int, list[Mapping[str, object]]] = {}  # For each of that code.
+        self.is_complete = False
         self.use_all(roots)
 
     @property
     def has_users_code(self) -> bool:
         """Whether any function may be called that is not one of the numerical libraries'."""
         return bool(self._dormant)
+
+    def fork(self) -> GuardSet:
+        """Return a copy, which can hear of more without changing this one."""
+        twin = copy.copy(self)
+        for name, value in vars(self).items():
+            is_nested = name in ("_dormant", "_globals")
+            vars(twin)[name] = (
+                {k: [*x] for k, x in value.items()} if is_nested else copy.copy(value)
+            )
+        return twin
+
+    def take_over(self, complete: GuardSet) -> None:
+        """Become a fork that has heard of all that the call could read."""
+        vars(self).update(vars(complete), is_complete=True)
+
+    def use_all_met(self) -> list[object]:
+        """Use each object that has been met, and list them."""
+        self.use_all(met := list(self._met.values()))
+        return met
+
+    def reachable(self) -> list[tuple[Any, Mapping[str, object]]]:
+        """List the code that may run, each with the globals that it may have."""
+        return [(self._met[key], names) for key, each in self._globals.items() for names in each]
 
     def test(self, source: Source) -> str:
         """Return an expression that does `unchanged`, quickly where nothing has been replaced."""
@@ -182,6 +211,7 @@ class GuardSet:
             for inner in code.co_consts:
                 if isinstance(inner, types.CodeType):
                     self._expect(inner, ())
+                    self._globals[id(inner)] = self._globals[id(code)]
         return id(code) in self._dormant
 
     def entry(self, namespace: Mapping[Any, Any], key: object, owner: type | None = None) -> Any:
@@ -319,7 +349,8 @@ class GuardSet:
         kinds = tuple(kind for kind in kinds if not _is_fixed(kind))
         for name in names:
             homes = [kind for kind in kinds if name in vars(kind)]
-            if homes or name in _namespace(owner):
+            is_lazy = _is(owner, types.ModuleType) and name in _namespace(owner).get("__all__", ())
+            if homes or is_lazy or name in _namespace(owner):
                 self.use(self._look_up(owner, name))
             for kind in homes[1:]:  # For `super`.
                 self.use(self._look_up(kind, name))
@@ -383,6 +414,8 @@ class GuardSet:
                 self._hold(guard.found, computes=True)
         else:
             self._expect(function.__code__, [*guards, *held, DefinitionGuard(function)])
+            known = self._globals.setdefault(id(function.__code__), [])
+            known += [] if any(x is function.__globals__ for x in known) else [function.__globals__]
             if vars(function):
                 self._opened(function)
 

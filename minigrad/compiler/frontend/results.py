@@ -24,6 +24,7 @@ class Results:
 
     Attributes:
         existing: The results that are such tensors, by position.
+        with_graph: The positions of the others that need a gradient, but for repeats.
     """
 
     def __init__(self, results: list[Any], examples: Sequence[Any], existing: Any) -> None:
@@ -61,7 +62,7 @@ class Results:
         self._ops = {
             i: Op("jit", _unreachable, [partial(self._vjp, i)], variadic=True) for i in self._links
         }
-        self.has_graph = bool(self._links)
+        self.with_graph = list(self._links)
         self.are_plain = not (nodes or self._axes or self._with_grad or self._origins)
 
     def complete(self, results: list[Any]) -> list[Any]:
@@ -70,10 +71,10 @@ class Results:
         logits = [None if each is None else wrap(each.logits) for each in found]
         return [*results, *logits, *[grad_of(results[i]) for i in self._with_grad]]
 
-    def finish(
+    def link(
         self, results: list[Any], sources: list[Node], call_again: Callable[[], list[Any]]
-    ) -> list[Any]:
-        """Give the numbers that machine code found what the plain call's results would have.
+    ) -> None:
+        """Give the results that need a gradient a graph, whose backward pass calls the function.
 
         Args:
             results: All of them, the hidden ones too.
@@ -85,6 +86,9 @@ class Results:
             inputs = [*sources, *[node_of(results[k]) for k in linked]]
             args = [*[node.value for node in inputs], (sources, call_again)]
             results[i] = recorded(node_of(results[i]).value, self._ops[i], [*inputs, None], args)
+
+    def finish(self, results: list[Any]) -> list[Any]:
+        """Give results that are linked whatever else the plain call's would have."""
         for i, first in self._twins.items():
             results[i] = wrap(node_of(results[first]))
         hidden = iter(results[self._count :])

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Tensor
+from minigrad.autodiff import Tensor, current_mode
 from minigrad.autodiff.trees import unflatten
 from minigrad.autodiff.types import Structure
 from minigrad.compiler.frontend.source import Source
@@ -21,7 +21,7 @@ from minigrad.compiler.frontend.source import Source
 def is_input(x: Any) -> bool:
     """Tell whether an argument's numbers can change without a new trace."""
     if isinstance(x, Tensor):
-        return not x.requires_grad
+        return not x.requires_grad or current_mode().transforming
     return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind in "fiub"
 
 
@@ -31,7 +31,7 @@ def signature(x: Any) -> Any:
     if kind is float:
         return float
     if is_input(x):
-        return kind, x.shape, x.dtype, getattr(x, "strides", None)
+        return kind, x.shape, x.dtype, x.requires_grad if isinstance(x, Tensor) else x.strides
     return (kind, x) if isinstance(x, (int, str, bytes, np.dtype, range)) else id(x)
 
 

@@ -120,6 +120,8 @@ class Recording(Trace):
         existing: For the id of each tensor that was there before: itself, its node and its alias.
     """
 
+    is_quiet = False  # The function is known not to set NumPy to raise.
+
     def __init__(self) -> None:
         super().__init__()
         self.numbers: set[Node] = set()
@@ -146,13 +148,14 @@ class Recording(Trace):
         return wrap(node)
 
     def compute(self, op: Op, args: Any) -> Any:
-        _require_quiet()
+        if not self.is_quiet:
+            _require_quiet()
+        if len(self.nodes) > MAX_NODES:
+            self.refuse(f"it records more than {MAX_NODES:,} operations")
         return op.forward(*args)
 
     def touch(self, tensor: Tensor) -> None:
         node = node_of(tensor)
-        if len(self.nodes) > MAX_NODES:
-            raise Uncompilable(f"it records more than {MAX_NODES:,} operations")
         if node.number > self._start or node in self.nodes:
             return
         if node.requires_grad and node.op is not None:
@@ -279,6 +282,8 @@ class Recording(Trace):
 class Sketch(Recording):
     """A recording that puts zeros for large results. Only a guard could tell the difference."""
 
+    is_quiet = True
+
     def compute(self, op: Op, args: Any) -> Any:
         if op is check:
             return np.True_
@@ -291,13 +296,13 @@ class Sketch(Recording):
             if op.kind == "elementwise":
                 empty = [np.zeros(0, x.dtype) if type(x) is np.ndarray else x for x in args]
                 return np.zeros(np.broadcast(*arrays).shape, op.forward(*empty).dtype)
-        return op.forward(*args)
+        return super().compute(op, args)
 
 
 class Rehearsal(Trace):
     """Traces nothing, so a call goes as it would; but what it does to tensors is taken back."""
 
-    records = False
+    records = is_quiet = False
 
     def __init__(self) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ its backward pass carries no marks from pass to pass. If either matters, the nex
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import repeat
 
@@ -58,7 +59,7 @@ class Loops(Unrolled):
         self._rollers: dict[Recording, Roller] = {}
         self._swept: float = 0
         self._true: set[Node | None] = {None}  # Nodes that are known to hold no guess.
-        self._has_guesses = self._has_ended = False
+        self._first_guess, self._has_ended = math.inf, False
         recording.is_guess = self.is_guess
         try:
             with switch(loops=self):
@@ -111,7 +112,8 @@ class Loops(Unrolled):
     def interned(self, op: LoopOp) -> LoopOp:
         """Return one op for all equal loops, so that an outer loop finds them alike."""
         self.used |= not self._has_ended
-        self._has_guesses |= self.guesses()
+        if self.guesses():
+            self._first_guess = min(self._first_guess, next_number())
         return self._ops.setdefault((op.body.key(), op.passes, op.reverse), op)
 
     def guesses(self) -> bool:
@@ -121,9 +123,9 @@ class Loops(Unrolled):
 
     def is_guess(self, node: Node) -> bool:
         """Tell whether a node's value comes from a loop that was not run."""
-        queue, seen = [node] if self._has_guesses else [], set()
+        queue, seen = [node], set()
         for each in queue:
-            if each not in self._true and each not in seen:
+            if each not in self._true and each not in seen and each.number > self._first_guess:
                 seen.add(each)
                 if isinstance(each.value, Bundle) and each.value.is_guess:
                     return True

@@ -15,6 +15,7 @@ import numpy as np
 from minigrad.autodiff import Array, Node, Op, Tensor, current_mode, node_of, switch, wrap
 from minigrad.autodiff.backward import careful_rule
 from minigrad.autodiff.batching import Example, batch_size, replay
+from minigrad.autodiff.op import identity
 from minigrad.autodiff.pullback import SparseAccumulator, operands, pull_back
 from minigrad.compiler.loops.bodies import Body, BodyTrace, Traced, example_of
 from minigrad.engine import graph
@@ -66,13 +67,13 @@ class Bundle:
         self.part, self.is_guess, self.shape = part, is_guess, shape
 
 
-class _Cotangents(dict[Key, Array]):
-    """The gradient of a bundle."""
+class Cotangents(dict[Any, Array]):
+    """The gradient of a node with several results: that of each, by its key."""
 
     shape, dtype = (), Bundle.dtype
 
-    def __add__(self, other: _Cotangents) -> _Cotangents:
-        return _Cotangents(self | {k: self[k] + g if k in self else g for k, g in other.items()})
+    def __add__(self, other: Cotangents) -> Cotangents:
+        return Cotangents(self | {k: self[k] + g if k in self else g for k, g in other.items()})
 
 
 class _Part(Op):
@@ -84,7 +85,7 @@ class _Part(Op):
 part_op = _Part(
     "part",
     lambda bundle, key: bundle.part(key),
-    [lambda g, out, bundle, key: _Cotangents({key: g})],
+    [lambda g, out, bundle, key: Cotangents({key: g})],
     batch=lambda op, batched, bundle, key: bundle.part(key),
 )
 
@@ -100,7 +101,9 @@ class LoopOp(Op):
         self.body, self.passes, self.reverse = body, length, reverse
 
     def __call__(self, *given: Array) -> Array:
-        return self._run(given) if current_mode().loops is None else super().__call__(*given)
+        if (loops := current_mode().loops) is None:
+            return self._run(given)
+        return super().__call__(*given[: self.body.inputs.stop], loops.anchor, None)
 
     def _value(self, *given: Array) -> Bundle:
         if not current_mode().loops.guesses():
@@ -126,11 +129,11 @@ class LoopOp(Op):
         def part(key: Key) -> Array:
             if key.stacked:
                 return np.stack([values[key.position] for values in passes[order]])
-            return passes[-1][key.position]
+            return identity(passes[-1][key.position])
 
         return Bundle(part)
 
-    def _vjp(self, g: _Cotangents, out: Tensor, *given: Array) -> list[Array]:
+    def _vjp(self, g: Cotangents, out: Tensor, *given: Array) -> list[Array]:
         body, trace = self.body, BodyTrace()
         needy = body.reaching([key.position for key in g], body.differentiable(given[:-2]))
         values, grads, replayed = trace.follow(self._backward_pass, trace, g, given, needy)
@@ -149,7 +152,7 @@ class LoopOp(Op):
         ]
 
     def _backward_pass(
-        self, trace: BodyTrace, g: _Cotangents, given: Sequence[Array], needy: set[int]
+        self, trace: BodyTrace, g: Cotangents, given: Sequence[Array], needy: set[int]
     ) -> tuple[list[Array], dict[int, Array], set[Node]]:
         """Trace the body and its sweep. Return its values, its inputs' gradients, and its nodes."""
         body, create_graph, inputs = self.body, current_mode().grad, []
@@ -284,7 +287,7 @@ class Loop:
         """Record a loop over a body."""
         loops = current_mode().loops
         op = loops.interned(LoopOp(traced.body, length, reverse))
-        return cls(op(*traced.operands, loops.anchor, None))
+        return cls(op(*traced.operands))
 
     def part(self, position: int, stacked: bool) -> Tensor:
         """Return a node of the body: in the last pass, or `stacked` over all of them."""

@@ -83,12 +83,17 @@ class Periods:
     def __init__(self, nodes: list[Node], smallest: int) -> None:
         self.nodes, self.smallest = nodes, smallest
         self.positions: dict[Node | None, int] = dict(zip(nodes, count()))
+        self._operands: dict[tuple[Run, int], list[Operand]] = {}
         shapes = numbered(map(tuple, map(map, repeat(type), map(attrgetter("inputs"), nodes))))
         self._kinds = numbered(map(_kind, nodes)) * len(nodes) + shapes
 
     def operands(self, run: Run, column: int) -> list[Operand]:
         """Return the arguments of a column."""
-        nodes = self.nodes[run.column(column)]
+        if (run, column) not in self._operands:
+            self._operands[run, column] = self._read(self.nodes[run.column(column)])
+        return self._operands[run, column]
+
+    def _read(self, nodes: list[Node]) -> list[Operand]:
         parents, values = (zip(*map(attrgetter(name), nodes)) for name in ("inputs", "args"))
         return [
             Operand(x, value, np.fromiter(map(self.positions.get, x, repeat(-1)), np.int64, len(x)))
@@ -186,7 +191,12 @@ def _labels(run: Run, node: Node, position: int, operand: Operand) -> Iterator[n
     elif is_uniform(values):
         return
     elif is_index(node.op, position):
-        yield numbered(map(_form_of_index, values))
+        forms = numbered(map(tuple, map(map, repeat(type), values)))
+        yield (
+            forms
+            if is_basic(values[0]) and not forms.any()
+            else numbered(map(_form_of_index, values))
+        )
     elif not may_vary(node.op, position, len(node.args), values[0]):
         yield numbered(map(hashable, values))
     elif not NUMBERS.issuperset(map(type, values)):

@@ -13,6 +13,7 @@ from minigrad.autodiff import Shape
 from minigrad.compiler.ir import values as ir
 from minigrad.compiler.ir.kernels import IN_REGISTERS
 from minigrad.compiler.ir.values import Graph, Index, Map, Reduce, Reshape, View, ancestors, whole
+from minigrad.compiler.passes.pieces import split_into_pieces
 from minigrad.compiler.target.arithmetic import is_polynomial
 
 _ADD, _MULTIPLY = Map("add"), Map("multiply")
@@ -299,11 +300,13 @@ class LoopBuilder:
         }
         in_rows = {x for pair in nexts.items() if kept[pair[0]] for x in pair}
         outputs = [x for x in outputs if x not in in_rows]
+        ends = [*nexts.values(), *outputs]
+        ends = split_into_pieces(body, [inner[x] for x in ends], in_a_loop=True)
         carries = tuple(
-            ir.Carry(inner[slot], body.stored(inner[x], apart=True), kept[slot])
-            for slot, x in nexts.items()
+            ir.Carry(inner[slot], body.stored(x, apart=True), kept[slot])
+            for slot, x in zip(nexts, ends)
         )
-        stacked = tuple(_output(body, inner[x]) for x in outputs)
+        stacked = tuple(_output(body, x) for x in ends[len(nexts) :])
         loop = ir.Loop(
             self.length, self.reverse, tuple(body), carries, tuple(rows), tuple(fixed), stacked
         )

@@ -7,7 +7,7 @@ stays a call to NumPy.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from minigrad.autodiff.checks import check, expect, guard
 from minigrad.autodiff.op import detach, identity, overwrite
 from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.tracing import Recording, Sketch, agree, leading_to
-from minigrad.compiler.ir.values import Graph, HostCall
+from minigrad.compiler.ir.values import Graph, HostCall, Region
 from minigrad.compiler.loops.bodies import Body
 from minigrad.compiler.loops.op import Key, LoopOp, part_op
 from minigrad.compiler.passes.loops import LoopBuilder
+from minigrad.compiler.passes.pieces import split_into_pieces
 from minigrad.compiler.passes.rules import lower_by_rule
 from minigrad.compiler.target.arithmetic import supports
 from minigrad.ops.registry import OPS
@@ -83,6 +84,11 @@ class Lowering:
             self.operand(root, root.value) if isinstance(root, Node) else self.constant(root)
             for root in roots
         ]
+
+    def region(self, results: Sequence[tuple[int, int]], arguments: Sequence[int] = ()) -> Region:
+        """Return the region that gives each slot in `results` its value."""
+        values = split_into_pieces(self.graph, [x for _, x in results])
+        return self.graph.region([(slot, x) for (slot, _), x in zip(results, values)], arguments)
 
     def fail_if(self, mask: int, failure: Failure = Failure.GUARD) -> None:
         graph, self.risks = self.graph, self.risks | failure

@@ -6,9 +6,10 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigrad.autodiff import Tensor, trees
+from minigrad.autodiff import Function, Tensor, trees
 from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.calls import PlainCall, TracedCall, trace
+from minigrad.compiler.frontend.observer import no_collections
 from minigrad.compiler.frontend.reads import GuardSet
 from minigrad.compiler.frontend.signatures import is_input
 from minigrad.compiler.frontend.tracing import Rehearsal
@@ -16,6 +17,7 @@ from minigrad.compiler.loops.control import Loops, Shortened
 from minigrad.compiler.runtime.cache import CacheEntry, conversion
 
 
+@no_collections()
 def build(plain: PlainCall, avoids: Failure) -> CacheEntry:
     """Compile a call, so that the code holds for that call itself."""
     for loops in Loops.attempts(Failure.SWEEP in avoids):
@@ -30,7 +32,12 @@ def build(plain: PlainCall, avoids: Failure) -> CacheEntry:
     raise reason
 
 
-def build_ahead(call: Callable[[Any], Any], leaves: Sequence[Any], guards: GuardSet) -> CacheEntry:
+def build_ahead(
+    call: Callable[[Any], Any],
+    leaves: Sequence[Any],
+    guards: GuardSet,
+    jit: Callable[[Function], Function],
+) -> CacheEntry:
     """Compile a function that scans without calling it, which would take a time per pass.
 
     A rehearsal with each scan cut short stands in for the plain call.
@@ -43,7 +50,7 @@ def build_ahead(call: Callable[[Any], Any], leaves: Sequence[Any], guards: Guard
     outcome = trace(Rehearsal(), guards, lambda seen: [seen.call(call, leaves)], short, inputs)
     if not short.used:
         raise Uncompilable("it has no long scan")
-    plain = PlainCall(call, leaves, outcome.results[0], outcome.observer, short)
+    plain = PlainCall(call, leaves, outcome.results[0], outcome.observer, jit, short)
     return _build(plain, Loops(), Failure(0))
 
 

@@ -28,6 +28,7 @@ from minigrad.compiler.frontend.source import Source
 from minigrad.compiler.frontend.tracing import MISS
 from minigrad.compiler.ir.values import IRFunction, Slot
 from minigrad.compiler.passes.lowering import Lowering
+from minigrad.compiler.runtime.backward import CallOp
 from minigrad.compiler.runtime.instance import Instance
 from minigrad.compiler.runtime.ledger import Cost
 
@@ -94,6 +95,14 @@ class CacheEntry:
         self.cleared = [cell for cell, last in recording.writes.items() if last is None]
         self.writes = [cell for cell, last in recording.writes.items() if last is not None]
         roots = [*trace.roots, *[recording.writes[cell] for cell in self.writes]]
+        self._call_op = None
+        if current_mode().transforming:
+            cells = [*recording.reads, *recording.writes]
+            if any(x.grad or (x in recording.writes and x.tensor.requires_grad) for x in cells):
+                raise Uncompilable("inside a transform, it uses .grad or updates a parameter")
+            if ends := {i: trace.roots[i] for i in self.results.with_graph}:
+                inputs = [*trace.inputs.values(), *filter(None, recording.reads.values())]
+                self._call_op = CallOp(recording, inputs, ends, plain.jit)
         values = lowering.lower(recording.nodes, roots)
         lowering.values.clear()  # Its nodes hold every array that the trace computed.
         self.guarded = bool(lowering.failures)
@@ -108,7 +117,7 @@ class CacheEntry:
             and value.size * value.dtype.itemsize >= _LARGE
         ]
         self.fresh = [(x, graph[x].shape, graph[x].dtype) for x in self.outputs if x in external]
-        region = graph.region(list(zip(self.outputs, values)))
+        region = lowering.region(list(zip(self.outputs, values)))
         self.program = compile_function(IRFunction(tuple(graph), region, tuple(external)))
         self.entry = self.program.code.function("entry0")
         ops, hosts = max(len(recording.nodes), self.program.kernel_calls), len(self.program.hosts)
@@ -178,7 +187,8 @@ class CacheEntry:
         lines += [f"r{i} = {bind(tensor)}" for i, tensor in self.results.existing.items()]
         names = [f"r{i}" for i in range(len(self.conversions))]
         if not self.results.are_plain:
-            found = f"{bind(self._finish)}([{', '.join(names)}], leaves)"
+            finish = self._finish if self._call_op is None else self._finish_in_a_transform
+            found = f"{bind(finish)}([{', '.join(names)}], leaves)"
             lines.append(f"[{', '.join(names[: self.visible])}] = {found}")
         if self.writes or self.cleared:
             lines.append(f"{bind(self._store)}({bind(instance)})")
@@ -213,6 +223,18 @@ class CacheEntry:
         shared = not set(map(id, written)).isdisjoint(map(id, bases))
         return shared or any(type(alias_of(x)) is DataAlias for x in written)
 
+    def _finish_in_a_transform(self, results: list[Any], leaves: Sequence[Any]) -> list[Any]:
+        assert self._call_op
+        given = [leaves[i] for i, _ in self.arguments] + [cell.tensor for cell, _, _ in self.reads]
+        operands = [x.node if isinstance(x, Tensor) else x for x in given]
+        for i, (cell, _, _) in enumerate(self.reads, len(self.arguments)):
+            if cell in self.writes:  # It is about to get another value.
+                operands[i] = operands[i].value
+        values = {i: node_of(results[i]).value for i in self.results.with_graph}
+        for i, tensor in self._call_op.link(operands, values).items():
+            results[i] = tensor
+        return self.results.finish(results)
+
     def _finish(self, results: list[Any], leaves: Sequence[Any]) -> list[Any]:
         """Give the results their graph, with the way to call the function again for it."""
         tensors = [cell.tensor for cell, _, _ in self.reads if not cell.grad]
@@ -220,7 +242,7 @@ class CacheEntry:
         values = [node.value for node in nodes]
         stateful = bool(self.writes or self.cleared)
         leaves = list(leaves)
-        for i, _ in self.arguments if self.results.has_graph and not stateful else ():
+        for i, _ in self.arguments if self.results.with_graph and not stateful else ():
             leaves[i] = copy.copy(leaves[i])
 
         def call_again() -> list[Any]:
@@ -234,4 +256,5 @@ class CacheEntry:
                 return trees.flatten(self.call(leaves))[0]
 
         evaluating = current_mode().evaluating
-        return self.results.finish(results, nodes, call_again)
+        self.results.link(results, nodes, call_again)
+        return self.results.finish(results)

@@ -44,7 +44,7 @@ class Loop:
         batches = tuple(tuple(map(lowering.slot, trace.batch)) for trace in steps.traces)
         results = [self._assignments(lowering, trace) for trace in steps.traces]
         rate_slot = None if rate is None else self._slots.get(Cell(rate, False))
-        bodies = tuple(map(graph.region, results, batches))
+        bodies = tuple(map(lowering.region, results, batches))
         loop = BatchLoop(bodies, self._control, self._result, rate_slot)
         rows = sum(batches, ()) if in_order and not lowering.hosts else ()
         in_place = tuple(x for x in rows if graph[x].size > _LARGE)

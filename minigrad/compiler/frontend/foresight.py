@@ -1,0 +1,79 @@
+"""Reading off the code all that a call could still do, so that a long loop need not be followed.
+
+Following costs several times what the loop does. This takes every instruction that can be reached
+as run, on operands that are unknown. It gives up on anything that only following could clear.
+"""
+
+from __future__ import annotations
+
+import dis
+from collections import Counter
+from collections.abc import Mapping
+from itertools import pairwise
+from types import CodeType, FunctionType
+
+import numpy as np
+
+from minigrad.compiler.errors import Uncompilable
+from minigrad.compiler.frontend import purity
+from minigrad.compiler.frontend.guards import MISSING
+from minigrad.compiler.frontend.reads import UNKNOWN, GuardSet
+
+# With these a tensor can be told from its array, or NumPy be set to raise.
+_TELLING = set(map(id, (isinstance, issubclass, type, getattr, hasattr, callable, id, np.isscalar)))
+_TELLING |= {id(np.errstate)}
+_SEEDS = {"seed", "rng", "random_state"}
+_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR", "LOAD_SUPER_ATTR"}
+
+
+def foresee(guards: GuardSet) -> bool:
+    """Guard all that the rest of a call could read. If that fails, change nothing, and say so."""
+    trial, read = guards.fork(), set[tuple[int, int]]()
+    try:
+        while True:
+            met = trial.use_all_met()
+            unread = [x for x in trial.reachable() if (id(x[0]), id(x[1])) not in read]
+            if not unread and len(met) == len(trial.use_all_met()):
+                break
+            for code, names in unread:
+                read.add((id(code), id(names)))
+                _read(trial, code, names)
+    except Uncompilable:
+        return False
+    if any(id(x) in _TELLING or type(x) is np.errstate or _may_seed(x) for x in met):
+        return False
+    guards.take_over(trial)
+    return True
+
+
+def _may_seed(item: object) -> bool:
+    """Tell whether one of the libraries' functions or classes may make something random."""
+    members = vars(item).values() if issubclass(type(item), type) else [item]
+    functions = [x.__func__ if type(x) is classmethod else x for x in members]
+    return any(
+        purity.is_trusted(f.__module__) and not _SEEDS.isdisjoint(f.__code__.co_varnames)
+        for f in functions
+        if type(f) is FunctionType
+    )
+
+
+def _read(guards: GuardSet, code: CodeType, names: Mapping[str, object]) -> None:
+    guards.start(code)
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    counts = Counter(step.opname for step in steps)
+    catches = counts["PUSH_EXC_INFO"] > counts["WITH_EXCEPT_START"] or counts["SETUP_FINALLY"]
+    if catches or counts["IMPORT_NAME"] or any(name.startswith("MATCH") for name in counts):
+        raise Uncompilable("only following it shows what it does")
+    for before, step in pairwise([steps[0], *steps]):
+        name, argument = step.opname, step.argval
+        is_constant = before.opname == "LOAD_CONST"
+        if (name == "IS_OP" and not is_constant) or (
+            name in _ATTRIBUTES and argument == "__class__"
+        ):
+            raise Uncompilable("only following it shows what it asks")
+        if name in _ATTRIBUTES:
+            guards.attribute(UNKNOWN, argument)
+        elif name.endswith("_GLOBAL") or name == "LOAD_NAME":
+            builtins = names["__builtins__"]
+            if guards.entry(names, argument) is MISSING:
+                guards.meet((builtins if type(builtins) is dict else vars(builtins)).get(argument))
