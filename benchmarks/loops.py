@@ -1,6 +1,6 @@
 """Value and gradient of programs that are loops: `mg.scan` and a plain `for`, beside `lax.scan`.
 
-    pip install ".[jit]" jax && python benchmarks/loops.py [--others] [--growth] [WORD ...]
+    pip install ".[jit]" jax && python benchmarks/loops.py [--others] [--growth] [--avx2] [WORD ...]
 
 Each program is written once, for any `np` and any `scan`. Before it is timed, its value and its
 gradient have to agree with JAX's.
@@ -8,6 +8,7 @@ gradient have to agree with JAX's.
 
 import argparse
 import multiprocessing
+import os
 import resource
 import time
 import timeit
@@ -302,7 +303,7 @@ def growth():
     header("program", "steps", "with", "first result, s", "per call, ms", "memory, MB")
     cases = [
         (f, n * times)
-        for f, n in ((runge_kutta, 1000), (kalman, 500), (rnn, 50))
+        for f, n in ((runge_kutta, 1000), (kalman, 500), (heat, 200), (rnn, 50))
         for times in (1, 10)
     ]
     cases = [(f.__name__, f, n, name) for name in ("scan", "for") for f, n in cases]
@@ -320,7 +321,11 @@ def main():
     parser.add_argument("words", nargs="*", help="only the programs whose title has one of these")
     parser.add_argument("--others", action="store_true", help="further programs")
     parser.add_argument("--growth", action="store_true", help="time and memory at other lengths")
+    parser.add_argument("--avx2", action="store_true", help="hold both compilers to AVX2")
     options = parser.parse_args()
+    if options.avx2:
+        os.environ["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2"
+        machine.host = lambda: machine.Machine.with_features("haswell", "+sse2,+avx,+avx2,+fma")
     print(f"{machine.host().cpu}, {8 * machine.host().vector_bytes}-bit vectors\n")
     if options.growth:
         return growth()

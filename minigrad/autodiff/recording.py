@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Sequence
 from itertools import repeat
 from typing import Any
@@ -22,8 +23,25 @@ from minigrad.engine.graph import Array, Node, next_number, toposort
 from minigrad.engine.tensor import Function, seed_for, wrap
 
 _recording = switch(grad=True, transforming=True)
+_NEVER = 2**30
 _INTEGERS = int, np.integer
 _LARGE = 2**15  # From this size on, a copy of an argument costs as much as a cheap function.
+
+
+class YoungCollectionsOnly:
+    """Puts off the garbage collector's full passes until after a block.
+
+    A graph has no cycles, yet as it grows they go through all of it, and double the time.
+    """
+
+    def __enter__(self) -> None:
+        self._thresholds = young, middle, old = gc.get_threshold()
+        if old != _NEVER:
+            gc.set_threshold(young, middle, _NEVER)
+
+    def __exit__(self, *error: object) -> None:
+        if self._thresholds[2] != _NEVER:
+            gc.set_threshold(*self._thresholds)
 
 
 class RecordedCall:

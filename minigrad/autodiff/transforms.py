@@ -12,7 +12,7 @@ from minigrad.autodiff.batching import is_watched, unshared
 from minigrad.autodiff.mapping import vmap
 from minigrad.autodiff.mode import current_mode, switch
 from minigrad.autodiff.op import as_array
-from minigrad.autodiff.recording import RecordedCall
+from minigrad.autodiff.recording import RecordedCall, YoungCollectionsOnly
 from minigrad.autodiff.tensor import value_of
 from minigrad.autodiff.trees import leaves_up_to, unflatten
 from minigrad.engine.graph import Array
@@ -36,8 +36,9 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        call = RecordedCall(f, args, kwargs, argnums, has_aux)
-        return ((call.value(), call.aux()) if has_aux else call.value()), call.gradient()
+        with YoungCollectionsOnly():
+            call = RecordedCall(f, args, kwargs, argnums, has_aux)
+            return ((call.value(), call.aux()) if has_aux else call.value()), call.gradient()
 
     return value_and_gradient
 
@@ -51,8 +52,9 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        call = RecordedCall(f, args, kwargs, argnums, has_aux)
-        return (call.gradient(), call.aux()) if has_aux else call.gradient()
+        with YoungCollectionsOnly():
+            call = RecordedCall(f, args, kwargs, argnums, has_aux)
+            return (call.gradient(), call.aux()) if has_aux else call.gradient()
 
     return gradient
 

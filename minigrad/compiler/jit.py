@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _MAX_SIGNATURES = 32
 _MAX_ENTRIES = 8  # For each signature: branches taken, or Python states such as train and eval.
 _PATIENCE = 8  # After this many misses close together, compile only at ever longer intervals.
-_WORTH_A_NODE = 3e-6  # Seconds. A shorter function is swept sooner than its compiled call is.
+_WORTH_A_NODE = 6e-6  # Seconds. A shorter function is swept sooner than its compiled call is.
 _REFUSED_FOR = 256  # Calls, after which a function that was refused is looked at again.
 _ERRATIC = (
     "its path keeps changing, as when the values decide how often a loop runs, and trying each "
@@ -136,8 +136,10 @@ class Compiled:
         avoids = Failure(0)
         for entry in entries:
             avoids |= entry.failure & ~Failure.GUARD
-        failed = _failed(entries)
-        return avoids if not failed or kind.ledger.miss([each.cost for each in failed]) else None
+        costs = [
+            each.cost._replace(iterates=False) if avoids else each.cost for each in _failed(entries)
+        ]
+        return avoids if not costs or kind.ledger.miss(costs) else None
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad.compiler.codegen import program
+from minigrad.compiler.loops import rolling
 from minigrad.compiler.passes import lowering
 from minigrad.compiler.runtime import instance
 from minigrad.compiler.target import machine
@@ -138,7 +139,8 @@ def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
         "Code",
         lambda text, cpu: kernels.append(text.count("define")) or compile_(text, cpu),
     )
-    for steps in (10, 20):
+    monkeypatch.setattr(rolling, "_SMALLEST", 10**6)
+    for steps in (10, 30):
         args = [rng.normal(size=shape) / 4 for shape in ((16, 16), (3, 16), (steps, 4, 3))]
         assert_compiles(mg.grad(recurrence, (0, 1, 2)), args)
     assert kernels[0] == kernels[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 
 from minigrad.compiler.ir.kernels import Kernel
@@ -47,10 +48,14 @@ class EliminationWriter:
         return self.code.load(self._place(i), self._dtype, self._width)
 
     def _swap_if_larger(self, i: Position, k: Position) -> None:
-        code, row, top = self.code, self._row(i), self._row(k)
+        code = self.code
         size, top_size = (code.call("llvm.fabs", self._entry(each, k)) for each in (i, k))
-        code.store(self._place(k), code.where(larger := size > top_size, row, top))
-        code.store(self._place(i), code.where(larger, -top, row))
+        larger = size > top_size
+        # Among many rows few are swapped, so there a branch is cheaper than choosing.
+        with contextlib.nullcontext() if self._rows <= _STRAIGHT else code.when(larger):
+            row, top = self._row(i), self._row(k)
+            code.store(self._place(k), code.where(larger, row, top))
+            code.store(self._place(i), code.where(larger, -top, row))
 
     def _clear(self, k: Position, start: Position, stop: Position) -> None:
         """Subtract row k from some rows, so that they have an exact 0 in column k."""

@@ -115,6 +115,7 @@ class Recording(Trace):
         writes: For each cell that was changed, its last node, array, or `None`.
         guards: Nodes whose values Python saw. The trace holds only while they stay the same.
         numbers: The nodes that stand for Python's own numbers.
+        branches: How many of those Python looked at itself.
         gone: The nodes that a loop has taken the place of.
         is_guess: Tells whether a node's value comes from a loop that was not run.
         existing: For the id of each tensor that was there before: itself, its node and its alias.
@@ -128,6 +129,7 @@ class Recording(Trace):
         self.reads: dict[Cell, Node | None] = {}
         self.writes: dict[Cell, Any] = {}
         self.guards: list[Node] = []
+        self.branches = 0
         self.gone: Container[Node] = ()
         self.is_guess: Callable[[Node], bool] = lambda node: False
         self._start = next_number()
@@ -193,6 +195,7 @@ class Recording(Trace):
             )
         if self.is_guess(node):
             self.refuse(f"{use} needs the result of a loop")
+        self.branches += 1
         self._guard(wrap(node), node.value)
 
     def _guard(self, x: Array, value: Array) -> None:

@@ -90,12 +90,14 @@ class LoopBuilder:
             for x in terms[slot]:
                 nexts[slot] = nexts[slot] if x in moved[slot] else graph.plus(nexts[slot], x)
 
+        idle = {slot: self._firsts[slot] for slot in terms if nexts[slot] == slot}
+        nexts = {slot: x for slot, x in nexts.items() if slot not in idle}
         outputs: dict[int, None] = {}
         for x in stacks:
             self._find_outputs(x, outputs)
         for x in sum(moved.values(), []):
             self._find_outputs(x, outputs, whole_term=True)
-        finals = self._loop(nexts, list(outputs))
+        finals = self._loop(nexts, list(outputs)) | idle
         for slot, each in moved.items():
             for x in each:
                 finals[slot] = graph.plus(finals[slot], self._total(x))

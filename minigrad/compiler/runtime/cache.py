@@ -120,8 +120,8 @@ class CacheEntry:
         region = lowering.region(list(zip(self.outputs, values)))
         self.program = compile_function(IRFunction(tuple(graph), region, tuple(external)))
         self.entry = self.program.code.function("entry0")
-        ops, hosts = max(len(recording.nodes), self.program.kernel_calls), len(self.program.hosts)
-        self.cost = Cost.of(ops, len(recording.numbers), len(graph), self.program.cycles[0], hosts)
+        work = self.program.cycles[0], self.program.kernel_calls, len(self.program.hosts)
+        self.cost = Cost.of(recording, len(graph), *work)
         self.idle: list[Callable[..., Any]] = []  # Each has memory of its own, for one caller.
 
     def suits(self, leaves: Sequence[Any]) -> bool:

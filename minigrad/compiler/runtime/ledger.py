@@ -6,11 +6,19 @@ The times are estimates and not measurements, so that the same calls always run 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
+
+from minigrad.autodiff import Node
+from minigrad.autodiff.checks import guard
+from minigrad.autodiff.op import detach, identity
+from minigrad.compiler.frontend.tracing import Recording
 
 _OPENING = 12  # Within so many calls, each new path is compiled at once.
 _TRIAL = 32  # After so many, a function that has lost time is given up.
-_INVESTED = 0.05  # The share of the time in Python that may go into compiling.
+_INVESTED = 0.05  # The share of the time in Python that counts as gained, to start from.
+_MARGIN = 3  # Another path is compiled once this many times its cost has been gained.
+_FEW_BRANCHES, _SAMPLE = 3, 1000
 
 
 class Cost(NamedTuple):
@@ -19,13 +27,22 @@ class Cost(NamedTuple):
     plain: float
     native: float
     compiling: float
+    iterates: bool  # Python looked at many values, as it does in a loop that runs until it is done.
 
     @classmethod
-    def of(cls, ops: int, on_numbers: int, values: int, cycles: float, hosts: int) -> Cost:
-        """Estimate from the ops of a trace, those on Python's numbers, and its program's size."""
+    def of(cls, trace: Recording, values: int, cycles: float, kernels: int, hosts: int) -> Cost:
+        """Estimate from a trace, and from its program: its size, and the work of one run."""
+        sample = list(islice(trace.nodes, 0, None, len(trace.nodes) // _SAMPLE + 1))
+        ops = sum(map(_seconds, sample)) * len(trace.nodes) / len(sample)
         arithmetic = 3e-10 * cycles
-        plain = 5e-7 * (ops - on_numbers) + 5e-8 * on_numbers + arithmetic
-        return cls(plain, 1.5e-6 + arithmetic + 5e-6 * hosts, 0.02 + 5e-4 * values)
+        plain, native = max(ops, 2e-8 * kernels) + arithmetic, 2e-6 + arithmetic + 5e-6 * hosts
+        return cls(plain, native, 0.02 + 5e-4 * values, trace.branches > _FEW_BRANCHES)
+
+
+def _seconds(node: Node) -> float:
+    if node.op in (None, identity, detach, guard):
+        return 0
+    return 8e-7 * node.requires_grad + (4e-7 if node.value.ndim else 3e-8)
 
 
 class Ledger:
@@ -44,9 +61,10 @@ class Ledger:
         """Note a call for which all entries failed. Tell whether to compile its path too."""
         self.balance += _INVESTED * tried[0].plain - sum(each.native for each in tried)
         self.misses += 1
-        if (len(tried) == self.misses == 1) or self.hits + self.misses < _OPENING:
+        is_early = len(tried) == self.misses == 1 or self.hits + self.misses < _OPENING
+        if is_early and not tried[0].iterates:
             return True
-        if self.balance < tried[0].compiling:
+        if self.balance < _MARGIN * tried[0].compiling:
             return False
         self.balance -= tried[0].compiling
         return True
