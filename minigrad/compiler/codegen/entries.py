@@ -50,6 +50,8 @@ class EntryWriter:
             return self._stack.get(memory) or self.program.address(self.code, memory)
         loop, rows, step, start = memory.row
         row = self._counters[loop] * step + int(start)
+        if rows.shape[0] == 2:
+            row %= rows.shape[0]
         return self.code.offset(self._address(rows), row * memory.nbytes())
 
     def _write(self, kernels: Sequence[Kernel], all_threads: bool, most_inlined: int) -> None:

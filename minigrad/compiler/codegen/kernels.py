@@ -23,12 +23,14 @@ class KernelWriter(TileWriter):
         shared: The loop that the threads split among them, or `None` if one thread does it all.
     """
 
-    def __init__(self, nest: Nest, threads: int) -> None:
+    def __init__(self, nest: Nest, threads: int, in_a_loop: bool) -> None:
         super().__init__(nest)
         self.straight = nest.is_straight()
         tiled = [loop for loop in (nest.vector, nest.rows) if loop in nest.outer]
         order = [loop for loop in nest.outer if loop not in tiled] + tiled
-        self.shared = self._loop_to_share(order, threads) if threads > 1 else None
+        # In a loop each thread keeps to its own rows, so that they stay in its cache.
+        choices = nest.outer if in_a_loop else order
+        self.shared = self._loop_to_share(choices, threads) if threads > 1 else None
         self._walk(order, {}, self._reduce if nest.inner else self._elementwise)
 
     def _loop_to_share(self, order: list[int], threads: int) -> int | None:

@@ -57,10 +57,10 @@ class Executable:
         self.declarations: set[str] = set()
         self.definitions: dict[str, str] = {}  # Kernels of the same text are compiled once.
         self.writers: dict[Kernel, KernelWriter | EliminationWriter] = {
-            kernel: KernelWriter(
-                nest, self.threads if nest.cycles > _CYCLES_PER_SHARED_KERNEL else 1
-            )
-            for kernel, nest in nests.items()
+            kernel: self._write(nests[kernel], times > 1)
+            for each in runs
+            for kernel, times in each.items()
+            if kernel in nests
         }
         self.writers |= {k: EliminationWriter(k) for each in runs for k in each if k.elimination}
         self.declarations.update(*[writer.code.declarations for writer in self.writers.values()])
@@ -82,6 +82,10 @@ class Executable:
             raise Uncompilable("its machine code would take too long to make")
         self.code = machines.Code(source, self.machine)
         del self.definitions, self.writers  # The cache is to keep the code, not its text.
+
+    def _write(self, nest: Nest, in_a_loop: bool) -> KernelWriter:
+        is_shared = nest.cycles > _CYCLES_PER_SHARED_KERNEL
+        return KernelWriter(nest, self.threads if is_shared else 1, in_a_loop)
 
     def address(self, code: Builder, buffer: Buffer) -> str:
         """Write the code that finds a buffer."""

@@ -57,7 +57,7 @@ class Buffer:
 
 
 class MovingRow(NamedTuple):
-    """In pass i of `loop`, row `start + step × i` of `rows`."""
+    """In pass i of `loop`, row `start + step × i` of `rows`. Past the last comes the first."""
 
     loop: Kernel
     rows: Buffer

@@ -101,12 +101,13 @@ class HostCall:
 class Carry(NamedTuple):
     """A slot that a loop starts from an input, and sets to `next` after each pass.
 
-    If it is `kept`, its result has a row for each state: one more than there are passes.
+    With `rows`, its result has that many, and the states lie in them in turn: with two no state is
+    copied, and with one more than there are passes all are kept.
     """
 
     slot: int
     next: int
-    kept: bool = False
+    rows: int = 0
 
 
 class Row(NamedTuple):
@@ -134,7 +135,7 @@ class Loop:
     outputs: tuple[int, ...]
 
     def result_types(self) -> list[tuple[Shape, np.dtype]]:
-        rows = [((self.length + 1,) if kept else (), x) for x, _, kept in self.carries]
+        rows = [((count,) if count else (), x) for x, _, count in self.carries]
         rows += [((self.length,), x) for x in self.outputs]
         return [(first + self.values[x].shape, self.values[x].dtype) for first, x in rows]
 

@@ -154,7 +154,8 @@ class Shortened(Unrolled):
         if count <= _FEW_PASSES:
             return super().scan(one_pass, carried, arrays, count, reverse)
         self.used = True
-        firsts = [x[-_FEW_PASSES:] if reverse else x[:_FEW_PASSES] for x in arrays]
-        carried, ys = super().scan(one_pass, carried, firsts, _FEW_PASSES, reverse)
-        rest = [np.broadcast_to(y[-1], (count - _FEW_PASSES, *y.shape[1:])) for y in ys]
+        few = min(count, max(_FEW_PASSES, len(carried)))  # A type may go from carry to carry.
+        firsts = [x[-few:] if reverse else x[:few] for x in arrays]
+        carried, ys = super().scan(one_pass, carried, firsts, few, reverse)
+        rest = [np.broadcast_to(y[-1], (count - few, *y.shape[1:])) for y in ys]
         return carried, list(map(np.concatenate, zip(ys, rest)))

@@ -95,105 +95,107 @@ class LoopOp(Op):
 
     def __init__(self, body: Body, length: int, reverse: bool) -> None:
         raises = any(node.op and node.op.raises for node in body.nodes)
-        super().__init__(
-            "loop", self._value, [self._vjp], batch=_batch, variadic=True, raises=raises
-        )
+        value = partial(_value, body, length, reverse)
+        super().__init__("loop", value, [_vjp], batch=_batch, variadic=True, raises=raises)
         self.body, self.passes, self.reverse = body, length, reverse
 
     def __call__(self, *given: Array) -> Array:
         if (loops := current_mode().loops) is None:
-            return self._run(given)
+            return _run(self.body, self.passes, self.reverse, given)
         return super().__call__(*given[: self.body.inputs.stop], loops.anchor, None)
 
-    def _value(self, *given: Array) -> Bundle:
-        if not current_mode().loops.guesses():
-            return self._run(given)
 
-        def guess(key: Key) -> Array:
-            example = self.body.nodes[key.position].value
-            return (
-                np.broadcast_to(example, (self.passes, *example.shape)) if key.stacked else example
-            )
+def _value(body: Body, length: int, reverse: bool, *given: Array) -> Bundle:
+    if not current_mode().loops.guesses():
+        return _run(body, length, reverse, given)
 
-        return Bundle(guess, is_guess=True)
+    def guess(key: Key) -> Array:
+        example = body.nodes[key.position].value
+        return np.broadcast_to(example, (length, *example.shape)) if key.stacked else example
 
-    def _run(self, given: Sequence[Array]) -> Bundle:
-        """Apply the body pass by pass, to arrays or to tensors."""
-        body, passes = self.body, []
-        carried, fixed = given[: body.rows.start], given[body.rows.stop : body.inputs.stop]
-        order = slice(None, None, -1 if self.reverse else 1)
-        for i in range(self.passes)[order]:
-            passes.append(body.apply([*carried, *[given[j][i] for j in body.rows], *fixed]))
-            carried = [passes[-1][j] for j in body.nexts]
+    return Bundle(guess, is_guess=True)
 
-        def part(key: Key) -> Array:
-            if key.stacked:
-                return np.stack([values[key.position] for values in passes[order]])
-            return identity(passes[-1][key.position])
 
-        return Bundle(part)
+def _run(body: Body, length: int, reverse: bool, given: Sequence[Array]) -> Bundle:
+    """Apply the body pass by pass, to arrays or to tensors."""
+    passes = []
+    carried, fixed = given[: body.rows.start], given[body.rows.stop : body.inputs.stop]
+    order = slice(None, None, -1 if reverse else 1)
+    for i in range(length)[order]:
+        passes.append(body.apply([*carried, *[given[j][i] for j in body.rows], *fixed]))
+        carried = [passes[-1][j] for j in body.nexts]
 
-    def _vjp(self, g: Cotangents, out: Tensor, *given: Array) -> list[Array]:
-        body, trace = self.body, BodyTrace()
-        needy = body.reaching([key.position for key in g], body.differentiable(given[:-2]))
-        values, grads, replayed = trace.follow(self._backward_pass, trace, g, given, needy)
-        forward = Loop(out)
-        saved = {
-            node_of(values[i]): partial(forward.part, i, True)
-            for i in [*range(body.rows.start), *_worth_saving(body)]
-            if values[i] is not None
-        }
-        traced = trace.body(list(grads.values()), saved, replayed)
-        backward = Loop.of(traced, self.passes, not self.reverse)
-        found = {i: backward.part(at, i in body.rows) for i, at in zip(grads, traced.exposed)}
-        return [
-            found[i] if i in found else np.broadcast_to(np.zeros((), x.dtype), x.shape)
-            for i, x in enumerate(given[:-1])
+    def part(key: Key) -> Array:
+        if key.stacked:
+            return np.stack([values[key.position] for values in passes[order]])
+        return identity(passes[-1][key.position])
+
+    return Bundle(part)
+
+
+def _vjp(g: Cotangents, out: Tensor, *given: Array) -> list[Array]:
+    op, trace = node_of(out).op, BodyTrace()
+    body = op.body
+    needy = body.reaching([key.position for key in g], body.differentiable(given[:-2]))
+    values, grads, replayed = trace.follow(_backward_pass, body, trace, g, given, needy)
+    forward = Loop(out)
+    saved = {
+        node_of(values[i]): partial(forward.part, i, True)
+        for i in [*range(body.rows.start), *_worth_saving(body)]
+        if values[i] is not None
+    }
+    traced = trace.body(list(grads.values()), saved, replayed)
+    backward = Loop.of(traced, op.passes, not op.reverse)
+    found = {i: backward.part(at, i in body.rows) for i, at in zip(grads, traced.exposed)}
+    return [
+        found[i] if i in found else np.broadcast_to(np.zeros((), x.dtype), x.shape)
+        for i, x in enumerate(given[:-1])
+    ]
+
+
+def _backward_pass(
+    body: Body, trace: BodyTrace, g: Cotangents, given: Sequence[Array], needy: set[int]
+) -> tuple[list[Array], dict[int, Array], set[Node]]:
+    """Trace the body and its sweep. Return its values, its inputs' gradients, and its nodes."""
+    create_graph, inputs = current_mode().grad, []
+    wanted = body.differentiable(given[:-2])
+    for i, node in zip(body.inputs, body.nodes):
+        kind = {} if i < body.rows.start else trace.rows if i in body.rows else trace.fixed
+        inputs.append(trace.take(kind, given[i], node.value))
+        node_of(inputs[-1]).requires_grad = i in wanted
+    with switch(grad=True):
+        values = body.apply(inputs, body.reaching(needy, range(len(body.nodes))))
+    replayed, seeds = set(trace.nodes), SparseAccumulator()
+
+    def zeros(i: int) -> Array:
+        return np.zeros(body.nodes[i].value.shape, body.nodes[i].value.dtype)[()]
+
+    # What reaches a node in the last pass starts a carry, as what later passes send back does.
+    ends = [key.position for key in g if not key.stacked]
+    ends += [i for j, i in enumerate(body.nexts) if j in needy]
+    carries = {
+        i: trace.take(trace.carries, g.get(Key(i, False), zeros(i)), zeros(i))
+        for i in sorted(needy.intersection(ends))
+    }
+    rows = [(k.position, x) for k, x in g.items() if k.stacked and k.position in needy]
+    for i, x in [
+        *carries.items(),
+        *[(i, trace.take(trace.rows, x, zeros(i))) for i, x in rows],
+    ]:
+        seeds.add(node_of(values[i]), x)
+    nodes = [node_of(values[i]) for i in sorted(needy)]
+    sums = _sweep(nodes, seeds, create_graph)
+    grads = {i: sums[node_of(values[i])] for i in body.inputs if i in needy}
+    for i, x in carries.items():
+        parts = [
+            grads[j] for j, following in enumerate(body.nexts) if following == i and j in grads
         ]
-
-    def _backward_pass(
-        self, trace: BodyTrace, g: Cotangents, given: Sequence[Array], needy: set[int]
-    ) -> tuple[list[Array], dict[int, Array], set[Node]]:
-        """Trace the body and its sweep. Return its values, its inputs' gradients, and its nodes."""
-        body, create_graph, inputs = self.body, current_mode().grad, []
-        wanted = body.differentiable(given[:-2])
-        for i, node in zip(body.inputs, body.nodes):
-            kind = {} if i < body.rows.start else trace.rows if i in body.rows else trace.fixed
-            inputs.append(trace.take(kind, given[i], node.value))
-            node_of(inputs[-1]).requires_grad = i in wanted
-        with switch(grad=True):
-            values = body.apply(inputs, body.reaching(needy, range(len(body.nodes))))
-        replayed, seeds = set(trace.nodes), SparseAccumulator()
-
-        def zeros(i: int) -> Array:
-            return np.zeros(body.nodes[i].value.shape, body.nodes[i].value.dtype)[()]
-
-        # What reaches a node in the last pass starts a carry, as what later passes send back does.
-        ends = [key.position for key in g if not key.stacked]
-        ends += [i for j, i in enumerate(body.nexts) if j in needy]
-        carries = {
-            i: trace.take(trace.carries, g.get(Key(i, False), zeros(i)), zeros(i))
-            for i in sorted(needy.intersection(ends))
-        }
-        rows = [(k.position, x) for k, x in g.items() if k.stacked and k.position in needy]
-        for i, x in [
-            *carries.items(),
-            *[(i, trace.take(trace.rows, x, zeros(i))) for i, x in rows],
-        ]:
-            seeds.add(node_of(values[i]), x)
-        nodes = [node_of(values[i]) for i in sorted(needy)]
-        sums = _sweep(nodes, seeds, create_graph)
-        grads = {i: sums[node_of(values[i])] for i in body.inputs if i in needy}
-        for i, x in carries.items():
-            parts = [
-                grads[j] for j, following in enumerate(body.nexts) if following == i and j in grads
-            ]
-            trace.nexts[node_of(x)] = sum(parts[1:], parts[0]) if parts else zeros(i)
-        for i in grads:
-            if i >= body.rows.stop:
-                total = trace.take(trace.carries, zeros(i), zeros(i))
-                grads[i] = trace.nexts[node_of(total)] = total + grads[i]
-        return values, grads, replayed
+        trace.nexts[node_of(x)] = sum(parts[1:], parts[0]) if parts else zeros(i)
+    for i in grads:
+        if i >= body.rows.stop:
+            total = trace.take(trace.carries, zeros(i), zeros(i))
+            grads[i] = trace.nexts[node_of(total)] = total + grads[i]
+    return values, grads, replayed
 
 
 def _sweep(nodes: list[Node], seeds: dict[Node, Array], create_graph: bool) -> dict[Node, Array]:

@@ -226,14 +226,14 @@ class _Fuser:
             shared.append(rows)
             return buffer
 
-        for i, ((slot, following, kept), first) in enumerate(zip(loop.carries, inputs)):
+        for i, ((slot, following, count), first) in enumerate(zip(loop.carries, inputs)):
             if slot not in needed:
                 continue
             result = read.get(i) or Buffer(x, Value(Result(i), *loop.result_types()[i]))
-            if kept:
+            if count:
                 slots[slot] = row(slot, result, 1, loop.reverse)
                 results.append((row(slot, result, 1, not loop.reverse), following))
-                starts.append((first, result, loop.length * loop.reverse))
+                starts.append((first, result, loop.length * loop.reverse % count))
                 continue
             if result.nbytes() <= IN_REGISTERS:
                 result = Buffer(slot, body[slot])

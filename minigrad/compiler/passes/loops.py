@@ -304,8 +304,12 @@ class LoopBuilder:
         outputs = [x for x in outputs if x not in in_rows]
         ends = [*nexts.values(), *outputs]
         ends = split_into_pieces(body, [inner[x] for x in ends], in_a_loop=True)
+        counts = {}
+        for (slot, x), end in zip(nexts.items(), ends):
+            is_in_pieces = end != inner[x] and isinstance(body[end].op, ir.Assemble)
+            counts[slot] = self.length + 1 if kept[slot] else 2 * is_in_pieces
         carries = tuple(
-            ir.Carry(inner[slot], body.stored(x, apart=True), kept[slot])
+            ir.Carry(inner[slot], body.stored(x, apart=True), counts[slot])
             for slot, x in zip(nexts, ends)
         )
         stacked = tuple(_output(body, x) for x in ends[len(nexts) :])
@@ -322,7 +326,8 @@ class LoopBuilder:
         for slot in filter(kept.get, nexts):
             self._all[nexts[slot]] = self._slice(finals[slot], 1, not self.reverse)
             self._all[slot] = self._slice(finals[slot], 1, int(self.reverse))
-            last = (None, 0, 0 if self.reverse else self.length)
+        for slot in filter(counts.get, nexts):
+            last = (None, 0, 0 if self.reverse else self.length % counts[slot])
             finals[slot] = graph.view(
                 finals[slot], graph[slot].shape, (last, *whole(graph[slot].shape))
             )

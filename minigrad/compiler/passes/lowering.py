@@ -85,6 +85,11 @@ class Lowering:
             for root in roots
         ]
 
+    def forget_nodes(self) -> None:
+        """Let go of the traces, which hold every array that they computed."""
+        self.values.clear()
+        self._parts.clear()
+
     def region(self, results: Sequence[tuple[int, int]], arguments: Sequence[int] = ()) -> Region:
         """Return the region that gives each slot in `results` its value."""
         values = split_into_pieces(self.graph, [x for _, x in results])

@@ -11,6 +11,7 @@ from minigrad.compiler.target.machine import Machine
 
 _IN_FLIGHT = 8  # Independent sums that keep two multiply-add units of latency 4 busy.
 _STRAIGHT = 160  # A kernel of at most this many instructions is written out with no loops.
+_LIGHT = 20
 _FIRST_CACHE = 32_768
 
 
@@ -46,6 +47,9 @@ class Nest:
         self.steps = kernel.body + kernel.epilogue
         self.lanes = machine.vector_bytes // max(step.dtype.itemsize for step in self.steps)
         self._merge_loops()
+        is_scattered = not any(1 in map(abs, access.strides) for access in self.access.values())
+        if is_scattered and work(self.steps) < _LIGHT:  # Filling the lanes would be all the work.
+            self.lanes = 1
         plans = [(*self._plan(loop), loop) for loop in self.outer[::-1] + self.inner[::-1]]
         self.cycles, self.rows, self.vector = min(plans, key=lambda plan: plan[0])
 

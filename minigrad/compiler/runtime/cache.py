@@ -104,7 +104,7 @@ class CacheEntry:
                 inputs = [*trace.inputs.values(), *filter(None, recording.reads.values())]
                 self._call_op = CallOp(recording, inputs, ends, plain.jit)
         values = lowering.lower(recording.nodes, roots)
-        lowering.values.clear()  # Its nodes hold every array that the trace computed.
+        lowering.forget_nodes()
         self.guarded = bool(lowering.failures)
         if self.guarded:
             values.append(lowering.take_failure())
@@ -171,8 +171,7 @@ class CacheEntry:
             )
         fail = f"return {bind(self._fail)}({bind(instance)})"
         if self.program.hosts or self.program.threads > 1:
-            cycles = self.program.cycles[0]
-            lines.append(f"if {bind(instance.run)}({bind(self.entry)}, {cycles}): {fail}")
+            lines.append(f"if {bind(instance.run_paced)}({bind(self.entry)}): {fail}")
         else:
             lines.append(f"{bind(self.entry)}({instance.address}, 0, 1)")
         if self.guarded:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +17,11 @@ from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.ir.kernels import Buffer
 from minigrad.compiler.passes.layout import CACHE_LINE
 from minigrad.compiler.passes.lowering import Lowering
+from minigrad.compiler.runtime.pacing import Pacer
 from minigrad.compiler.target import machine as machines
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
+_SECONDS_PER_LOOK = 0.01
 _CYCLES_PER_TEAM = 2_000_000  # A call with less work than this is not worth starting threads for.
 
 
@@ -41,6 +44,9 @@ class Instance:
         }
         for slot, constant in lowering.constants.items():
             self.fill(slot, constant)
+        has_team = program.threads > 1 and program.cycles[0] > _CYCLES_PER_TEAM
+        self._pacer = Pacer(3e-10 * program.cycles[0] + 1e-7, has_team)
+        self._calls, self._seconds = 0, 0.0  # Those that the pacer has not heard of yet.
         self._errors: list[BaseException] = []
         if program.hosts:
             hosts = functools.partial(_call_host, program, lowering.hosts, self._errors)
@@ -67,6 +73,16 @@ class Instance:
     def release(self) -> None:
         """Let go of the arrays behind the external slots."""
         self._outside.clear()
+
+    def run_paced(self, function: Callable[[int, int, int], None]) -> Exception | None:
+        """Do `run` for the first region, on one thread for as long as that is the faster way."""
+        (planned, together), started = self._pacer.plan(), time.perf_counter()
+        error = self.run(function, self.program.cycles[0] * together)
+        self._calls, self._seconds = self._calls + 1, self._seconds + time.perf_counter() - started
+        if self._calls >= planned or (self._seconds > _SECONDS_PER_LOOK and self._calls > 1):
+            self._pacer.record(self._calls, together, self._seconds)
+            self._calls, self._seconds = 0, 0.0
+        return error
 
     def run(
         self, function: Callable[[int, int, int], None], cycles: float, held: Any = None

@@ -43,6 +43,7 @@ class Loop:
         self._loaded: dict[Cell, Any] = {}  # The value that each slot is known to hold.
         batches = tuple(tuple(map(lowering.slot, trace.batch)) for trace in steps.traces)
         results = [self._assignments(lowering, trace) for trace in steps.traces]
+        lowering.forget_nodes()
         rate_slot = None if rate is None else self._slots.get(Cell(rate, False))
         bodies = tuple(map(lowering.region, results, batches))
         loop = BatchLoop(bodies, self._control, self._result, rate_slot)
