@@ -17,6 +17,7 @@ import numpy as np
 _TRUSTED = (
     *("minigrad.engine", "minigrad.autodiff", "minigrad.ops", "minigrad.nn", "minigrad.train"),
     *("minigrad.compiler", "minigrad.data", "minigrad.options"),
+    *("minigrad.mirroring", "minigrad.numpy", "minigrad.scipy"),
     *("minigrad.sklearn", "numpy._core", "numpy.lib", "numpy.linalg", "numpy.fft", "numpy.ma"),
     *("numpy.polynomial", "numpy.matrixlib", "numpy.dtypes", "numpy.exceptions", "numpy._globals"),
     *("scipy.special", "scipy.linalg", "scipy.sparse", "scipy.fft", "scipy.signal", "scipy._lib"),
