@@ -178,7 +178,7 @@ class Compiled:
 
         def find() -> CacheEntry | None:
             leaves, found = self._look_up(args, kwargs, switches)
-            return found and next((each for each in found.entries if each.suits(leaves)), None)
+            return next((x for x in found.entries if x.suits(leaves)), None) if found else None
 
         mode = current_mode()
         switches = mode.grad, mode.evaluating, mode.transforming

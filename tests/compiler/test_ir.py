@@ -1,5 +1,7 @@
 """The IR's builder, printer and verifier, and each pass by itself, on printed IR."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from minigrad.compiler.ir.printer import format_function, format_kernels
 from minigrad.compiler.ir.verifier import InvalidIR, verify
 from minigrad.compiler.passes.fusion import fuse_all
 from minigrad.compiler.passes.layout import Arena, choose_orders
+from minigrad.compiler.passes.loops import LoopBuilder
 from minigrad.compiler.target.machine import Machine
 
 F = np.dtype(np.float64)
@@ -136,3 +139,33 @@ def test_show_prints_what_suits_its_arguments_and_calls_only_when_it_has_to(caps
 def test_show_says_when_nothing_was_compiled():
     with pytest.raises(ValueError, match="runs uncompiled"):
         mg.jit(lambda x: x + np.random.default_rng().normal()).show(np.ones(2))
+
+
+def recurrence(length=6):
+    """Return a graph of y ← y tanh(x) for each x, and the last y."""
+    graph = ir.Graph()
+    first, xs = graph.slot((), F), graph.slot((length,), F)
+    builder = LoopBuilder(graph, length, reverse=False)
+    y = builder.carry(first)
+    following = graph.map("multiply", F, y, graph.map("tanh", F, builder.row(xs)))
+    return graph, builder.finish({y: following}, [following], [])[0][0]
+
+
+def test_what_needs_no_carry_leaves_a_loop():
+    assert kernels_of(function_of(*recurrence()))[:7] == [
+        "kernel 0: for i0 in 6",
+        "  r1 = tanh(%1[i0])",
+        "  %6[i0] = r1",
+        "kernel 1: once",
+        "  %1[] = %0[]",
+        "kernel 2: 6 passes:",
+        "  kernel 0: once",
+    ]
+
+
+def test_the_verifier_refuses_a_loop_that_reads_past_its_rows():
+    graph, last = recurrence()
+    (x,) = graph[last].inputs
+    graph[x] = graph[x]._replace(op=dataclasses.replace(graph[x].op, length=7))
+    with pytest.raises(InvalidIR, match=f"%{x}"):
+        verify(function_of(graph, last))

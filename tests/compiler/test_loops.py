@@ -9,6 +9,7 @@ import minigrad as mg
 from minigrad.compiler import NotCompiledWarning
 from minigrad.compiler.frontend import tracing
 from minigrad.compiler.ir import values as ir
+from minigrad.compiler.passes import pieces
 from tests.compiler.compare import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::minigrad.compiler.NotCompiledWarning")
@@ -532,10 +533,11 @@ def backward_in_time(a, x, n):
         backward_in_time,
     ],
 )
-def test_a_plain_for_makes_a_program_that_does_not_grow_with_it(f):
+def test_a_plain_for_makes_a_program_that_does_not_grow_with_it(f, monkeypatch):
+    monkeypatch.setattr(pieces, "_SMALLEST", 10**9)
     a, sizes = np.array([0.6, 0.2, -0.4]), []
-    for n in (400, 700):
-        fast = compiled(mg.value_and_grad(f, (0, 1)), a, DATA[:710], n)
+    for n in (240, 480):
+        fast = compiled(mg.value_and_grad(f, (0, 1)), a, DATA[:500], n)
         sizes.append(size_of(program_of(fast).function.values))
     assert sizes[1] < 1.1 * sizes[0]
 

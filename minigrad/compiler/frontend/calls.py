@@ -42,7 +42,9 @@ def _type_of(x: Array) -> np.ndarray:
 class Looping(Protocol):
     """A way to treat the loops in a call."""
 
-    are_guesses: Iterable[bool]
+    @property
+    def are_guesses(self) -> Iterable[bool]:
+        """For each result of the latest run, whether it comes from a loop that was not run."""
 
     def run(self, tracer: Any, call: Callable[[], Sequence[Array]]) -> Sequence[Array]:
         """Do `tracer.run(call)`."""

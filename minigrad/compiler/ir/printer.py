@@ -59,7 +59,7 @@ def _passes(length: int, reverse: bool) -> str:
 def _loop(loop: ir.Loop, inputs: Sequence[int]) -> Iterator[str]:
     """Write a body. Its values have numbers of their own, and `^%n` is a value around it."""
     how = {carry.slot: "carry from ^%{}" for carry in loop.carries}
-    how |= {x: "^%{}" + _index(((0, *at),)).replace("i0", "pass") for x, *at in loop.rows}
+    how |= {x: "^%{}" + _index(((0, a, b),)).replace("i0", "pass") for x, a, b in loop.rows}
     how |= dict.fromkeys(loop.fixed, "^%{}")
     for (x, text), given in zip(how.items(), inputs):
         yield _line(x, loop.values[x]).replace("slot", text.format(given))

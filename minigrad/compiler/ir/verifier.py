@@ -35,7 +35,7 @@ def _fits_its_loop(loop: ir.Loop, inputs: Sequence[Value]) -> bool:
         if not _stays_inside(((0, step, start),), (loop.length,), x.shape[:1]):
             return False
         types[i] = x.shape[1:], x.dtype
-    slots = [*[each.slot for each in (*loop.carries, *loop.rows)], *loop.fixed]
+    slots = [*[each[0] for each in (*loop.carries, *loop.rows)], *loop.fixed]
     return types == [_type(body[x]) for x in slots]
 
 

@@ -143,7 +143,9 @@ class Shortened(Unrolled):
 
     used, are_guesses = False, repeat(False)
 
-    def run(self, tracer: Recording | Rehearsal, call: Callable[[], Leaves]) -> Leaves:
+    def run(
+        self, tracer: Recording | Rehearsal, call: Callable[[], Sequence[Array]]
+    ) -> Sequence[Array]:
         """Do `tracer.run(call)`."""
         with switch(loops=self):
             return tracer.run(call)

@@ -262,7 +262,7 @@ def _batch(op: LoopOp, batched: Sequence[bool], *given: Array) -> Bundle:
         firsts = [example.input(x) if i in mapped else x for i, x in enumerate(inputs)]
         nodes = list(map(node_of, example.follow(body.apply, firsts)))
         batches = replay(example, nodes, watched=True)
-        values = [batches.get(node) if node in batches else wrap(node) for node in nodes]
+        values = [batches[node] if node in batches else wrap(node) for node in nodes]
         for j, i in enumerate(body.nexts):
             trace.nexts[node_of(inputs[j])] = np.broadcast_to(values[i], inputs[j].shape)
         return [0.0 if isinstance(example_of(x), Bundle) else x for x in values]

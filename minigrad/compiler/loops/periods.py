@@ -50,7 +50,7 @@ class Operand(NamedTuple):
 
 def numbered(items: Iterable[Hashable]) -> np.ndarray:
     """Give equal items equal numbers."""
-    return np.fromiter(map({}.setdefault, items, count()), np.int64)
+    return np.fromiter(map(dict[Hashable, int]().setdefault, items, count()), np.int64)
 
 
 def is_uniform(items: Sequence[object]) -> bool:
@@ -135,7 +135,7 @@ class Periods:
 
     def _rotated(self, start: int, stop: int, period: int) -> Run:
         """Begin the passes where the least is carried from one to the next."""
-        middle, last_use = start + (stop - start) // period // 2 * period, {}
+        middle, last_use = start + (stop - start) // period // 2 * period, dict[int, int]()
         for user in range(middle, middle + period):
             for source in map(self.positions.get, self.nodes[user].inputs):
                 if source is not None and source >= max(start, user - period):
@@ -211,7 +211,7 @@ def _labels(run: Run, node: Node, position: int, operand: Operand) -> Iterator[n
 def _form_of_index(index: tuple[object, ...]) -> Hashable:
     if is_basic(index):
         return tuple(map(type, index))
-    return tuple(x.shape if isinstance(x, np.ndarray) else type(x) for x in index)
+    return *map(type, index), *[x.shape for x in index if isinstance(x, np.ndarray)]
 
 
 def _turns(run: Run, operand: Operand) -> list[np.ndarray]:

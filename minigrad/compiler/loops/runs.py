@@ -116,7 +116,7 @@ class RolledRun:
         column, lag = self._lag(operand)
         if column is None:
             if is_uniform(nodes) and is_uniform(values):
-                key = nodes[0], id(values[0])
+                key: Hashable = nodes[0], id(values[0])
                 if key not in self._inputs:
                     self._inputs[key] = self._fixed(self._single(nodes[0], values[0]), values[0])
                 return self._inputs[key]
@@ -164,7 +164,7 @@ class RolledRun:
         result = gather_op(self._histories[column][1], self._places(rows, values[0]))
         if inside.all():
             return result
-        early = np.flatnonzero(~inside)
+        early = np.flatnonzero(~inside).tolist()
         others = self._stack([nodes[i] for i in early], [values[i] for i in early])
         others = self._fixed(others.reshape(-1), np.tile(np.ravel(values[0]), len(early)))
         other = gather_op(others, self._places(np.maximum(np.cumsum(~inside) - 1, 0), values[0]))

@@ -91,7 +91,7 @@ def trace_scan(
     try:
         with guards.refusing_changes():
             first, first_y = trace.run(Observer(guards, stops=True).call, run, trace, None)
-        like, later = [], trace.examples(first)
+        like, later = Leaves(), trace.examples(first)
         while list(map(_type, like)) != list(map(_type, later)) or len(traces) == 1:
             if len(traces) > len(carried) + 2:
                 raise Uncompilable("the types of a scan's carry keep changing")

@@ -252,91 +252,96 @@ class LoopBuilder:
             terms, axes = value.inputs[0], [0, *[axis + 1 for axis in value.op.axes]]
         return graph.reshape(graph.reduce("add", self._stacked(terms), axes), value.shape)
 
+    def _hoisted(self, roots: list[int]) -> dict[int, int]:
+        """Compute beforehand the heavy values that need no carry. Return the row for each."""
+        inside = sorted(x for x in ancestors(self.graph, roots, {}) if x >= self._start)
+        self._classify(inside)
+        heavy = [x for x in inside if x in self._earlier and self._is_heavy(x)]
+        return {x: self.row(self._stacked(x)) for x in heavy}
+
+    def _body(self, roots: list[int]) -> tuple[Graph, dict[int, int]]:
+        """Copy what changes from pass to pass into a graph of its own. Return each value's copy."""
+        graph, hoisted, body, copies = self.graph, self._hoisted(roots), Graph(), dict[int, int]()
+        sources, queue = dict[int, Sequence[int]](), list(roots)
+        for x in queue:
+            if x not in sources:
+                sources[x] = (
+                    [hoisted[x]] if x in hoisted else graph[x].inputs if self._is_copied(x) else ()
+                )
+                queue += sources[x]
+        # The order stays, since a read has to come before a write in place. New rows come first.
+        new = {*self._rows, *hoisted.values()}
+        for x in sorted(sources, key=lambda x: (x in self._varying and x not in new, x)):
+            value, inputs = graph[x], [copies[i] for i in sources[x]]
+            if x in hoisted:
+                copies[x] = inputs[0]
+            elif self._is_copied(x):
+                copies[x] = body.copy_of(value, inputs)
+            else:
+                copies[x] = body.slot(value.shape, value.dtype)
+        return body, copies
+
+    def _is_copied(self, x: int) -> bool:
+        op = self.graph[x].op
+        return isinstance(op, (View, ir.Literal)) or (
+            x in self._varying and not isinstance(op, ir.Slot)
+        )
+
     def _loop(self, nexts: dict[int, int], outputs: list[int]) -> dict[int, int]:
         """Add the loop, and note the arrays that it stacks. Return the last value of each carry."""
-        graph, body, inner = self.graph, Graph(), dict[int, int]()
-        rows: dict[ir.Row, int] = {}
-        fixed: dict[int, int] = {}
-        roots = [*nexts, *nexts.values(), *outputs]
-        self._classify(inside := sorted(x for x in ancestors(graph, roots, {}) if x >= self._start))
-        heavy = [x for x in inside if x in self._earlier and self._is_heavy(x)]
-        hoisted = {x: self.row(self._stacked(x)) for x in heavy}
-        self._varying |= {*hoisted.values(), *self._rows}
-
-        def is_copied(x: int) -> bool:
-            is_free = isinstance(graph[x].op, (View, ir.Literal))
-            return x not in self._rows and x not in nexts and (x in self._varying or is_free)
-
-        stack = list(roots)
-        while stack:  # Inputs first, with no recursion.
-            x, value = stack[-1], graph[stack[-1]]
-            sources = [hoisted[x]] if x in hoisted else value.inputs if is_copied(x) else ()
-            if missing := [i for i in sources if i not in inner]:
-                stack += missing
-            else:
-                inner[stack.pop()] = -1
-        for x in sorted(
-            inner,
-            key=lambda x: (
-                x not in hoisted.values() and x not in self._rows and x in self._varying,
-                x,
-            ),
-        ):
-            value = graph[x]
-            if x in hoisted:
-                inner[x] = inner[hoisted[x]]
-            elif is_copied(x):
-                inner[x] = body.copy_of(value, [inner[i] for i in value.inputs])
-            else:
-                inner[x] = body.slot(value.shape, value.dtype)
-                if x in self._rows:
-                    rows[ir.Row(inner[x], *self._rows[x][1:])] = graph.stored(self._rows[x][0])
-                elif x not in nexts:
-                    fixed[inner[x]] = x
+        graph = self.graph
+        body, copies = self._body([*nexts, *nexts.values(), *outputs])
+        slots = [x for x in copies if not self._is_copied(x)]
+        rows = [x for x in slots if x in self._rows]
+        fixed = [x for x in slots if x not in self._rows and x not in nexts]
 
         # A large carry that is stacked anyway moves from one row of that stack to the next.
-        kept = {
-            slot: body[inner[slot]].size * graph[slot].dtype.itemsize > IN_REGISTERS
-            and (slot in outputs or x in outputs)
-            for slot, x in nexts.items()
-        }
-        in_rows = {x for pair in nexts.items() if kept[pair[0]] for x in pair}
-        outputs = [x for x in outputs if x not in in_rows]
-        ends = [*nexts.values(), *outputs]
-        ends = split_into_pieces(body, [inner[x] for x in ends], in_a_loop=True)
-        counts = {}
+        kept = [slot for slot, x in nexts.items() if _is_large(graph[x]) and {slot, x} & {*outputs}]
+        outputs = [x for x in outputs if all(x not in (slot, nexts[slot]) for slot in kept)]
+        ends = [copies[x] for x in (*nexts.values(), *outputs)]
+        ends, carries = split_into_pieces(body, ends, in_a_loop=True), []
         for (slot, x), end in zip(nexts.items(), ends):
-            is_in_pieces = end != inner[x] and isinstance(body[end].op, ir.Assemble)
-            counts[slot] = self.length + 1 if kept[slot] else 2 * is_in_pieces
-        carries = tuple(
-            ir.Carry(inner[slot], body.stored(x, apart=True), counts[slot])
-            for slot, x in zip(nexts, ends)
-        )
+            is_in_pieces = end != copies[x] and isinstance(body[end].op, ir.Assemble)
+            count = self.length + 1 if slot in kept else 2 * is_in_pieces
+            carries.append(ir.Carry(copies[slot], body.stored(end, apart=True), count))
         stacked = tuple(_output(body, x) for x in ends[len(nexts) :])
-        loop = ir.Loop(
-            self.length, self.reverse, tuple(body), carries, tuple(rows), tuple(fixed), stacked
+        inputs = (
+            tuple(ir.Row(copies[x], *self._rows[x][1:]) for x in rows),
+            tuple(map(copies.__getitem__, fixed)),
         )
-        given = [*map(self._firsts.__getitem__, nexts), *rows.values(), *fixed.values()]
-        whole_loop = graph.add(loop, (), bool, *given)
+        loop = ir.Loop(self.length, self.reverse, tuple(body), tuple(carries), *inputs, stacked)
+
+        given = [
+            *map(self._firsts.__getitem__, nexts),
+            *[graph.stored(self._rows[x][0]) for x in rows],
+            *fixed,
+        ]
+        node = graph.add(loop, (), bool, *given)
         results = [
-            graph.add(ir.Result(i), *kind, whole_loop) for i, kind in enumerate(loop.result_types())
+            graph.add(ir.Result(i), *kind, node) for i, kind in enumerate(loop.result_types())
         ]
         self._all |= dict(zip(outputs, results[len(nexts) :]))
         finals = dict(zip(nexts, results))
-        for slot in filter(kept.get, nexts):
-            self._all[nexts[slot]] = self._slice(finals[slot], 1, not self.reverse)
+        for slot in kept:
+            self._all[nexts[slot]] = self._slice(finals[slot], 1, int(not self.reverse))
             self._all[slot] = self._slice(finals[slot], 1, int(self.reverse))
-        for slot in filter(counts.get, nexts):
-            last = (None, 0, 0 if self.reverse else self.length % counts[slot])
-            finals[slot] = graph.view(
-                finals[slot], graph[slot].shape, (last, *whole(graph[slot].shape))
-            )
+        for slot, (_, _, count) in zip(nexts, carries):
+            if count:
+                last, shape = (
+                    (None, 0, 0 if self.reverse else self.length % count),
+                    graph[slot].shape,
+                )
+                finals[slot] = graph.view(finals[slot], shape, (last, *whole(shape)))
         return finals
+
+
+def _is_large(value: ir.Value) -> bool:
+    return value.size * value.dtype.itemsize > IN_REGISTERS
 
 
 def _output(body: Graph, x: int) -> int:
     """Return a value to stack. A small one is copied, so that its users find it in registers."""
     value = body[x]
-    if value.size * value.dtype.itemsize <= IN_REGISTERS:
+    if not _is_large(value):
         return body.add(Map("copy"), value.shape, value.dtype, x)
     return body.stored(x, apart=True)

@@ -120,7 +120,7 @@ class _Splitter:
 
     def _within(self, part: int, place: Index, index: Index) -> Index:
         """Turn an index into a whole into one into the part that lies at `place` in it."""
-        found = [ir.FIXED] * len(self.graph[part].shape)
+        found: list[tuple[int | None, int, int]] = [ir.FIXED] * len(self.graph[part].shape)
         for (axis, _, start), (reader, step, at) in zip(place, index):
             if axis is not None:
                 found[axis] = reader, step, at - start

@@ -19,7 +19,7 @@ def place_results(kernels: list[Kernel], results: Sequence[tuple[Buffer, Buffer]
 
     sources = [source.memory for source, _ in results]
     moved: dict[Buffer, Buffer] = {}
-    copies, idle = [], set()
+    copies, idle = [], set[int]()
     for source, target in results:
         chain = [] if source in moved else _copies_from(target, source, kernels, users)
         if chain and not any(buffer in sources for buffer in chain[1:]):
