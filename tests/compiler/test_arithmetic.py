@@ -65,13 +65,19 @@ def test_each_form_gives_numpys_result_on_special_values(dtype, processor):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("f", [np.exp, np.tanh, np.log, np.log1p])
+@pytest.mark.parametrize("f", [np.exp, np.tanh, np.log, np.log1p, np.sin, np.cos])
 def test_polynomials_are_within_four_ulp(f, dtype, processor):
     rng = np.random.default_rng(0)
     x = np.concatenate([rng.normal(size=9001) * scale for scale in (1e-12, 1e-3, 0.3, 3, 20)])
     x = {np.log: np.exp(x / 2), np.log1p: np.expm1(x / 8)}.get(f, x).astype(dtype)
     with np.errstate(all="ignore"):
         np.testing.assert_array_max_ulp(native(f, x), f(x.astype(np.longdouble)).astype(dtype), 4)
+
+
+@pytest.mark.parametrize("f", [np.sin, np.cos])
+def test_sines_keep_their_digits_near_their_zeros_and_far_out(f, processor):
+    x = np.concatenate([np.arange(0, 700_000, 37) * (np.pi / 2), np.geomspace(1, 1e300, 999)])
+    np.testing.assert_array_max_ulp(native(f, x), f(x), 4)
 
 
 def test_casts_and_mixed_dtypes_follow_numpy():

@@ -101,6 +101,9 @@ class TileWriter:
         if stride == 1 and count > 1:
             x = code.load(pointer, step.dtype, count)
             return x if count == width else code.shuffle(x, [min(i, count) for i in range(width)])
+        if stride == 2 and count > 2:  # As for one part of a complex array.
+            x = code.load(pointer, step.dtype, 2 * count - 1)
+            return code.shuffle(x, [min(2 * i, x.lanes) for i in range(width)])
         places = [code.offset(pointer, i * stride, step.dtype.itemsize) for i in range(count)]
         return self._padded([code.load(place, step.dtype) for place in places], width)
 

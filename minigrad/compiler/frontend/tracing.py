@@ -51,7 +51,7 @@ def agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
                 return False
             continue
         a, b = np.asarray(a), np.asarray(b)
-        slack = 1e-4 * np.abs(a[np.isfinite(a)]).max(initial=0) if a.dtype.kind == "f" else 0
+        slack = 1e-4 * np.abs(a[np.isfinite(a)]).max(initial=0) if a.dtype.kind in "fc" else 0
         if (
             a.shape != b.shape
             or a.dtype != b.dtype
@@ -187,7 +187,7 @@ class Recording(Trace):
             )
 
     def concretize(self, node: Node, use: str) -> None:
-        if node.value.dtype.kind == "f":
+        if node.value.dtype.kind in "fc":
             self.refuse(
                 f"{use} needs a plain value, which a traced tensor does not have. Keep to NumPy "
                 "functions of tensors: np.where for a branch, np.stack for np.array([t, u]), "

@@ -43,7 +43,7 @@ class View:
 
 @dataclass(frozen=True)
 class Reshape:
-    """The same memory as its input, row by row."""
+    """The same memory as its input, row by row. One complex number may be two real ones."""
 
 
 @dataclass(frozen=True)
@@ -289,13 +289,40 @@ class Graph(list[Value]):
         return self.view(x, [self[x].shape[axis] for axis in axes], index)
 
     def reshape(self, x: int, shape: Shape) -> int:
-        if isinstance(self[x].op, Reshape):
+        if isinstance(self[x].op, Reshape) and self[self[x].inputs[0]].dtype == self[x].dtype:
             x = self[x].inputs[0]
         old = self[x].shape
         if [n for n in old if n != 1] == [n for n in shape if n != 1]:
             long = (axis for axis, n in enumerate(shape) if n != 1)
             return self.view(x, shape, tuple(FIXED if n == 1 else (next(long), 1, 0) for n in old))
         return self.add(Reshape(), shape, self[x].dtype, self.stored(x))
+
+    def parts(self, x: int) -> list[int]:
+        """Return the real and the imaginary part of a complex value; or a real value alone."""
+        value = self[x]
+        if value.dtype.kind != "c":
+            return [x]
+        both = self.side_by_side(x)
+        if isinstance(self[both].op, Assemble):
+            return list(self[both].inputs)
+        return [self.view(both, value.shape, (*whole(value.shape), (None, 0, i))) for i in (0, 1)]
+
+    def joined(self, parts: Sequence[int]) -> int:
+        """Undo `parts`."""
+        if len(parts) == 1:
+            return parts[0]
+        shape, dtype = self[parts[0]].shape, self[parts[0]].dtype
+        op = Assemble(tuple(((*whole(shape), (None, 0, i)), False) for i in (0, 1)))
+        return self.add(
+            Reshape(), shape, f"c{2 * dtype.itemsize}", self.add(op, (*shape, 2), dtype, *parts)
+        )
+
+    def side_by_side(self, x: int) -> int:
+        """Return a value as real numbers: a complex one gains a last axis of length 2."""
+        value = self[x]
+        if value.dtype.kind != "c" or isinstance(value.op, Reshape):
+            return value.inputs[0] if value.dtype.kind == "c" else x
+        return self.add(Reshape(), (*value.shape, 2), f"f{value.dtype.itemsize // 2}", x)
 
     def source(self, x: int) -> int:
         """Return what `x` is a view of, or else `x`."""
@@ -310,7 +337,11 @@ class Graph(list[Value]):
 
     def region(self, results: Sequence[tuple[int, int]], arguments: Sequence[int] = ()) -> Region:
         """Return the region that gives each slot in `results` its value."""
-        pairs = [(slot, self.stored(x, apart=True)) for slot, x in results if self[slot].size]
+        pairs = [
+            (slot, self.stored(self.side_by_side(x), apart=True))
+            for slot, x in results
+            if self[slot].size
+        ]
         return Region(tuple(pairs), tuple(arguments))
 
     def _varying(self, *inputs: int) -> set[int]:

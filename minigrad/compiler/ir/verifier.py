@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from minigrad.autodiff import Shape
 from minigrad.compiler.ir import values as ir
@@ -27,6 +30,13 @@ def _type(value: Value) -> tuple[Shape, object]:
     return value.shape, value.dtype
 
 
+def _in_reals(value: Value, flat: bool = False) -> tuple[Shape, object]:
+    shape, dtype = value.shape, value.dtype
+    if dtype.kind == "c":
+        shape, dtype = (*shape, 2), np.finfo(dtype).dtype
+    return (math.prod(shape),) if flat else shape, dtype
+
+
 def _fits_its_loop(loop: ir.Loop, inputs: Sequence[Value]) -> bool:
     body, rows = loop.values, inputs[len(loop.carries) :]
     verify(IRFunction(body, ir.Region(tuple(carry[:2] for carry in loop.carries))))
@@ -48,7 +58,7 @@ def _is_well_typed(value: Value, inputs: Sequence[Value]) -> bool:
         case ir.View(index), [x]:
             return x.dtype == value.dtype and _stays_inside(index, value.shape, x.shape)
         case ir.Reshape(), [x]:
-            return (x.dtype, x.size) == (value.dtype, value.size)
+            return _in_reals(x, flat=True) == _in_reals(value, flat=True)
         case ir.Map(), [_, *_]:
             return all(x.shape == value.shape for x in inputs)
         case ir.Reduce(_, axes), [x]:
@@ -90,5 +100,5 @@ def verify(function: IRFunction) -> None:
             if not isinstance(values[x].op, ir.Slot):
                 raise InvalidIR(f"%{x} is written, but is no slot: {values[x]}")
         for slot, x in region.results:
-            if _type(values[slot]) != _type(values[x]):
+            if _in_reals(values[slot]) != _type(values[x]):
                 raise InvalidIR(f"%{x} does not fit its slot: {values[x]} into {values[slot]}")

@@ -22,8 +22,8 @@ def hashable(setting: object) -> Hashable:
         return type(setting), *map(hashable, setting)
     if isinstance(setting, slice):
         return slice, setting.start, setting.stop, setting.step
-    if isinstance(setting, float):
-        return setting.hex()
+    if isinstance(setting, (float, complex)):
+        return repr(setting)
     return (type(setting), setting) if isinstance(setting, Hashable) else id(setting)
 
 
@@ -126,7 +126,7 @@ class BodyTrace(Recording):
     def take(self, kind: dict[Node, Array], given: Array, example: Array) -> Tensor:
         """Make an input of one of the three kinds."""
         tensor = self.input(example)
-        node_of(tensor).requires_grad = example.dtype.kind == "f"
+        node_of(tensor).requires_grad = example.dtype.kind in "fc"
         kind[node_of(tensor)] = given
         return tensor
 

@@ -22,7 +22,7 @@ _MOST_MERGED = 16  # Passes that differ in turn are merged into one, up to this 
 _FEW = 8  # Operands that take turns, such as the weights of two layers.
 _kind = attrgetter("op", "value.shape", "value.dtype", "requires_grad")
 _type = attrgetter("shape", "dtype")
-NUMBERS = frozenset({int, float})
+NUMBERS = frozenset({int, float, complex})
 
 
 class Run(NamedTuple):

@@ -184,7 +184,7 @@ class RolledRun:
                 return first  # Its rules look at the exponent.
             arrays = [x for x in user.args[: user.op.arrays] if type(x) not in NUMBERS]
             table = np.array(
-                values, np.result_type(*arrays, max(values, key=lambda x: type(x) is float))
+                values, np.result_type(*arrays, *[kind(0) for kind in set(map(type, values))])
             )
         elif is_uniform(values):
             return self._fixed(first, first)

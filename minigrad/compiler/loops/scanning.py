@@ -19,7 +19,7 @@ from minigrad.engine.graph import Inputs
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.logits import Origin, origin_of
 
-_NUMBERS = (bool, int, float)
+_NUMBERS = (bool, int, float, complex)
 _OPERATORS = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"}
 _OPERATORS |= {"negative", "identity", "bitwise_and", "bitwise_or", "bitwise_xor", "right_shift"}
 _OPERATORS |= {"left_shift", "absolute"}
@@ -37,7 +37,7 @@ class _ScanTrace(BodyTrace):
             result = super().apply(op, inputs, args, requires_grad)
             self.numbers.update([node_of(result)] if op.name in _OPERATORS else ())
             return result
-        if op.name in ("astype", "copy") or (dtype := np.result_type(*given)).kind != "f":
+        if op.name in ("astype", "copy") or (dtype := np.result_type(*given)).kind not in "fc":
             return super().apply(op, inputs, args, requires_grad)
         inputs = [node_of(wrap(x).astype(dtype)) if flag else x for flag, x in zip(weak, inputs)]  # type: ignore[arg-type]
         args = [

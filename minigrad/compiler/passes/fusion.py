@@ -287,5 +287,13 @@ def fuse_all(function: IRFunction) -> tuple[dict[int, Buffer], list[list[Kernel]
     for region in function.regions:
         for x in region.arguments:
             slots[x].pinned = True
-    results = [[(slots[slot], x) for slot, x in region.results] for region in function.regions]
+
+    def target(slot: int, x: int) -> Buffer:
+        if values[slot].dtype.kind != "c":
+            return slots[slot]
+        parts = Buffer(slot, values[x])
+        parts.base, parts.pinned, slots[slot].pinned = slots[slot], True, True
+        return parts
+
+    results = [[(target(slot, x), x) for slot, x in region.results] for region in function.regions]
     return slots, [fuse(values, slots, each) for each in results]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from minigrad.compiler.frontend.tracing import Recording, Sketch, agree, leading
 from minigrad.compiler.ir.values import Graph, HostCall, Region
 from minigrad.compiler.loops.bodies import Body
 from minigrad.compiler.loops.op import Key, LoopOp, part_op
+from minigrad.compiler.passes.complexes import Parts, holds_numbers, rule_for
 from minigrad.compiler.passes.loops import LoopBuilder
 from minigrad.compiler.passes.pieces import split_into_pieces
 from minigrad.compiler.passes.rules import lower_by_rule
@@ -79,6 +81,7 @@ class Lowering:
         for node in needed:
             # Only its error matters, but a call to NumPy is made only for its value.
             if node not in used and isinstance(self.graph[value := self.values[node]].op, HostCall):
+                value = self.graph.side_by_side(value)
                 self.fail_if(self.graph.map("not_equal", bool, value, value))
         return [
             self.operand(root, root.value) if isinstance(root, Node) else self.constant(root)
@@ -113,6 +116,8 @@ class Lowering:
 
     def constant(self, array: Array, dtype: DType = None) -> int:
         array = np.asarray(array, dtype)
+        if array.dtype.kind == "c":
+            return self.graph.joined([self.constant(array.real), self.constant(array.imag)])
         core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
         _supported(array.dtype)
         if array.size and (bits := np.asarray(core).view(f"u{array.itemsize}")).min() == bits.max():
@@ -140,7 +145,9 @@ class Lowering:
         if op in (identity, detach, overwrite):
             return self.operand(node.inputs[-1], node.args[-1])
         result = None
-        if op in OPS.values() and all(getattr(arg, "size", 1) for arg in node.args):
+        if any(map(_is_complex, (node.value, *node.args))):
+            result = self._in_parts(node)
+        elif op in OPS.values() and all(getattr(arg, "size", 1) for arg in node.args):
             result = lower_by_rule(self, op.name, node)
         if result is None:
             result = self._expand(node)
@@ -159,37 +166,75 @@ class Lowering:
         return self.constant(node.value)
 
     def _loop(self, node: Node, body: Body, parts: dict[Key, int]) -> int:
-        """Lower a loop, and enter the value of each of these parts."""
+        """Lower a loop, and enter the value of each of these parts of its bundle."""
         graph, given = self.graph, self.operands(node, len(body.inputs))
-        builder, outer, self.failures = (
-            LoopBuilder(graph, node.op.passes, node.op.reverse),
-            self.failures,
-            [],
-        )
+        builder = LoopBuilder(graph, node.op.passes, node.op.reverse)
+        for i, (each, x) in enumerate(zip(body.nodes, given)):
+            if i < body.rows.stop and not each.value.size:
+                x = self.constant(each.value)
+            elif i < body.rows.stop:
+                x = graph.joined(
+                    [*map(builder.row if i in body.rows else builder.carry, graph.parts(x))]
+                )
+            self.values[each] = x
+
+        outer, self.failures = self.failures, []
         carries = [j for j in range(body.rows.start) if body.nodes[j].value.size]
-        for i, x in enumerate(given):
-            if i in body.rows:
-                x = builder.row(x) if graph[x].size else self.constant(body.nodes[i].value)
-            self.values[body.nodes[i]] = builder.carry(x) if i in carries else x
         keys = [key for key in parts if body.nodes[key.position].value.size]
         ends = [*[body.nexts[j] for j in carries], *[key.position for key in keys]]
-        values = self.lower(body.nodes, [body.nodes[i] for i in ends])
-        nexts = dict(zip([self.values[body.nodes[j]] for j in carries], values))
-        wanted = dict(zip(keys, values[len(carries) :]))
-        lasts, stacked = ([key for key in keys if key.stacked is flag] for flag in (False, True))
-        flags = []
+        values = list(map(graph.parts, self.lower(body.nodes, [body.nodes[i] for i in ends])))
+        slots = [x for j in carries for x in graph.parts(self.values[body.nodes[j]])]
+        nexts = dict(zip(slots, chain(*values)))
+        wanted, flags = dict(zip(keys, values[len(carries) :])), []
         if self.failures:
             self.failures.append(failed := builder.carry(graph.literal(0, FLAGS)))
             flags = [nexts.setdefault(failed, self.take_failure())]
-        found, stacks = builder.finish(
-            nexts, [*map(wanted.__getitem__, lasts), *flags], [*map(wanted.__getitem__, stacked)]
+        lasts, stacks = (
+            [x for key in keys if key.stacked is i for x in wanted[key]] for i in (False, True)
         )
-        parts |= {**dict(zip(lasts, found)), **dict(zip(stacked, stacks))}
-        self.failures = outer + found[len(lasts) :]
+        found = list(map(iter, builder.finish(nexts, lasts + flags, stacks)))
+        parts |= {
+            key: graph.joined([next(found[key.stacked]) for _ in wanted[key]]) for key in keys
+        }
+        self.failures = [*outer, *found[0]]
         for each in body.nodes:  # Another loop may have the same body.
             self.values.pop(each, None)
             self._parts.pop(each, None)
         return graph.literal(0, node.value.dtype)
+
+    def _in_parts(self, node: Node) -> int | None:
+        """Lower the real form of an op on complex numbers, if it has one."""
+        if (rule := rule_for(node.op)) is None:
+            return None
+        inner, graph, args = Sketch(), self.graph, list(node.args)
+        numbers = [i for i in range(len(args)) if holds_numbers(node.op, i, len(args))]
+        common = np.result_type(*map(args.__getitem__, numbers), 1j)
+        dtype = np.finfo(node.value.dtype if _is_complex(node.value) else common).dtype
+
+        def traced(x: int) -> Tensor:
+            tensor = inner.input(np.zeros(graph[x].shape, graph[x].dtype)[()])
+            self.values[node_of(tensor)] = x
+            return tensor
+
+        for i, (parent, arg) in enumerate(zip(node.inputs, node.args)):
+            if i not in numbers:
+                args[i] = traced(self.values[parent]) if parent in self.values else arg
+            elif parent in self.values:
+                args[i] = Parts(
+                    *[traced(graph.cast(x, dtype)) for x in graph.parts(self.values[parent])]
+                )
+            else:
+                parts = [np.real(arg), np.imag(arg)] if _is_complex(arg) else [arg]
+                args[i] = Parts(*[np.asarray(x, dtype)[()] for x in parts])
+        if (result := inner.run(rule, *args)) is None:
+            return None
+        roots = [
+            node_of(x) if isinstance(x, Tensor) else x
+            for x in (result if type(result) is Parts else [result])
+        ]
+        dtype = dtype if _is_complex(node.value) else node.value.dtype
+        found = [graph.cast(x, dtype) for x in self.lower(inner.nodes, roots)]
+        return graph.joined([graph.broadcast(x, node.value.shape) for x in found])
 
     def _expand(self, node: Node) -> int | None:
         """Lower the ops that this op's forward function is made of, if they all are native."""
@@ -240,7 +285,11 @@ class Lowering:
         return [self.operand(*pair, dtype) for pair in zip(node.inputs[:count], node.args)]
 
 
+def _is_complex(x: object) -> bool:
+    return type(x) is complex or getattr(getattr(x, "dtype", None), "kind", "") == "c"
+
+
 def _supported(dtype: np.dtype) -> np.dtype:
-    if not supports(dtype):
+    if not supports(np.finfo(dtype).dtype if dtype.kind == "c" and dtype.isnative else dtype):
         raise Uncompilable(f"it computes with {dtype}, which has no native form")
     return dtype

@@ -69,13 +69,13 @@ def _can_share(source: Buffer, target: Buffer, kernels: list[Kernel], users: Use
     if source.base is not None or not users[source]:
         return False
     first = users[source][0]
-    if any(position > first for position in users[target]):
+    if any(position > first for position in users[target.memory]):
         return False
-    if first not in users[target]:
+    if first not in users[target.memory]:
         return True
     # One kernel reads the old and writes the new: each entry has to be read only for its own sake.
     kernel = kernels[first]
-    if any(step.buffer and step.buffer.memory is target for step in kernel.body):
+    if target.base or any(step.buffer and step.buffer.memory is target for step in kernel.body):
         return False
     written = {step.index for step in kernel.accesses() if step.buffer is source}
     read = [step for step in kernel.accesses() if step.buffer.memory is target]

@@ -47,7 +47,7 @@ class Nest:
         self.steps = kernel.body + kernel.epilogue
         self.lanes = machine.vector_bytes // max(step.dtype.itemsize for step in self.steps)
         self._merge_loops()
-        is_scattered = not any(1 in map(abs, access.strides) for access in self.access.values())
+        is_scattered = all({1, -1, 2}.isdisjoint(access.strides) for access in self.access.values())
         if is_scattered and work(self.steps) < _LIGHT:  # Filling the lanes would be all the work.
             self.lanes = 1
         plans = [(*self._plan(loop), loop) for loop in self.outer[::-1] + self.inner[::-1]]

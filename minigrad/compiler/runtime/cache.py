@@ -33,7 +33,7 @@ from minigrad.compiler.runtime.instance import Instance
 from minigrad.compiler.runtime.ledger import Cost
 
 _LARGE = 16_384  # From this many bytes on, passing an array's address is cheaper than copying it.
-_NUMBERS = (bool, int, float)
+_NUMBERS = (bool, int, float, complex)
 _TO_NUMBER = ("{}[()]", "{}.item()")  # The conversions that copy by themselves.
 
 
@@ -80,7 +80,7 @@ class CacheEntry:
         recording, self.results, self.layout = trace.recording, trace.results, trace.layout
         self.conversions += map(conversion, trace.examples[self.visible :])
         if any(type(leaves[i]) is float for i in positions) and any(
-            node.value.dtype == np.float32 for node in recording.nodes
+            node.value.dtype.char in "fF" for node in recording.nodes
         ):
             raise Uncompilable("a Python float, as an input, would turn float32 into float64")
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,24 @@ from minigrad.compiler.target.machine import has_symbol
 # These go to the C library one number at a time. On more numbers NumPy's own loops are faster.
 _MOST_FOR_C_LIBRARY = 256
 _C_LIBRARY = {
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "cbrt", "hypot", "fmod")},
+    **{name: name for name in ("tan", "sinh", "cosh", "cbrt", "hypot", "fmod")},
     **{name: name for name in ("exp2", "expm1", "log2", "log10", "erf", "erfc")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     "power": "pow",
 }
+
+
+def _in_parts(number: Fraction, bits: int, count: int) -> Iterator[float]:
+    """Yield floats that add up to a number. All but the last have only so many bits."""
+    for _ in range(count - 1):
+        unit = Fraction(2) ** (math.frexp(number)[1] - bits)
+        yield float(part := number // unit * unit)
+        number -= part
+    yield float(number)
+
+
+_FAR_OUT = 2**20  # The product of so many quarter turns and a part of 33 bits is exact.
+_HALF_PI = [*_in_parts(Fraction("3.14159265358979323846264338327950288419716939937510") / 2, 33, 4)]
 
 
 def _fma(a: Reg, b: Any, c: Any) -> Reg:
@@ -99,6 +113,36 @@ def _log1p(x: Reg) -> Reg:
     return x.code.where(u.equals(1) | x.equals(math.inf), x, _log(u) * (x / (u - 1)))
 
 
+def _sine(x: Reg, name: str) -> Reg:
+    """Take whole quarter turns off x, in float64, and use the series of the sine or the cosine."""
+    code, wide = x.code, x.cast(np.float64)
+    shift = code.constant(1.5 * 2**52, wide.dtype, x.lanes)
+    shifted = _fma(wide, 2 / math.pi, shift)
+    for part in _HALF_PI:
+        wide = _fma(shifted - shift, -part, wide)
+    turns, r = shifted.viewed(np.int64).cast(_format(x)[0]) + int(name == "cos"), wide.cast(x.dtype)
+    terms = range(9 if x.dtype.itemsize == 8 else 5)
+    sine, cosine = (
+        _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + odd) for k in terms])
+        for odd in (1, 0)
+    )
+    result = code.where((turns & 1).equals(0), r * sine, cosine)
+    result = code.where((turns & 2).equals(0), result, -result)
+
+    # Far out those parts of π are too few, and the C library takes over.
+    is_far, cell, far = _abs(x) > _FAR_OUT, code.scratch(64), code.scratch(64)
+    code.store(cell, result)
+    with code.when(code.any(is_far)):
+        code.store(far, x)
+        for i in code.loop(0, x.lanes):
+            place = code.offset(far, i, x.dtype.itemsize)
+            code.store(
+                place, code.call(name, code.load(place, x.dtype).cast(np.float64)).cast(x.dtype)
+            )
+        code.store(cell, code.where(is_far, code.load(far, x.dtype, x.lanes), result))
+    return code.load(cell, x.dtype, x.lanes)
+
+
 def _extreme(beats: Callable[[Reg, Reg], Reg]) -> Callable[[Reg, Reg], Reg]:
     def pick(a: Reg, b: Reg) -> Reg:
         best = a.code.where(beats(a, b), a, b)
@@ -163,6 +207,8 @@ _FORMS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "log": ("f", _log),
     "log1p": ("f", _log1p),
     "tanh": ("f", _tanh),
+    "sin": ("f", lambda x: _sine(x, "sin")),
+    "cos": ("f", lambda x: _sine(x, "cos")),
     **{
         name: ("f", _intrinsic(name))
         for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
@@ -205,12 +251,13 @@ def has_form(function: str, dtype: np.dtype, size: int) -> bool:
 
 def is_polynomial(function: str) -> bool:
     """Tell whether a function is long, and takes no longer for a whole vector than for a number."""
-    return function in ("exp", "log", "log1p", "tanh")
+    return function in ("exp", "log", "log1p", "tanh", "sin", "cos")
 
 
 def cost(function: str) -> int:
     """Return roughly how many instructions a function takes."""
     slow = {"exp": 20, "tanh": 30, "log": 30, "log1p": 40, "divide": 6, "reciprocal": 6, "sqrt": 8}
+    slow |= {"sin": 35, "cos": 35}
     return 100 if function in _C_LIBRARY else slow.get(function, 1)
 
 

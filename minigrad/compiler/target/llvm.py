@@ -171,6 +171,13 @@ class Builder:
         self.declarations.add(f"declare {first.type} @{name}({types}) nounwind memory(none)")
         return self.value(f"call {first.type} @{name}({', '.join(map(str, args))})", first)
 
+    def any(self, x: Reg) -> Reg:
+        """Tell whether a boolean is true in some lane."""
+        if x.lanes == 1:
+            return x
+        bits = self.emit(f"bitcast {x} to i{x.lanes}")
+        return self.value(f"icmp ne i{x.lanes} {bits}, 0", x, lanes=1)
+
     def lane(self, x: Reg, number: int) -> Reg:
         return x if x.lanes == 1 else self.value(f"extractelement {x}, i32 {number}", x, lanes=1)
 
