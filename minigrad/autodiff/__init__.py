@@ -12,7 +12,7 @@ from minigrad.autodiff.loops import scan
 from minigrad.autodiff.mapping import vmap
 from minigrad.autodiff.mode import UntrackableError, current_mode, is_traced, no_grad, switch
 from minigrad.autodiff.mutation import assign, assign_grad, grad_of, view
-from minigrad.autodiff.op import Op, as_array
+from minigrad.autodiff.op import Op, as_array, conj, is_complex
 from minigrad.autodiff.overflow import may_hold
 from minigrad.autodiff.tensor import Tensor, concrete, constant, is_tracked, node_of, value_of
 from minigrad.autodiff.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp

@@ -124,7 +124,6 @@ class ArrayLike(Tensor):
     trace, diagonal = _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat, choose = _method(np.take), _method(np.repeat), _method(np.choose)
-    conj = conjugate = _method(np.real)  # Of a real array, both are the array itself.
     flat = property(_Flat)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
@@ -146,6 +145,12 @@ class ArrayLike(Tensor):
         if casting != "unsafe":
             np.empty(0, self.dtype).astype(dtype, casting=casting)  # NumPy judges the cast.
         return RULES[np.astype](self, dtype, copy=copy)
+
+    def conjugate(self) -> Array:
+        """Return the complex conjugate. That of a real tensor is the tensor itself."""
+        return RULES[np.conjugate](self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
 
     def flatten(self, order: str = "C") -> Any:
         """Return a copy with one axis."""

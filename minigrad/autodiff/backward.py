@@ -14,6 +14,7 @@ from minigrad.autodiff.inlining import CALLS, inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
 from minigrad.autodiff.kinks import Kinks
 from minigrad.autodiff.mode import current_mode
+from minigrad.autodiff.op import conj, is_complex
 from minigrad.autodiff.paths import between
 from minigrad.autodiff.pullback import SparseAccumulator, SparseGrad, operands
 from minigrad.autodiff.selection import Selection
@@ -22,6 +23,8 @@ from minigrad.autodiff.writelog import gradients_with_shadows, sweep_with_shadow
 from minigrad.engine import graph
 from minigrad.engine.graph import Array, Node, Parts, toposort
 from minigrad.engine.tensor import seed_for
+
+_FLOAT = np.float64
 
 
 class NotRecordedError(RuntimeError):
@@ -116,6 +119,9 @@ def _sweep_and_tell(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, A
     if Recomputed in map(type, nodes):
         kept = {node for node in nodes if not is_dropped(node)}
     grads = sweep(nodes, {root: value_of(g) for root, g in seeds.items()}, kept)
+    for node, g in grads.items():
+        if type(g) is not _FLOAT and is_complex(g):
+            grads[node] = g.conj()
     for trace in current_mode().traces:
         for node in nodes:
             trace.touch_grad(node, reading=node.op is None)
@@ -130,6 +136,8 @@ def gradients_of(
     nodes: list[Node] | None = None,
 ) -> list[Any]:
     """Return the gradient for each source, to read only. Zeros if it has no effect.
+
+    As in every sweep, complex seeds and results are the conjugates of the gradients that users see.
 
     `nodes` are those between the sources and the seeds, if the caller has them already.
     """
@@ -189,6 +197,7 @@ def gradients(loss: Tensor, tensors: Iterable[Tensor], create_graph: bool = Fals
     found = gradients_with_shadows(
         gradients_of, {root: seed_for(loss, None)}, sources, create_graph
     )
+    found = list(map(conj, found))
     if create_graph:
         return [g.copy() if isinstance(g, Tensor) else Tensor(g) for g in found]
     return [g if is_tracked(g) else np.array(g) for g in found]

@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.mode import UntrackableError, current_mode
-from minigrad.autodiff.op import KINDS, Op, as_array
+from minigrad.autodiff.op import KINDS, Op, as_array, is_complex
 from minigrad.autodiff.tensor import Tensor, is_tracked, value_of
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import Function
@@ -68,7 +68,7 @@ def _value(name: str, kind: str | None, forward: Function, smooth: bool, *args: 
 
 
 def _is_float(x: Array) -> bool:
-    return hasattr(x, "dtype") and x.dtype.kind == "f"
+    return hasattr(x, "dtype") and x.dtype.kind in "fc"
 
 
 class _Attempt(Trace):
@@ -103,7 +103,7 @@ class _Derivative:
         try:
             result = self._recorded(given)
             found = result.node.value if isinstance(result, Tensor) else result
-            size = np.abs(expected, dtype=float).max(initial=0, where=np.isfinite(expected))
+            size = np.abs(expected).astype(float).max(initial=0, where=np.isfinite(expected))
             if np.allclose(found, expected, 1e-4, 1e-4 * size, equal_nan=True):
                 return result
             reason = "it gives other numbers for tensors than for arrays"
@@ -155,13 +155,16 @@ class _Derivative:
             return self._plain(*[np.broadcast_to(x, shape) if _is_float(x) else x for x in given])
 
         def transposed(tangent: Array, out: Array, *args: Any) -> Array:
+            def along(unit: Array) -> Array:
+                return np.sum(self._plain(unit, out, *args) * tangent).real
+
             units = (np.eye(1, out.size, i, out.dtype).reshape(out.shape) for i in range(out.size))
-            entries = [np.sum(self._plain(unit, out, *args) * tangent) for unit in units]
+            entries = [along(u) - 1j * along(1j * u) if is_complex(u) else along(u) for u in units]
             return np.array(entries, out.dtype).reshape(out.shape)
 
         name, others = f"the vjp of {self.name}", [refuse] * (1 + self.arrays)
         pull: Op
-        if self.kind == "elementwise":
+        if self.kind == "elementwise" and not any(map(is_complex, rest)):
             pull = Op(name, entry_by_entry, [lambda h, _, g, *x: pull(h, *x), *others], self.kind)
         else:
             pull = Op(name, self._plain, [lambda h, _, g, *x: push(h, *x), *others])
@@ -178,6 +181,9 @@ def primitive(name: str, forward: Function, *vjps: Function | None, kind: str | 
         *vjps: One `vjp(g, out, *inputs)` per input: the gradient with respect to that input, given
             the gradient `g` with respect to the result `out`. Forward mode follows from these, and
             so do higher derivatives if they are written with NumPy functions of their arguments.
+            With complex numbers, a vjp takes and gives the conjugates of the gradients. So for a
+            holomorphic function it is `g * derivative`, as for real numbers, and for `abs` it is
+            `g * conj(x) / out`.
         kind: "elementwise", "linear", "bilinear" or "reduction", if it is one. `vmap` does an
             elementwise op all at once, and loops over any other.
 

@@ -17,6 +17,7 @@ from minigrad.engine.tensor import Tensor
 
 # These need no thought.
 FAMILIAR: set[type] = {Tensor, np.ndarray, float, int, bool, list, tuple, np.float64, np.float32}
+FAMILIAR |= {complex, np.complex128, np.complex64}
 _OPERATORS = ("__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "__matmul__")
 
 

@@ -12,7 +12,7 @@ from minigrad.autodiff.op import Op, recorded
 from minigrad.autodiff.tensor import Tensor
 from minigrad.engine.graph import Array, Inputs, Node
 from minigrad.engine.mode import WATCHERS
-from minigrad.engine.tensor import Function, real
+from minigrad.engine.tensor import Function, numeric
 
 
 class interpreting(switch):
@@ -73,7 +73,7 @@ class Trace:
                 trace.fault = error
             raise
         result = recorded(
-            value if (is_float := value.dtype.kind == "f") else real(value), op, inputs, args
+            value if (is_float := value.dtype.kind in "fc") else numeric(value), op, inputs, args
         )
         result._node.requires_grad = is_float and requires_grad and not op.plain
         for trace in traces:

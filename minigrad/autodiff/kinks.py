@@ -17,7 +17,7 @@ from collections.abc import Callable, Container, Sequence
 import numpy as np
 
 from minigrad.autodiff.mode import UntrackableError
-from minigrad.autodiff.op import Op
+from minigrad.autodiff.op import Op, conj, is_complex
 from minigrad.autodiff.overflow import may_hold
 from minigrad.autodiff.pushforward import Sweep, push_forward
 from minigrad.autodiff.tensor import Tensor, value_of
@@ -66,7 +66,8 @@ class Kinks:
         slope = np.where(zero & smooth, slope, 0)
         # g / r and dg/dr differ by a multiple of r², which would show in a fourth derivative.
         return [
-            (i, _sloped(part, args[i] + _unknown(args[i], zero, 3), slope)) for i, part in parts
+            (i, _sloped(part, conj(args[i]) + _unknown(args[i], zero, 3), slope))
+            for i, part in parts
         ]
 
 
@@ -95,7 +96,9 @@ class _Ray:
         if speed is None:
             n = np.arange(node.value.size).reshape(node.value.shape) + float(self.entries)
             self.entries += node.value.size
-            return np.cos(self.rate * n * n).astype(node.value.dtype)
+            phase = self.rate * n * n
+            speed = np.exp(1j * phase) if is_complex(node.value) else np.cos(phase)
+            return speed.astype(node.value.dtype)
         if (zero := self._zeros(node)) is None:
             return speed
         op: Op = node.op

@@ -191,4 +191,4 @@ def _examples_first(x: Array, axis: int) -> Array:
 
 def _indexable(x: Array) -> Array:
     """Make a shared array a tensor, since an ndarray cannot be indexed by a mapped one."""
-    return Tensor(x) if type(x) is np.ndarray and x.dtype.kind in "fiub" else x
+    return Tensor(x) if type(x) is np.ndarray and x.dtype.kind in "fciub" else x

@@ -163,6 +163,9 @@ class TensorMethods(ArrayLike):
     def __float__(self) -> float:
         return float(untracked(self, "float()").item())
 
+    def __complex__(self) -> complex:
+        return complex(untracked(self, "complex()").item())
+
     def __int__(self) -> int:
         whole = self.astype(np.int64) if is_traced(self.node) else self
         return int(concrete(whole, "int()").item())
@@ -177,7 +180,7 @@ class TensorMethods(ArrayLike):
     def __hash__(self) -> int:
         """A number is found as its value is. Arrays, and what training changes, by identity."""
         node = self._node
-        is_state = node.value.dtype.kind == "f" and getattr(self, "_is_array", False)
+        is_state = node.value.dtype.kind in "fc" and getattr(self, "_is_array", False)
         if node.value.ndim or node.requires_grad or is_state:
             return object.__hash__(self)
         return hash(concrete(self, "Using it as a key"))

@@ -257,7 +257,12 @@ def fitted(value: Any, tensor: Tensor, attribute: str) -> Any:
             f"Cannot set .{attribute} of a tensor of shape {tensor.shape} to an array of shape "
             f"{value.shape}. Reshape the array, or make a new tensor."
         )
-    if value.dtype.kind == "f" and tensor.dtype.kind != "f":
+    if value.dtype.kind == "c" and tensor.dtype.kind != "c":
+        raise TypeError(
+            f"Cannot set .{attribute} of a real tensor to complex numbers. Pass their .real, or "
+            "make the tensor with dtype=complex."
+        )
+    if value.dtype.kind == "f" and tensor.dtype.kind not in "fc":
         return value.copy()
     return value.astype(tensor.dtype)
 
@@ -306,7 +311,7 @@ def write(tensor: Tensor, result: Any) -> None:
         if not np.can_cast(result.dtype, tensor.dtype, "same_kind"):
             raise TypeError(
                 f"A {result.dtype} result does not fit in place into a tensor of {tensor.dtype}. "
-                "Make the tensor from floats, or write t = t + x in place of t += x."
+                "Make it from floats or complex numbers, or write t = t + x in place of t += x."
             )
         result = result.astype(tensor.dtype)
     node, alias = tensor.node, tensor._alias

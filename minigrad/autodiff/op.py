@@ -13,15 +13,16 @@ from minigrad.autodiff.paths import FROM_WORKER
 from minigrad.autodiff.snapshots import shared_snapshot
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import Array, Inputs, Node, next_number
-from minigrad.engine.tensor import Function, Tensor, real, wrap
+from minigrad.engine.tensor import Function, Tensor, numeric, wrap
 
 KINDS = ("elementwise", "linear", "bilinear", "reduction", None)
 _new = object.__new__
+_REAL = np.dtype(float)
 
 
 def as_array(x: Array) -> Array:
-    """Turn anything array-like into real numbers: an ndarray, or a tensor if it holds any."""
-    if isinstance(x, Tensor) or (type(x) is np.ndarray and x.dtype.kind == "f"):
+    """Turn anything array-like into numbers: an ndarray, or a tensor if it holds any."""
+    if isinstance(x, Tensor) or (type(x) is np.ndarray and x.dtype.kind in "fc"):
         return x
     if isinstance(x, (list, tuple)) and _holds_tensor(x):
         return np.stack([as_array(item) for item in x])
@@ -31,8 +32,19 @@ def as_array(x: Array) -> Array:
         raise TypeError("minigrad does not support sparse matrices. Pass its .toarray().")
     array = np.asarray(x)
     if array.dtype.kind == "O":  # Fractions, huge integers, mixed columns of a DataFrame.
-        array = np.array([float(item) for item in array.flat]).reshape(array.shape)
-    return real(array)
+        numbers = [item if is_complex(item) else float(item) for item in array.flat]
+        array = np.array(numbers).reshape(array.shape)
+    return numeric(array)
+
+
+def is_complex(x: object) -> bool:
+    """Tell whether a number, an array or a tensor is of a complex type."""
+    return getattr(x, "dtype", _REAL).kind == "c" or type(x) is complex
+
+
+def conj(x: Array) -> Array:
+    """Return the complex conjugate. Anything real is returned as it is, and nothing is recorded."""
+    return x.conjugate() if is_complex(x) else x
 
 
 def _holds_tensor(items: Sequence[Any]) -> bool:
@@ -52,9 +64,13 @@ class DescribedOp(engine.Op):
         vjps: For each array argument, `vjp(g, out, *args)`: the gradient with respect to it,
             given the gradient `g` with respect to `out`. `None` if it has none. Later arguments
             are settings, such as an axis. If no argument has a gradient, the result is plain.
+            For complex numbers it is the transpose: Re Σ vjp(g) dx = Re Σ g d(out). So a
+            holomorphic op needs no conjugate. A real argument takes the real part by itself.
         kind: What the other sweeps may assume. "elementwise" broadcasts its arguments. "linear"
             is linear in all of them together, and "bilinear" in each. The result of a
             "reduction" broadcasts against its argument, and each entry feeds one result.
+            An elementwise VJP also gets tangents as `g`, so it has to be `g` times a slope, also
+            for a complex `g` where `out` is real, or else `conj(g)`.
         batch: `batch(op, batched, *args)` does the op for a whole batch; see `batching`.
         selects: The op leaves entries out, and its VJPs pass them nothing of `g`, not even a NaN.
         overflow: `overflow(node)` names the nodes whose overflow may do no harm; see `overflow`.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.mode import switch
-from minigrad.autodiff.op import Op
+from minigrad.autodiff.op import Op, is_complex
 from minigrad.autodiff.pullback import SparseAccumulator, operands, pull_back
 from minigrad.autodiff.tensor import Tensor
 from minigrad.engine.graph import Array, Node
@@ -24,7 +24,9 @@ def push_forward(node: Node, tangents: dict[int, Array], create_graph: bool, swe
     tangent = _push_forward(node, tangents, create_graph, sweep)
     if tangent.shape != node.value.shape:
         tangent = np.broadcast_to(tangent, node.value.shape)
-    return tangent if tangent.dtype == node.value.dtype else tangent.astype(node.value.dtype)
+    if tangent.dtype == node.value.dtype:
+        return tangent
+    return (tangent if is_complex(node.value) else tangent.real).astype(node.value.dtype)
 
 
 def _push_forward(node: Node, tangents: dict[int, Any], create_graph: bool, sweep: Sweep) -> Any:
@@ -33,7 +35,8 @@ def _push_forward(node: Node, tangents: dict[int, Any], create_graph: bool, swee
     # Where a VJP is missing, the last way below says so.
     complete = op.variadic or all(i < len(op.vjps) and op.vjps[i] for i in tangents)
     kind = op.kind if complete else None
-    if kind == "elementwise":
+    # A user's op of complex numbers need not be holomorphic.
+    if kind == "elementwise" and (type(op) is Op or not any(map(is_complex, (out, *args)))):
         # The Jacobian is diagonal, and so its own transpose.
         shape = node.value.shape
         parts = [

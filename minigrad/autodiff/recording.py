@@ -14,7 +14,7 @@ from minigrad.autodiff.batching import is_watched, unshared
 from minigrad.autodiff.foreign import require_plain
 from minigrad.autodiff.forward import tangents_of
 from minigrad.autodiff.mode import current_mode, switch
-from minigrad.autodiff.op import identity
+from minigrad.autodiff.op import conj, identity
 from minigrad.autodiff.paths import paths
 from minigrad.autodiff.pullback import SparseAccumulator
 from minigrad.autodiff.tensor import Tensor
@@ -137,13 +137,17 @@ class RecordedCall:
         return tracked and current_mode().grad
 
     def pull(self, cotangents: Sequence[Any], selected: bool = False) -> list[Any]:
-        """Sweep backward. With `selected`, only entries with a nonzero cotangent take part."""
+        """Sweep backward, from seeds as `seed_for` gives them to gradients as users get them.
+
+        With `selected`, only entries with a nonzero cotangent take part.
+        """
         seeds = SparseAccumulator()
         for root, g in zip(self.roots, cotangents):
             if root.requires_grad:
                 seeds.add(root, g)
         live = {root: g != 0 for root, g in seeds.items()} if selected else None
-        return gradients_of(seeds, self.sources, self._records(cotangents), live, self.path)
+        found = gradients_of(seeds, self.sources, self._records(cotangents), live, self.path)
+        return list(map(conj, found))
 
     def push(self, tangents: Sequence[Any]) -> list[Any]:
         """Sweep forward."""
@@ -162,7 +166,7 @@ class RecordedCall:
         seeds = {self.roots[0]: seed_for(self.roots[0].value, None)}
         records = self.nested and current_mode().grad
         found = gradients_of(seeds, self.sources, records, None, self.path)
-        return unflatten(self.inputs, unshared(found, self.watched))
+        return unflatten(self.inputs, unshared(map(conj, found), self.watched))
 
 
 def _chosen(args: list[Any], argnums: Any) -> Any:
@@ -184,7 +188,7 @@ def _variable(x: Array, locked: list[np.ndarray] | None) -> Node:
 
     Rather than copy a large array, make it read-only and add it to `locked`, if that is given.
     """
-    if type(x) is np.ndarray and x.ndim and x.dtype.kind == "f":
+    if type(x) is np.ndarray and x.ndim and x.dtype.kind in "fc":
         if x.size < _LARGE or locked is None or not (x.flags.owndata and x.flags.writeable):
             return Node(x.copy("K"), True)
         x.flags.writeable = False
@@ -197,7 +201,7 @@ def _variable(x: Array, locked: list[np.ndarray] | None) -> Node:
         )
     if not isinstance(x, Tensor):
         return Tensor(x, requires_grad=True)._node
-    node = identity(x if x.dtype.kind == "f" else x.astype(np.float64))._node
+    node = identity(x if x.dtype.kind in "fc" else x.astype(np.float64))._node
     node.requires_grad = True
     return node
 

@@ -89,7 +89,7 @@ def _call(op: Op, *operands: Any) -> Any:
     if mode.interpreters:
         return mode.interpreters[-1].apply(op, inputs, args, requires_grad)
     value = op.forward(*args)
-    if op.plain or value.dtype.kind != "f":
+    if op.plain or value.dtype.kind not in "fc":
         return op.record(value, inputs, args, False)
     if requires_grad:
         return recorded(value, op, inputs, args)
@@ -101,7 +101,7 @@ def _call(op: Op, *operands: Any) -> Any:
 
 
 def _operator(op: Op, reflected: bool, general: Function) -> Function:
-    """Make an operator that records itself, for an op whose result is always a float."""
+    """Make an operator that records itself, for an op whose result is never an integer."""
 
     def method(self: Tensor, other: Any) -> Any:
         a, kind, mode = self._node, type(other), current_mode()
@@ -115,7 +115,7 @@ def _operator(op: Op, reflected: bool, general: Function) -> Function:
             if kind is Tensor and other._alias is None and not reflected:
                 b = other._node
                 return recorded(forward(x, b.value), op, (a, b), (x, b.value))
-            if kind is float or kind is int:
+            if kind is float or kind is int or kind is complex:
                 if reflected:
                     return recorded(forward(other, x), op, (None, a), (other, x))
                 return recorded(forward(x, other), op, (a, None), (x, other))
@@ -169,7 +169,7 @@ def sweep(nodes: list[Node], grads: SparseAccumulator, keep: Container[Node] | N
     if not may_leak:
         return True
     return all(
-        math.isfinite(np.vdot(g, g))
+        math.isfinite(np.vdot(g, g).real)
         for node, g in grads.items()
         if keep is not None or node.op is None
     )

@@ -32,6 +32,8 @@ def shared_snapshot(x: Operand) -> Operand:
 
 def _same_bits(a: np.ndarray, b: np.ndarray) -> bool:
     """As floats, NaN would differ from itself, and -0.0 would equal 0.0."""
+    if a.dtype.kind == "c":
+        return _same_bits(a.real, b.real) and _same_bits(a.imag, b.imag)
     if a.dtype.kind not in "fiub" or a.itemsize > 8:
         return False
     bits = f"u{a.itemsize}"

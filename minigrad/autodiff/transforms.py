@@ -11,7 +11,7 @@ import numpy as np
 from minigrad.autodiff.batching import is_watched, unshared
 from minigrad.autodiff.mapping import vmap
 from minigrad.autodiff.mode import current_mode, switch
-from minigrad.autodiff.op import as_array
+from minigrad.autodiff.op import as_array, is_complex
 from minigrad.autodiff.recording import RecordedCall, YoungCollectionsOnly
 from minigrad.autodiff.tensor import value_of
 from minigrad.autodiff.trees import leaves_up_to, unflatten
@@ -24,6 +24,8 @@ _BLOCK = 2**17  # A Jacobian is found in blocks of rows, with about this many nu
 
 def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Make a function that returns the value of `f`, which is one number, and its gradient.
+
+    The value has to be real. The gradient by a complex x + i y is ∂f/∂x + i ∂f/∂y.
 
     Args:
         f: A function of numbers, arrays, or nested lists, tuples and dicts of them.
@@ -62,6 +64,8 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
 def vjp(f: Function, *args: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Return `f(*args)` and its pullback, which maps `g` to a tuple of gᵀJ, one per argument.
 
+    With complex numbers, that is the gradient of Re Σ conj(g) f.
+
     >>> value, pullback = mg.vjp(lambda a, b: a * b, 2.0, 3.0)
     >>> pullback(1.0)
     (np.float64(3.0), np.float64(2.0))
@@ -93,6 +97,8 @@ def jvp(
             raise ValueError(
                 f"A tangent has shape {tangent.shape}, but its argument {source.value.shape}."
             )
+        if is_complex(tangent) and not is_complex(source.value):
+            raise TypeError("A tangent is complex, but its argument is real. Pass it as x + 0j.")
     found = call.push([t.astype(source.value.dtype) for source, t in zip(call.sources, given)])
     pair = call.value(), unflatten(call.outputs, unshared(found, call.watched))
     return (*pair, call.aux()) if has_aux else pair
@@ -116,37 +122,62 @@ def _each_unit(sweep: Function, values: Sequence[Any], rows: int) -> list[list[A
     ]
 
 
+def _by_rows(call: RecordedCall, selected: bool, rows: int) -> list[list[Any]]:
+    """Do `_partials` by backward sweeps."""
+    ins, outs = [n.value for n in call.sources], [n.value for n in call.roots]
+    found = _each_unit(lambda units: call.pull(units, selected), outs, rows)
+    if all(map(is_complex, ins)) or not any(map(is_complex, outs)):
+        return found
+
+    def imaginary_parts(units: list[Array]) -> list[Array]:
+        return call.pull([g * (-1j if is_complex(g) else 0) for g in units], selected)
+
+    return [
+        [a + 1j * b if is_complex(y) and not is_complex(x) else a for x, a, b in zip(ins, *parts)]
+        for y, *parts in zip(outs, found, _each_unit(imaginary_parts, outs, rows))
+    ]
+
+
+def _in_precision_of(x: Array, derivative: Array) -> Array:
+    dtype = np.result_type(x.dtype, 1j) if is_complex(derivative) else x.dtype
+    return derivative.astype(dtype, copy=False)
+
+
 def _partials(call: RecordedCall) -> list[list[Any]]:
     """Return the derivative of each result (a row) with respect to each source."""
     ins, outs = [n.value for n in call.sources], [n.value for n in call.roots]
     if not ins or not outs:
         return [[] for _ in outs]
     wide, tall = sum(x.size for x in ins), sum(y.size for y in outs)
-    # This sweep never mistakes 0 × infinity for a NaN, but is too slow for a very tall Jacobian.
-    exactly, affordable = functools.partial(call.pull, selected=True), tall <= max(2 * wide, 256)
+    # A selected sweep never mistakes 0 × infinity for a NaN, but is slow for a very tall Jacobian.
+    affordable = tall <= max(2 * wide, 256)
     traced = bool(current_mode().traces)  # Then nothing may depend on the values.
     if traced and affordable:
-        return _each_unit(exactly, outs, tall or 1)
+        return _by_rows(call, True, tall or 1)
     largest = max((n.value.size for n in call.path), default=0)
     rows = max(16, wide if traced else _BLOCK // (largest or 1))
-    if tall > 2 * wide:
+    if tall > 2 * wide and not any(map(is_complex, ins)):
         found = [
             [
-                np.moveaxis(d, range(x.ndim), range(-x.ndim, 0)).astype(x.dtype, copy=False)
+                _in_precision_of(x, np.moveaxis(d, range(x.ndim), range(-x.ndim, 0)))
                 for d, x in zip(row, ins)
             ]
             for row in zip(*_each_unit(call.push, ins, rows))
         ]
     else:
-        found = _each_unit(call.pull, outs, rows)
+        found = _by_rows(call, False, rows)
     suspect = affordable and any(np.isnan(value_of(d)).any() for row in found for d in row)
-    return _each_unit(exactly, outs, rows) if suspect else found
+    return _by_rows(call, True, rows) if suspect else found
 
 
 def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Make a function that returns every partial derivative of `f`: output shape + input shape.
 
     A batched sweep finds them all, backward or, where `f` has far more outputs, forward.
+
+    By a real argument, an entry is the ordinary derivative. By a complex one it is the gradient of
+    the result's real part, as in PyTorch: for a holomorphic `f`, the conjugate of its derivative.
+    For any other complex result, have `f` return `(y.real, y.imag)` to get both parts.
 
     >>> mg.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
     array([[4., 0.],
@@ -170,6 +201,9 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     """Make a function that returns every second partial derivative of `f`.
+
+    By a complex z = x + i y it is the Jacobian of the gradient, ∂²f/∂x∂x + i ∂²f/∂x∂y. For all four
+    blocks take x and y as two arguments; for a product with a vector, use `jvp` of `grad`.
 
     >>> mg.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 3.0]))
     array([[6., 2.],

@@ -101,7 +101,7 @@ class GradAccumulator(dict[Node, Array]):
         if part.shape != value.shape:
             part = unbroadcast(part, value.shape)
         if part.dtype != value.dtype:
-            part = part.astype(value.dtype)
+            part = (part if value.dtype.kind == "c" else part.real).astype(value.dtype)
         self[node] = self[node] + part if node in self else part
 
     def total(self, node: Node) -> Array:
@@ -134,6 +134,7 @@ def sweep(
     """Find the gradient of each of `nodes`, which are oldest first, given the roots' in `seeds`.
 
     All uses of a node are newer than it is, so its gradient is complete when its turn comes.
+    A complex gradient travels as its conjugate, so that the vjps of real numbers hold for it.
     Seam: another `rule` or `accumulator` gives higher derivatives and sparse gradients.
     """
     grads, wanted = accumulator(seeds), set(nodes)
@@ -143,3 +144,8 @@ def sweep(
             for position, part in rule(node, g, node.value, node.args, wanted):
                 grads.add(node.inputs[position], part)
     return grads
+
+
+def gradients(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:
+    """Do `sweep`, and give ∂L/∂x + i ∂L/∂y for a complex x + i y."""
+    return {node: g.conj() for node, g in sweep(nodes, seeds).items()}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .graph import Array, Inputs, Node, sweep, toposort
+from .graph import Array, Inputs, Node, gradients, toposort
 from .mode import WATCHERS, current_mode
 
 Function = Callable[..., Any]
@@ -29,8 +29,8 @@ class Tensor:
     _alias: Any
 
     def __init__(self, data: Operand, requires_grad: bool = False, *, dtype: Any = None) -> None:
-        value = real(np.array(data, dtype))
-        if requires_grad and value.dtype.kind != "f":
+        value = numeric(np.array(data, dtype))
+        if requires_grad and value.dtype.kind not in "fc":
             value = value.astype(np.float64)
         self._node, self._alias = Node(value if value.ndim else value[()], requires_grad), None
 
@@ -81,7 +81,7 @@ class Tensor:
         for node, g in self._sweep(toposort([root]), {root: seed_for(root.value, grad)}).items():
             node.grad = g if node.grad is None or node.op is not None else node.grad + g
 
-    _sweep: Function = staticmethod(sweep)  # Seam: the library passes its own rule.
+    _sweep: Function = staticmethod(gradients)  # Seam: the library passes its own rule.
 
     @property
     def node(self) -> Node:
@@ -246,7 +246,7 @@ class Op:
 
     def record(self, value: Array, inputs: Inputs, args: Any, requires_grad: bool) -> Array:
         """Return a result as a tensor, which points at its inputs if it needs a gradient."""
-        if real(value).dtype.kind == "f" and requires_grad:
+        if numeric(value).dtype.kind in "fc" and requires_grad:
             return wrap(Node(value, True, self, inputs, args))
         return wrap(Node(value))
 
@@ -259,28 +259,26 @@ class Op:
     @staticmethod
     def convert(x: Operand) -> Operand:
         """Turn anything but a tensor into an array."""
-        return x if isinstance(x, Tensor) else real(np.asarray(x))
+        return x if isinstance(x, Tensor) else numeric(np.asarray(x))
 
 
 # Operands of these types are not converted. As an array, 2.0 would widen float32 to float64.
 READY = frozenset({Tensor, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32})
+READY |= {complex, np.complex128, np.complex64}
 
 
-def real(array: Array) -> Array:
-    """Return an array, unless it holds something other than real numbers."""
-    if array.dtype.kind == "c":
-        raise TypeError(
-            "minigrad does not support complex numbers. "
-            "Keep the real and the imaginary part in two real tensors."
-        )
-    if array.dtype.kind not in "fiub":
-        raise TypeError(f"A tensor holds real numbers, not {array.dtype}. Convert the data first.")
+def numeric(array: Array) -> Array:
+    """Return an array, unless it holds something other than numbers."""
+    if array.dtype.kind not in "fciub":
+        raise TypeError(f"A tensor holds numbers, not {array.dtype}. Convert the data first.")
     return array
 
 
 def seed_for(value: Array, grad: Operand) -> Array:
     """Return the gradient that a sweep starts from: by default d loss / d loss, which is 1."""
     if grad is None:
+        if value.dtype.kind == "c":
+            raise TypeError("A gradient needs a real result, not a complex one. Take .real or abs.")
         if value.size != 1:
             raise ValueError(
                 f"A gradient needs a result with one element, but this has shape {value.shape}. "
@@ -292,7 +290,9 @@ def seed_for(value: Array, grad: Operand) -> Array:
         raise ValueError(
             f"The gradient has shape {grad.shape}, but the result has shape {value.shape}."
         )
-    return grad.astype(value.dtype)
+    if grad.dtype.kind == "c" and value.dtype.kind != "c":
+        raise TypeError("The gradient is complex, but the result is real. Pass its .real.")
+    return (grad.conj() if grad.dtype.kind == "c" else grad).astype(value.dtype)  # See `sweep`.
 
 
 # The table of derivatives. In each vjp, `g` is the gradient of the result `out`.

@@ -4,7 +4,7 @@
 from minigrad.autodiff import shortcuts
 from minigrad.ops import logits, reductions, signal
 from minigrad.ops.calls import functions, piecewise, queries, ufuncs, writing
-from minigrad.ops.elementwise import rules
+from minigrad.ops.elementwise import parts, rules
 from minigrad.ops.linalg import factors, norms, products, solving
 from minigrad.ops.neural import activations, distance, fused
 from minigrad.ops.shapes import indexing, rearranging, reshaping

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from minigrad.autodiff import Array, Axis, DType, Op, Tensor, as_array, may_hold
 from minigrad.autodiff.selection import masked_vjp
 from minigrad.engine import tensor as engine
-from minigrad.ops.elementwise.rules import as_floats, as_mask, cast, masked
+from minigrad.ops.elementwise.rules import as_inexact, as_mask, cast, masked
 from minigrad.ops.registry import adopt, axes_batch, axis_batch, define, implements, reduction
 from minigrad.ops.shapes.rearranging import flip_op
 from minigrad.ops.shapes.reshaping import (
@@ -181,7 +181,8 @@ def count(a: Array, axis: Axis, keepdims: bool, where: Array) -> Array:
     """Return how many entries go into each result of a reduction of the floats `a`."""
     if where is True:
         return a.size if axis is None else math.prod([a.shape[i] for i in as_axes(axis, a.ndim)])
-    return reduce(sum_op, np.broadcast_to(as_mask(where), a.shape), axis, keepdims).astype(a.dtype)
+    found = reduce(sum_op, np.broadcast_to(as_mask(where), a.shape), axis, keepdims)
+    return found.astype(np.finfo(a.dtype).dtype)
 
 
 def _total(op: Op, ufunc: np.ufunc, function: Any, skipping_nan: Any) -> Any:
@@ -248,7 +249,7 @@ _test(reduction("all", np.all, None), np.all, True)
 def mean(
     a: Array, axis: Axis = None, dtype: DType = None, keepdims: bool = False, *, where: Array = True
 ) -> Array:
-    a = as_floats(cast(a, dtype))
+    a = as_inexact(cast(a, dtype))
     if a.itemsize == 2:  # A sum of float16 soon overflows.
         return cast(mean(a, axis, np.float32, keepdims, where=where), a.dtype)
     result = reduce(sum_op, filled(a, where, 0), axis, keepdims) / count(a, axis, keepdims, where)

@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_allclose
 
-from minigrad.autodiff import Function, Tensor, jvp, mapping, value_of, vjp
+from minigrad.autodiff import (
+    Function,
+    Op,
+    Tensor,
+    is_complex,
+    jvp,
+    mapping,
+    toposort,
+    value_of,
+    vjp,
+)
 from minigrad.autodiff.trees import flatten, unflatten
 from minigrad.check import recorded
 from minigrad.check.checker import judge_orders
@@ -21,8 +31,8 @@ def check_op(f: Function, *args: Any, order: int = 2, vmap: bool = True) -> None
 
     Args:
         f: A function that takes both plain arrays and tensors. Its result may be nested.
-        *args: NumPy floats and arrays of them, also within lists, tuples and dicts, are varied.
-            Anything else is passed on as it is.
+        *args: NumPy floats, real or complex, and arrays of them are varied, also within lists,
+            tuples and dicts. Anything else is passed on as it is.
         order: The highest derivative to check.
         vmap: Whether to compare `vmap` with a loop.
 
@@ -50,17 +60,51 @@ def check_op(f: Function, *args: Any, order: int = 2, vmap: bool = True) -> None
         return np.concatenate([ys[i][mask] for i, mask in finite.items()])
 
     if finite and order:
-        xs = [x.astype(np.float64) for x in xs]
-        program = Program(vector, xs)
-        with program.isolated():
-            delivered(
-                judge_orders(program, order, partial(recorded.judge, thorough=False)), raises=True
-            )
+        xs = [x.astype(np.complex128 if is_complex(x) else np.float64) for x in xs]
+        graph = toposort([y.node for y in found if isinstance(y, Tensor)])
+        if any(map(is_complex, [*xs, *found, *[node.value for node in graph]])):
+            _check_by_parts(vector, xs, order)
+        else:
+            _judge(Program(vector, xs), order)
         _check_forward_mode(vector, xs)
 
 
+def _judge(program: Program, order: int) -> None:
+    with program.isolated():
+        judge = partial(recorded.judge, thorough=False)
+        delivered(judge_orders(program, order, judge), raises=True)
+
+
+def _check_by_parts(f: Function, xs: list[Any], order: int) -> None:
+    """Judge a function with complex values as one real op, of all real and imaginary parts."""
+
+    def parts(zs: list[Any]) -> Any:
+        pairs = [(z.real, z.imag) if is_complex(z) else (z,) for z in zs]
+        return np.concatenate([part.ravel() for pair in pairs for part in pair])
+
+    def real_f(flat: Any) -> Any:
+        given = []
+        for x in xs:
+            z, flat = flat[: x.size], flat[x.size :]
+            if is_complex(x):
+                z, flat = z + 1j * flat[: x.size], flat[x.size :]
+            given.append(z.reshape(x.shape))
+        return parts([f(*given)])
+
+    def pulled(f: Function, g: Any, x: Any) -> Any:
+        return vjp(f, x)[1](g)[0]
+
+    def sealed(name: str, f: Function) -> Op:
+        return Op(name, lambda x: value_of(f(x)), [lambda g, _, x: value_of(pulled(f, g, x))])
+
+    point, function, rng = parts(xs), real_f, np.random.default_rng(0)
+    for reached in range(1, order + 1):
+        _judge(Program(sealed(f"f, at order {reached},", function), [point]), 1)
+        function = partial(pulled, function, rng.uniform(0.5, 1.5, function(point).shape))
+
+
 def _is_float(x: Any) -> bool:
-    return isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind == "f"
+    return isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind in "fc"
 
 
 def _assert_same(found: list[Any], expected: list[Any], problem: str) -> None:
@@ -68,7 +112,7 @@ def _assert_same(found: list[Any], expected: list[Any], problem: str) -> None:
         raise AssertionError(f"{problem}: {len(found)} results in place of {len(expected)}")
     for a, b in zip(found, expected):
         a, b = np.asarray(value_of(a)), np.asarray(value_of(b))
-        if b.dtype.kind == "f":
+        if b.dtype.kind in "fc":
             rtol = np.finfo(b.dtype).eps ** 0.7
             atol = rtol * np.abs(b[np.isfinite(b)]).max(initial=1)
             assert_allclose(a, b, rtol, atol, err_msg=problem, strict=True)
@@ -89,11 +133,16 @@ def _check_vmap(f: Function, xs: list[Any]) -> None:
 
 def _check_forward_mode(f: Function, xs: list[Any]) -> None:
     rng = np.random.default_rng(0)
-    vs = [rng.normal(size=x.shape) for x in xs]
+
+    def direction(x: Any) -> Any:
+        v = rng.normal(size=x.shape)
+        return v + 1j * rng.normal(size=x.shape) if is_complex(x) else v
+
+    vs = list(map(direction, xs))
     value, pullback = vjp(f, *xs)
-    g = rng.normal(size=value.shape)
-    forward = g * jvp(f, xs, vs)[1]
-    backward = np.concatenate([np.ravel(d * v) for d, v in zip(pullback(g), vs)])
+    g = direction(value)
+    forward = (g.conj() * jvp(f, xs, vs)[1]).real
+    backward = np.concatenate([np.ravel(d.conj() * v).real for d, v in zip(pullback(g), vs)])
     size = np.abs(forward).sum() + np.abs(backward).sum() + np.abs(g * value).sum() * 1e-3
     if not abs(forward.sum() - backward.sum()) <= np.finfo(value.dtype).eps ** 0.6 * (size + 1e-3):
         raise AssertionError(

@@ -84,9 +84,8 @@ def _plain(x: Array, what: str) -> Array:
     if not isinstance(x, Tensor):
         return x
     if x.requires_grad and current_mode().grad:
-        reason = " (it does not support complex numbers)" if ".fft." in what else ""
         raise UntrackableError(
-            f"minigrad has no derivative for {what}{reason}. Write it with other NumPy "
+            f"minigrad has no derivative for {what}. Write it with other NumPy "
             "functions, define it with mg.primitive, or, if no gradient should flow through "
             "it, pass .data or .detach()."
         )
@@ -109,7 +108,7 @@ def check_casts(function: Function, operands: Sequence[Any], **options: Any) -> 
     """Have NumPy judge `dtype=` and `casting=` on empty operands, and return its result."""
 
     def emptied(x: Array) -> Array:
-        if x is None or type(x) in (int, float):  # Python numbers adapt to the others.
+        if x is None or type(x) in (int, float, complex):  # Python numbers adapt to the others.
             return x
         x = as_array(x)
         return np.ones((0,) * x.ndim, x.dtype)
@@ -264,7 +263,7 @@ def call_function(function: Any, args: Any, kwargs: Any) -> Any:
             out, others = args[place], args[:place] + args[place + 1 :]
         if function in _AVERAGES:
             dtype = np.dtype(_dtype_asked(function, args, kwargs))
-            if dtype.kind != "f":  # NumPy rounds at each step, which the rules do not follow.
+            if dtype.kind not in "fc":  # NumPy rounds at each step, which the rules do not follow.
                 call = NumPyCall(function, args, kwargs, [out])
                 (result,) = call.untracked(f"{name_of(function)} in {dtype}")
                 return _stored([out], [Tensor(result)])

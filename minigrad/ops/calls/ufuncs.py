@@ -37,7 +37,7 @@ _REDUCTIONS: dict[Any, Any] = {
     np.fmax: np.nanmax,
     np.fmin: np.nanmin,
 }
-_NUMBERS = {int, float, bool}
+_NUMBERS = {int, float, complex, bool}
 _SCANS: dict[Any, Any] = {np.add: np.cumsum, np.multiply: np.cumprod}
 # For these the grouping does not matter, so n entries take log n rounds.
 _ASSOCIATIVE = {
@@ -61,7 +61,7 @@ def _call(
     if dtype is not None or casting != "same_kind":
         # resolve_dtypes cannot be the judge: it crashes on a Python number with casting="equiv".
         check_casts(ufunc, args, dtype=dtype, casting=casting)
-        given = [type(x) if type(x) in (int, float) else as_array(x).dtype for x in args]
+        given = [type(x) if type(x) in (int, float, complex) else as_array(x).dtype for x in args]
         wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
         loop = ufunc.resolve_dtypes(
             (*given, *[None] * ufunc.nout), signature=wanted, casting="unsafe"
@@ -159,7 +159,7 @@ def _at_any(ufunc: np.ufunc, a: Array, indices: Array, operands: Sequence[Any]) 
     positions = Tensor(np.arange(a.size).reshape(a.shape))[indices]
     operands = tuple(np.broadcast_to(as_array(x), positions.shape).ravel() for x in operands)
     flat, positions = a.reshape(-1), positions.ravel()
-    if ufunc in (np.add, np.subtract) and a.dtype.kind == "f":
+    if ufunc in (np.add, np.subtract) and a.dtype.kind in "fc":
         flat = ufunc(flat, scatter_add_op(cast(operands[0], a.dtype), positions, a.size))
     else:
         positions = concrete(positions, f"The indices of {name_of(ufunc)}.at")
@@ -205,7 +205,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> Any:
     options.pop("out", None)
     if where is not True and method == "__call__":  # What is left out should raise no warning.
         harmless = ufunc is not np.arctanh  # 1 suits all but arctanh, which has a pole there.
-        args = [x if type(x) in (int, float) else np.where(where, x, harmless) for x in args]
+        args = [
+            x if type(x) in (int, float, complex) else np.where(where, x, harmless) for x in args
+        ]
 
     def compute(operands: Sequence[Any]) -> Any:
         rest = args[len(operands) :]

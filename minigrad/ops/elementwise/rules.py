@@ -8,7 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, DType, Node, Op, Tensor, as_array, concrete, may_hold, value_of
+from minigrad.autodiff import (
+    Array,
+    DType,
+    Function,
+    Node,
+    Op,
+    Tensor,
+    as_array,
+    concrete,
+    conj,
+    is_complex,
+    may_hold,
+    value_of,
+)
 from minigrad.autodiff.overflow import divides, grows
 from minigrad.engine import tensor as engine
 from minigrad.ops.registry import adopt, define, elementwise, implements
@@ -28,7 +41,12 @@ def masked(g: Array, keep: Array) -> Array:
 
 def _nonzero(x: Array) -> Array:
     """Replace each 0 by 1."""
-    return x + (x == 0) if may_hold(x == 0) else x
+    return _plus_one(x, x == 0) if may_hold(x == 0) else x
+
+
+def _plus_one(x: Array, where: Array) -> Array:
+    # Adding 0 would turn an imaginary part of −0 into +0, which is across a branch cut.
+    return np.where(where, x + 1, x) if is_complex(x) else x + where
 
 
 def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
@@ -37,9 +55,11 @@ def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
         if y == 2:
             return g * (2 * x)
         return zero_vjp(g, out) if y == 0 else g * y * out / x if y < 0 else g * y * x ** (y - 1)
+    if type(y) is complex:
+        y = out.dtype.type(y)
     if not may_hold(y <= 0):
         return g * y * x ** (y - 1.0)
-    x = x + ((x == 0) & (y == 0))  # x ** 0 is constant, even at 0.
+    x = _plus_one(x, (x == 0) & (y == 0))  # x ** 0 is constant, even at 0.
     return g * y * x ** np.where(y < 0, y, y - 1.0) / np.where(y < 0, x, 1)
 
 
@@ -55,6 +75,22 @@ def _power_overflow(node: Node) -> list[Node | None]:
 def infinite_at_zero(length: Array) -> Array:
     """Make a divisor of a length, so that the gradient at its kink is 0."""
     return np.where(length == 0, np.inf, length) if may_hold(length == 0) else length
+
+
+def _absolute_gradient(g: Array, out: Array, x: Array) -> Array:
+    return g / infinite_at_zero(out) * x.conj() if x.dtype.kind == "c" else g * np.sign(x)
+
+
+def _inverse(ufunc: np.ufunc, vjp: Function, slope: Function) -> None:
+    """Register the inverse of a function whose derivative is `slope`. `vjp` is for real numbers.
+
+    On a branch cut, only `out` tells which side NumPy took.
+    """
+    elementwise(ufunc, lambda g, out, x: g / slope(out) if x.dtype.kind == "c" else vjp(g, x))
+
+
+def _arctan_gradient(g: Array, out: Array, x: Array) -> Array:
+    return g / (x + 1j) / (x - 1j) if x.dtype.kind == "c" else _over_squares(g, x, 1)
 
 
 def _over_squares(g: Array, a: Array, b: Array) -> Array:
@@ -113,8 +149,8 @@ adopt(engine.divide, kind="elementwise", overflow=divides)
 adopt(engine.exp, kind="elementwise", overflow=grows)
 adopt(engine.power, _power_base, _power_exponent, kind="elementwise", overflow=_power_overflow)
 elementwise(np.positive, lambda g, out, x: g)
-elementwise(np.conjugate, lambda g, out, x: g)
-elementwise(np.absolute, lambda g, out, x: g * np.sign(x), length=True)
+elementwise(np.conjugate, lambda g, out, x: conj(g))
+elementwise(np.absolute, _absolute_gradient, length=True)
 elementwise(np.copysign, lambda g, out, a, b: g * (np.sign(a) * np.sign(out)), zero_vjp)
 elementwise(np.square, lambda g, out, x: g * (2 * x))
 elementwise(np.reciprocal, lambda g, out, x: -g * out * out, overflow=divides)
@@ -128,9 +164,9 @@ elementwise(np.log1p, lambda g, out, x: g / (1 + x))
 elementwise(np.sin, lambda g, out, x: g * np.cos(x))
 elementwise(np.cos, lambda g, out, x: -np.sin(x) * g)
 elementwise(np.tan, lambda g, out, x: g * (1 + out * out))
-elementwise(np.arcsin, lambda g, out, x: g / np.sqrt(_one_minus_square(x)))
-elementwise(np.arccos, lambda g, out, x: -(g / np.sqrt(_one_minus_square(x))))
-elementwise(np.arctan, lambda g, out, x: _over_squares(g, x, 1))
+_inverse(np.arcsin, lambda g, x: g / np.sqrt(_one_minus_square(x)), np.cos)
+_inverse(np.arccos, lambda g, x: -(g / np.sqrt(_one_minus_square(x))), lambda y: -np.sin(y))
+elementwise(np.arctan, _arctan_gradient)
 elementwise(
     np.arctan2,
     lambda g, out, a, b: _over_squares(g, a, b),
@@ -144,8 +180,8 @@ elementwise(
 )
 elementwise(np.sinh, lambda g, out, x: g * np.cosh(x), overflow=grows)
 elementwise(np.cosh, lambda g, out, x: g * np.sinh(x), overflow=grows)
-elementwise(np.arcsinh, lambda g, out, x: g / np.hypot(x, 1))
-elementwise(np.arccosh, lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
+_inverse(np.arcsinh, lambda g, x: g / np.hypot(x, 1), np.cosh)
+_inverse(np.arccosh, lambda g, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), np.sinh)
 elementwise(np.arctanh, lambda g, out, x: g / _one_minus_square(x))
 elementwise(np.remainder, lambda g, out, a, b: g, _divisor)
 elementwise(np.fmod, lambda g, out, a, b: g, _divisor)
@@ -160,7 +196,8 @@ _extreme(np.maximum, operator.lt)
 _extreme(np.minimum, operator.gt)
 _extreme(np.fmax, lambda a, b: (a < b) | np.isnan(a))
 _extreme(np.fmin, lambda a, b: (a > b) | np.isnan(a))
-for _step in (np.sign, np.floor, np.ceil, np.trunc, np.rint, np.spacing):
+_sign = elementwise(np.sign, zero_vjp)
+for _step in (np.floor, np.ceil, np.trunc, np.rint, np.spacing):
     elementwise(_step, zero_vjp)
 
 for _plain in (
@@ -191,9 +228,29 @@ _copy = define(
 
 
 def as_floats(x: Array) -> Array:
-    """Do `as_array`, with integers and booleans turned into float64."""
+    """Do `as_array`, with integers and booleans turned into float64. Refuse complex numbers."""
     x = as_array(x)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    return x if x.dtype.kind == "f" else as_real(x).astype(np.float64)
+
+
+def as_inexact(x: Array) -> Array:
+    """Do `as_floats`, but let complex numbers pass."""
+    x = as_array(x)
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def as_real(x: Array) -> Array:
+    """Do `as_array`, and refuse complex numbers."""
+    x = as_array(x)
+    if x.dtype.kind == "c":
+        raise TypeError("This function takes no complex numbers. Pass .real, .imag or abs of them.")
+    return x
+
+
+def in_double(x: Array) -> Array:
+    """Do `as_array`, in float64 or complex128."""
+    x = as_array(x)
+    return cast(x, np.complex128 if x.dtype.kind == "c" else np.float64)
 
 
 def as_mask(x: Array) -> Array:
@@ -210,7 +267,7 @@ def cast(x: Array, dtype: DType) -> Array:
 
 def _as_numpy_floats(x: Array) -> Array:
     """Cast to the narrowest float that holds the values, as NumPy's float ufuncs do."""
-    return cast(x, np.promote_types(as_array(x).dtype, np.float16))
+    return cast(x, np.promote_types(as_real(x).dtype, np.float16))
 
 
 implements(np.fabs)(lambda x: abs(_as_numpy_floats(x)))
@@ -220,7 +277,12 @@ implements(np.rad2deg, np.degrees)(lambda x: _as_numpy_floats(x) * (180 / math.p
 
 @implements(np.float_power)
 def float_power(x: Array, y: Array) -> Array:
-    return cast(x, np.float64) ** cast(y, np.float64)
+    return in_double(x) ** in_double(y)
+
+
+@implements(np.sign)
+def sign(x: Array) -> Array:
+    return x / infinite_at_zero(abs(x)) if is_complex(x) else _sign(x)
 
 
 @implements(np.divmod)
@@ -257,26 +319,6 @@ def copy(a: Array, order: str = "K", subok: bool = False) -> Array:
     return _copy(a, order)
 
 
-@implements(np.real, view=True)
-def real(val: Array) -> Array:
-    return val
-
-
-@implements(np.real_if_close, view=True)
-def real_if_close(a: Array, tol: float = 100) -> Array:
-    return a
-
-
-@implements(np.imag)
-def imag(val: Array) -> Array:
-    return np.zeros_like(val)
-
-
-@implements(np.angle)
-def angle(z: Array, deg: bool = False) -> Array:
-    return np.arctan2(0, z) * (180 / math.pi if deg else 1)
-
-
 @np.errstate(over="ignore")
 def _first_share(gap: Any) -> Any:
     return 1 / (1 + np.exp(gap))
@@ -309,9 +351,10 @@ def _sinc_derivative(x: Array, order: int) -> Array:
     if not order:
         return np.sinc(x)
     wide = np.ravel(x).astype(np.promote_types(x.dtype, np.float64))
-    whole = np.rint(wide)  # Far out, the rounding of πx would lose the phase.
+    whole = np.rint(wide.real)  # Far out, the rounding of πx would lose the phase.
     y, rest, sign = math.pi * wide, wide - whole, 1 - 2 * (whole % 2)
-    waves = sign * np.sin(math.pi * rest), sign * np.sin(math.pi * (0.5 - np.abs(rest)))
+    folded = np.where(rest.real < 0, -rest, rest)
+    waves = sign * np.sin(math.pi * rest), sign * np.sin(math.pi * (0.5 - folded))
     with np.errstate(all="ignore"):
         result = waves[0] / y
         for n in range(1, order + 1):  # y f(y) = sin y, differentiated n times.
@@ -350,7 +393,7 @@ _bessel_op: Op = define(
 
 @implements(np.sinc)
 def sinc(x: Array) -> Array:
-    return _sinc(as_floats(x), 0)
+    return _sinc(as_inexact(x), 0)
 
 
 @implements(np.i0)

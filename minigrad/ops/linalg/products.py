@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from minigrad.autodiff import Array, Axis, DType, Op, Shape, as_array, view
+from minigrad.autodiff import Array, Axis, DType, Op, Shape, as_array, conj, view
 from minigrad.autodiff.batching import elementwise_batch
 from minigrad.autodiff.pullback import SparseGrad
 from minigrad.engine import tensor as engine
@@ -253,7 +253,7 @@ def outer_of_vectors(x1: Array, x2: Array) -> Array:
 
 @implements(np.vdot)
 def vdot(a: Array, b: Array) -> Array:
-    return _summed(_flat(a), _flat(b), (0,), (0,))
+    return _summed(conj(_flat(a)), _flat(b), (0,), (0,))
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -283,7 +283,7 @@ def _axis_last(x: Array, axis: int) -> Array:
 
 @implements(np.vecdot, (np.vecdot, "__call__"), np.linalg.vecdot)
 def vecdot(x1: Array, x2: Array, axis: int = -1, keepdims: bool = False) -> Array:
-    result = _stacked(_axis_last(x1, axis), _axis_last(x2, axis), "k", "k", "")
+    result = _stacked(conj(_axis_last(x1, axis)), _axis_last(x2, axis), "k", "k", "")
     return np.expand_dims(result, axis).copy() if keepdims else result
 
 
@@ -294,7 +294,7 @@ def matvec(x1: Array, x2: Array) -> Array:
 
 @implements(*if_in_numpy("vecmat"))
 def vecmat(x1: Array, x2: Array) -> Array:
-    return _stacked(x1, x2, "k", "kj", "j")
+    return _stacked(conj(as_array(x1)), x2, "k", "kj", "j")
 
 
 @implements(np.linalg.multi_dot)

@@ -102,6 +102,9 @@ def _gather_batch(op: Op, batched: Any, x: Array, positions: Array) -> Array:
 
 
 def _scatter_add(values: Any, positions: Array, length: int) -> Array:
+    if values.dtype.kind == "c":  # np.bincount takes only real weights.
+        np.add.at(total := np.zeros(length, values.dtype), positions.ravel(), values.ravel())
+        return total
     return np.bincount(positions.ravel(), values.ravel(), length).astype(values.dtype, copy=False)
 
 
@@ -196,7 +199,7 @@ def _parsed(index: IndexLike) -> Index:
         elif type(part) not in _BASIC:
             empty = isinstance(part, (list, tuple, range)) and not len(part)
             part = np.zeros(0, np.intp) if empty else as_array(part)
-            if part.dtype.kind == "f":
+            if part.dtype.kind in "fc":
                 raise IndexError("An index must hold integers or booleans. Use .astype(int).")
             if not (isinstance(part, Tensor) and is_traced(part.node) and part.dtype != bool):
                 part = np.array(concrete(part, "Indexing by a mask"))
@@ -236,7 +239,7 @@ def getitem(x: Array, index: IndexLike) -> Array:
 
 def _storable(value: Any, x: Array) -> Array:
     value = as_array(value)
-    if isinstance(value, Tensor) and value.requires_grad and x.dtype.kind != "f":
+    if isinstance(value, Tensor) and value.requires_grad and x.dtype.kind not in "fc":
         raise TypeError(f"A tensor of {x.dtype} cannot hold a gradient. Make it with dtype=float.")
     return value if value.dtype == x.dtype else value.astype(x.dtype)
 
@@ -314,7 +317,7 @@ def _set_traced(x: Array, positions: Array, value: Any) -> Array:
 def as_indices(indices: Array) -> Array:
     """Read positions, given as integers or booleans."""
     indices = as_array(indices)
-    if indices.dtype.kind == "f" and indices.size:
+    if indices.dtype.kind in "fc" and indices.size:
         raise TypeError("Positions must be integers. Use .astype(int).")
     return cast(indices, np.intp)
 

@@ -43,6 +43,7 @@ for f in (
     sample(f, integers(0, 9), integers(0, 9))
 for f in (np.invert, np.bitwise_count):
     sample(f, integers(0, 9))
+sample(lambda x, y: [f(x + 1j * y) for f in (np.real, np.imag, np.angle, abs)], real(), real())
 sample(np.spacing, positive(), order=0)
 sample(np.arccosh, between(1.2, 4))
 sample(np.ldexp, real(), integers(-2, 3))
