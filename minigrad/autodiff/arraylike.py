@@ -62,6 +62,15 @@ def _method(function: Function) -> Function:
     return method
 
 
+def _part(function: Function) -> property:
+    def assign(self: Any, value: Array) -> None:
+        if function is np.imag and self.dtype.kind != "c":
+            raise TypeError("A real tensor has no imaginary part. Make it with dtype=complex.")
+        function(self)[...] = value
+
+    return property(_method(function), assign)
+
+
 def _packed(sizes: tuple[Any, ...]) -> Any:
     """Read `f(2, 3)` and `f((2, 3))` alike."""
     return sizes[0] if len(sizes) == 1 else sizes
@@ -127,7 +136,7 @@ class ArrayLike(Tensor):
     flat = property(_Flat)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
-    real, imag = property(_method(np.real)), property(_method(np.imag))
+    real, imag = _part(np.real), _part(np.imag)
 
     itemsize = property(lambda self: self._node.value.itemsize)
     nbytes = property(lambda self: self._node.value.nbytes)

@@ -133,6 +133,37 @@ class View:
         return shadow
 
 
+class Part:
+    """Says that a tensor is the real or the imaginary part of `base`, which is a view too.
+
+    Attributes:
+        take: The op that gives this part.
+        join: `join(z, part)` gives `z` with another such part.
+    """
+
+    __slots__ = ("base", "grad", "join", "node", "take", "value")
+
+    def __init__(self, base: Tensor, take: Function, join: Function, grad: bool) -> None:
+        self.base, self.take, self.join, self.grad = base, take, join, grad
+        self.node, self.value = base._node, base._node.value
+
+    @classmethod
+    def of(cls, z: Array, take: Function, join: Function) -> Array:
+        """Return `take(z)`, tied to `z`."""
+        part = take(z)
+        if isinstance(z, Tensor):
+            part._alias = cls(z, take, join, part._node.requires_grad or not z._node.requires_grad)
+        return part
+
+    def refresh(self, tensor: Tensor) -> None:
+        """Take the part again if the base has changed."""
+        node = self.base.node
+        if node is not self.node or node.value is not self.value:
+            with switch(grad=self.grad):
+                tensor._node = self.take(self.base)._node
+            self.node, self.value = node, node.value
+
+
 def _take(link: Any, x: Array) -> Array:
     steps = []
     while link:
@@ -228,6 +259,8 @@ def lend(tensor: Tensor) -> Any:
         if isinstance(part, Tensor):
             part._alias = View(whole, alias.steps)
         return part
+    if type(alias) is Part:
+        return Part.of(lend(alias.base), alias.take, alias.join)
     if traced:
         if type(alias) is not TracedDataAlias:
             tensor._alias = TracedDataAlias(tensor)
@@ -269,7 +302,7 @@ def fitted(value: Any, tensor: Tensor, attribute: str) -> Any:
 
 def assign(tensor: Tensor, value: Any) -> None:
     """Give a tensor a new value that nobody else will write into. No gradient is recorded."""
-    if type(tensor._alias) is View:
+    if type(tensor._alias) is View or type(tensor._alias) is Part:
         with switch(grad=False):
             return write(tensor, value)
     if type(tensor._alias) is WriteLog:
@@ -318,6 +351,8 @@ def write(tensor: Tensor, result: Any) -> None:
     if type(alias) is View:
         set_items(tensor, ..., result)
         alias.written = False  # All its entries are replaced, so the write passes it no gradient.
+    elif type(alias) is Part:
+        write(alias.base, alias.join(alias.base, result))
     elif _is_parameter(node) and not _updates_allowed():
         raise RuntimeError(
             f"This would overwrite {tensor.name or 'a tensor'}, which was made with "

@@ -187,7 +187,7 @@ def jacobian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Functi
     @functools.wraps(f, updated=())
     def derivatives(*args: Any, **kwargs: Any) -> Any:
         call = RecordedCall(f, args, kwargs, argnums, has_aux)
-        if call.outputs is ... and not call.roots[0].value.shape:
+        if call.outputs is ... and not ((y := call.roots[0].value).shape or is_complex(y)):
             result = call.gradient()
         else:
             with switch(transforming=call.nested), np.errstate(all="ignore"):

@@ -8,8 +8,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from minigrad.autodiff import Array, Axis, Op, as_array, concrete, is_tracked, require, value_of
+from minigrad.autodiff import (
+    Array,
+    Axis,
+    Op,
+    as_array,
+    concrete,
+    conj,
+    is_complex,
+    is_tracked,
+    require,
+    value_of,
+)
 from minigrad.autodiff.batching import elementwise_batch, holds
+from minigrad.ops.elementwise.rules import as_inexact, as_real, in_double
 from minigrad.ops.registry import axis_batch, define, implements
 from minigrad.ops.shapes.indexing import checked_index, gather_op, scatter_add_op
 
@@ -115,8 +127,7 @@ def _slopes(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
 
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Axis = None, edge_order: int = 1) -> Any:
-    f = as_array(f)
-    f = f if f.dtype.kind == "f" else f.astype(np.float64)
+    f = as_inexact(f)
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
     if not varargs or (len(varargs) == 1 and not np.ndim(varargs[0])):
         varargs = (varargs or (1.0,)) * len(axes)
@@ -140,7 +151,7 @@ def trapezoid(y: Array, x: Array = None, dx: Any = 1.0, axis: int = -1) -> Array
 
 @implements(np.unwrap)
 def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
-    p = as_array(p)
+    p = as_real(p)
     axis = normalize_axis_index(axis, p.ndim)
     steps, length = _diff(value_of(p), axis), value_of(period)
     # A whole number of periods is taken out of each large step; half a period stays as it is.
@@ -155,9 +166,11 @@ def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * n
 def interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
-    x, xp, fp = [as_array(y).astype(np.float64, copy=False) for y in (x, xp, fp)]
+    x, xp, fp = map(in_double, (as_real(x), as_real(xp), fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}.")
+    if not is_complex(fp):
+        left, right = [end if end is None else as_real(end) for end in (left, right)]
     if period is not None:
         require(period != 0, "The period of np.interp must not be zero.")
         period, left, right = abs(period), None, None
@@ -232,7 +245,7 @@ def convolve(a: Array, v: Array, mode: str = "full") -> Array:
 @implements(np.correlate)
 def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     a, v = _signal(a), _signal(v)
-    return _window(a, v[::-1], mode, round_up=len(v) > len(a))
+    return _window(a, conj(v)[::-1], mode, round_up=len(v) > len(a))
 
 
 @implements(np.bincount)
@@ -240,12 +253,12 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
     x = as_array(x)
     if not is_tracked(x):  # NumPy checks the bins, and says how many there are.
         length = len(np.bincount(concrete(x, "np.bincount"), minlength=minlength))
-    elif x.dtype.kind == "f" or x.ndim != 1:
+    elif x.dtype.kind in "fc" or x.ndim != 1:
         raise TypeError("np.bincount needs a vector of integers. Use .astype(int).")
     else:
         length = minlength if minlength and holds((x < minlength).all()) else int(x.max()) + 1
     dtype = np.intp if weights is None or not x.size else np.float64  # NumPy's choice.
-    weights = np.ones(x.shape, dtype) if weights is None else as_array(weights).astype(dtype)
+    weights = np.ones(x.shape, dtype) if weights is None else as_real(weights).astype(dtype)
     if weights.shape != x.shape:
         raise ValueError(
             f"np.bincount needs {x.shape} weights, one for each entry, not {weights.shape}."

@@ -6,6 +6,9 @@
 A shape is written as words. A number is that length, and a letter is a drawn length that all
 arguments share. A leading `*` is any shape that they share, and a leading `...` any shapes that
 broadcast together. Float arguments are differentiated.
+
+Each sample also runs with complex arguments, wherever its function takes them as plain arrays. The
+imaginary parts are a tenth as large as the real ones. `complex=False` leaves that out.
 """
 
 import linecache
@@ -83,6 +86,19 @@ class Sample(NamedTuple):
         broadcast = [((2, 3), (3,), (2, 1))[i % 3] for i in range(len(self.arguments))]
         return self.build(seed, lengths, (2, 3), broadcast, dtype)
 
+    def complex_examples(self, dtype=np.complex128):
+        """Yield the ordinary arguments with all floats made complex, then with each alone."""
+        args, rng = self.example(dtype=np.finfo(dtype).dtype), np.random.default_rng(1)
+        drawn = [i for i, x in enumerate(self.arguments) if isinstance(x, Argument)]
+        floats = [i for i in drawn if args[i].dtype.kind == "f"]
+
+        def tilted(x):
+            size = rng.uniform(0.05, 0.15, x.shape) * rng.choice([-1, 1], x.shape)
+            return np.asarray(x + 1j * size * np.maximum(abs(x), 0.5), dtype)
+
+        for chosen in [floats, *([i] for i in floats if len(floats) > 1)] if floats else []:
+            yield tuple(tilted(x) if i in chosen else x for i, x in enumerate(args))
+
     def drawn(self):
         """Return a Hypothesis strategy for arguments."""
         low = self.options["shortest"]
@@ -103,12 +119,15 @@ class Sample(NamedTuple):
 _samples = []
 
 
-def sample(function, *arguments, shortest=0, dtypes=(np.float64, np.float32), **checks):
+def sample(
+    function, *arguments, shortest=0, dtypes=(np.float64, np.float32), complex=True, **checks
+):
     """Enter a sample. An argument that is not an `Argument` is passed as it is.
 
     Args:
         shortest: The least length of a drawn axis; by default arrays may be empty.
         dtypes: What the float arguments may be.
+        complex: Whether to try complex arguments too.
         checks: Options for `minigrad.testing.check_op`.
     """
     frame = sys._getframe(1)
@@ -117,7 +136,7 @@ def sample(function, *arguments, shortest=0, dtypes=(np.float64, np.float32), **
         line = linecache.getline(frame.f_code.co_filename, function.__code__.co_firstlineno)
         label = line.partition(": ")[2].strip()[:60]
     name = f"{Path(frame.f_code.co_filename).stem}:{frame.f_lineno}:{label}"
-    options = {"shortest": shortest, "dtypes": dtypes, "checks": checks}
+    options = {"shortest": shortest, "dtypes": dtypes, "complex": complex, "checks": checks}
     _samples.append(Sample(name, function, arguments, options))
 
 

@@ -1,5 +1,7 @@
 """Every function agrees with NumPy, with finite differences, with forward mode and with a loop."""
 
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -28,6 +30,35 @@ def test_a_function_is_right_on_drawn_shapes_and_dtypes(sample):
         check_op(sample.function, *args, **sample.options["checks"])
 
     check()
+
+
+def _takes(function, args):
+    """Tell whether a function takes these plain arguments, without dropping an imaginary part."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", np.exceptions.ComplexWarning)
+        try:
+            function(*[x.copy() if isinstance(x, np.ndarray) else x for x in args])
+        except (TypeError, ValueError, np.exceptions.ComplexWarning):
+            return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "sample", [each for each in samples() if each.options["complex"]], ids=lambda each: each.name
+)
+def test_a_function_is_right_on_complex_arguments_or_refuses_them_as_numpy_does(sample):
+    for args in sample.complex_examples():
+        if _takes(sample.function, args):
+            check_op(sample.function, *args, **sample.options["checks"])
+        else:
+            tensors = [
+                mg.Tensor(x, x.dtype.kind in "fc") if isinstance(x, np.ndarray) else x for x in args
+            ]
+            assert not _takes(sample.function, [+x if _tracked([x]) else x for x in tensors])
+    if np.float32 in sample.options["dtypes"]:
+        for args in sample.complex_examples(np.complex64):
+            if _takes(sample.function, args):
+                check_op(sample.function, *args, order=0, vmap=False)
 
 
 def _tracked(values):

@@ -8,7 +8,8 @@ import numpy as np
 
 from minigrad.autodiff import Array, Tensor, as_array
 from minigrad.ops.calls.functions import check_casts, write_into
-from minigrad.ops.elementwise.rules import as_mask, cast, masked, may_hold, zero_vjp
+from minigrad.ops.elementwise.parts import by_parts
+from minigrad.ops.elementwise.rules import as_mask, as_real, cast, masked, may_hold, zero_vjp
 from minigrad.ops.registry import define, if_in_numpy, implements
 from minigrad.ops.shapes.indexing import within
 
@@ -42,7 +43,9 @@ _round = define("round", np.round, zero_vjp, kind="elementwise")
 
 def common_dtype(values: Any) -> np.dtype:
     """Return the dtype that holds all of `values`. Python numbers adapt to the others."""
-    return np.result_type(*[x if type(x) in (int, float) else as_array(x).dtype for x in values])
+    return np.result_type(
+        *[x if type(x) in (int, float, complex) else as_array(x).dtype for x in values]
+    )
 
 
 @implements(np.clip)
@@ -81,15 +84,17 @@ def fix(x: Array) -> Array:
 def nan_to_num(
     x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
-    result = x
-    if x.dtype.kind == "f" and may_hold(~np.isfinite(x)):
-        limits = np.finfo(x.dtype)
+    def replaced(part: Array) -> Array:
+        result, limits = part, np.finfo(part.dtype)
         for found, value in (
-            (np.isnan(x), nan),
-            (x == np.inf, limits.max if posinf is None else posinf),
-            (x == -np.inf, limits.min if neginf is None else neginf),
+            (np.isnan(part), nan),
+            (part == np.inf, limits.max if posinf is None else posinf),
+            (part == -np.inf, limits.min if neginf is None else neginf),
         ):
-            result = np.where(found, cast(value, x.dtype), result)
+            result = np.where(found, cast(as_real(value), part.dtype), result)
+        return result
+
+    result = by_parts(replaced, x) if x.dtype.kind in "fc" and may_hold(~np.isfinite(x)) else x
     if copy:
         return x.copy("K") if result is x else result
     return write_into(x, result)

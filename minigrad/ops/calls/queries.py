@@ -10,6 +10,7 @@ from minigrad.autodiff import Array, Axis, Op, Tensor, as_array, concrete
 from minigrad.autodiff.batching import loop_batch
 from minigrad.autodiff.tensor import shown
 from minigrad.autodiff.trees import tree_map
+from minigrad.ops.elementwise.rules import as_real
 from minigrad.ops.registry import define, implements
 from minigrad.ops.shapes.reshaping import stand_in
 
@@ -23,7 +24,7 @@ def _ask(function: Any, plain: Any) -> None:
 _function: Any
 for _function in (
     *(np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type),
-    *(np.iscomplex, np.isreal, np.iscomplexobj, np.isrealobj),
+    *(np.iscomplexobj, np.isrealobj),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
     *(np.shares_memory, np.may_share_memory),
 ):
@@ -115,11 +116,21 @@ def count_nonzero(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Arr
     return np.sum(a != 0, axis, keepdims=keepdims)
 
 
+@implements(np.iscomplex)
+def iscomplex(x: Array) -> Array:
+    return np.imag(x) != 0
+
+
+@implements(np.isreal)
+def isreal(x: Array) -> Array:
+    return np.imag(x) == 0
+
+
 @implements(np.isposinf)
 def isposinf(x: Array) -> Array:
-    return x == np.inf
+    return as_real(x) == np.inf
 
 
 @implements(np.isneginf)
 def isneginf(x: Array) -> Array:
-    return x == -np.inf
+    return as_real(x) == -np.inf

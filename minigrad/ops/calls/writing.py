@@ -102,7 +102,7 @@ def logspace(
     dtype: DType = None,
     axis: int = 0,
 ) -> Array:
-    if type(base) not in (int, float) and (base := as_array(base)).ndim:
+    if type(base) not in (int, float, complex) and (base := as_array(base)).ndim:
         start, stop, base = np.broadcast_arrays(as_array(start), as_array(stop), base)
     return cast(np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
 
@@ -116,10 +116,12 @@ def geomspace(
     dtype: DType = None,
     axis: int = 0,
 ) -> Array:
-    start, stop = np.broadcast_arrays(cast(start, np.float64), cast(stop, np.float64))
+    start, stop = as_array(start), as_array(stop)
+    exact = np.result_type(start.dtype, stop.dtype, np.float64, np.dtype(dtype))
+    start, stop = np.broadcast_arrays(cast(start, exact), cast(stop, exact))
     require((start != 0) & (stop != 0), "A geometric sequence cannot include zero.")
     sign = np.sign(start)
-    result = sign * logspace(np.log10(start * sign), np.log10(stop * sign), num, endpoint)
+    result = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
     result = setitem(result, slice(1), start)  # The ends are exact, whatever the rounding.
     result = setitem(result, -1, stop) if endpoint and num > 1 else result
     return cast(np.moveaxis(result, 0, axis), dtype)

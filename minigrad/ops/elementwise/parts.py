@@ -9,7 +9,8 @@ import math
 
 import numpy as np
 
-from minigrad.autodiff import Array, concrete, is_complex
+from minigrad.autodiff import Array, Function, concrete, is_complex
+from minigrad.autodiff.mutation import Part
 from minigrad.ops.elementwise.rules import infinite_at_zero
 from minigrad.ops.registry import define, implements
 
@@ -32,14 +33,33 @@ angle_op = define(
 )
 
 
+def real_part(z: Array) -> Array:
+    """Do `np.real`, with a result that is not tied to `z`."""
+    return real_op(z) if z.dtype.kind == "c" else z
+
+
+def squared_size(z: Array) -> Array:
+    """Return |z|², with no root."""
+    return real_op(z) ** 2 + imag_op(z) ** 2 if z.dtype.kind == "c" else z**2
+
+
+def by_parts(function: Function, z: Array) -> Array:
+    """Apply a function of real numbers to the real and to the imaginary part."""
+    return complex_op(function(real_op(z)), function(imag_op(z))) if is_complex(z) else function(z)
+
+
 @implements(np.real, view=True)
 def real(val: Array) -> Array:
-    return real_op(val) if is_complex(val) else val
+    if not is_complex(val):
+        return val
+    return Part.of(val, real_op, lambda z, x: complex_op(x, imag_op(z)))
 
 
 @implements(np.imag, view=True)
 def imag(val: Array) -> Array:
-    return imag_op(val) if is_complex(val) else np.zeros_like(val)
+    if not is_complex(val):
+        return np.zeros_like(val)
+    return Part.of(val, imag_op, lambda z, y: complex_op(real_op(z), y))
 
 
 @implements(np.real_if_close, view=True)

@@ -2,6 +2,9 @@
 
 An op has one result, so the factors travel side by side in one array. A factor that has no
 derivative, such as an eigenvector of a repeated eigenvalue, gives NaN if it is `used`.
+
+For complex matrices, the usual formulas map gradient to gradient, while a sweep carries their
+conjugates. So each rule applies its formula to the conjugates of the factors.
 """
 
 from __future__ import annotations
@@ -12,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Op, UntrackableError, value_of
+from minigrad.autodiff import Array, Function, Op, UntrackableError, conj, is_complex, value_of
 from minigrad.autodiff.selection import masked_vjp
+from minigrad.ops.elementwise.parts import real_part
+from minigrad.ops.linalg.products import adjoint
 from minigrad.ops.linalg.solving import inverse_or_nan, noise
 from minigrad.ops.registry import define, implements, stacked_batch
 
@@ -56,9 +61,9 @@ def _half_lower(x: Array) -> Array:
 
 
 def _onto_triangle(g: Array, triangle: str) -> Array:
-    """Turn a gradient for a symmetric matrix into one for the triangle that NumPy reads."""
-    lower = _half_lower(g + g.mT)
-    return lower if triangle.upper() == "L" else lower.mT
+    """Turn a gradient for a Hermitian matrix into one for the triangle that NumPy reads."""
+    lower = _half_lower(g + adjoint(g))
+    return lower if triangle.upper() == "L" else adjoint(lower)
 
 
 def _reciprocal(gap: Any, zero: Any, used: Array) -> Array:
@@ -96,9 +101,27 @@ def _needed(vectors: Any, used_values: Any, ties: Any, all_of_them: Any = False)
     return np.where(_in_any_column(ties & used_values[..., None]) | all_of_them, vectors, 0)
 
 
+def _phase_rates(vectors: Array, g: Array) -> Array:
+    """Return the derivative by the phase of each column, as a row."""
+    return (conj(vectors) * g).imag.sum(-2, keepdims=True)
+
+
+def _holding_phases(vectors: Array, rates: Array, size: Array, row: int, a: Array) -> Array:
+    """Return the gradient that comes from LAPACK's choice of phases, which makes one row real.
+
+    Where that row is 0 the phase jumps. That gives NaN, unless the phase does not matter.
+    """
+    pivots, found = vectors[..., row, None, :], value_of(rates)
+    size, coarse = value_of(size).sum(-2, keepdims=True), noise(a) ** 0.5
+    rates = rates - np.where(abs(found) <= noise(a) * size, found, 0)  # Only rounding errors.
+    inverse = _reciprocal(conj(pivots), abs(value_of(pivots)) <= coarse, abs(found) > coarse * size)
+    n = vectors.shape[-2]
+    return np.where(np.arange(n)[:, None] == row % n, -1j * rates * inverse, 0)
+
+
 def _cholesky_gradient(g: Array, out: Array, a: Array) -> Array:
     inverse = inverse_or_nan(out)
-    return _onto_triangle(inverse.mT @ _half_lower(out.mT @ g) @ inverse, "L")
+    return _onto_triangle(inverse.mT @ _half_lower(out.mT @ g) @ conj(inverse), "L")
 
 
 _cholesky = define(
@@ -113,14 +136,18 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
 
 def _eigh_gradient(g: Array, out: Array, a: Array, triangle: str, used: Array = None) -> Array:
     shapes = a.shape[-1:], a.shape[-2:]
-    (w, v), (for_w, for_v) = _unpacked(out, shapes), _unpacked(g, shapes)
+    (w, v), (for_w, for_v) = _unpacked(conj(out), shapes), _unpacked(g, shapes)
+    w, for_w = real_part(w), real_part(for_w)
     used_w, used_v = _used(used, out, shapes)
     gaps = _gaps(w)
     ties = abs(gaps) <= _resolution(w, a)
     if used is not None:
         v = _needed(v, used_w, ties, used_v.any((-2, -1), keepdims=True))
-    turning = _turning_rates(gaps, ties, _in_any_column(used_v)) * (v.mT @ for_v)
-    return _onto_triangle(v @ (turning + _diagonal(_shared(for_w, ties))) @ v.mT, triangle)
+    if is_complex(a) and a.size:
+        row = 0 if triangle.upper() == "L" else -1
+        for_v = for_v + _holding_phases(v, _phase_rates(v, for_v), abs(for_v), row, a)
+    turning = _turning_rates(gaps, ties, _in_any_column(used_v)) * (adjoint(v) @ for_v)
+    return _onto_triangle(v @ (turning + _diagonal(_shared(for_w, ties))) @ adjoint(v), triangle)
 
 
 _eigh = _factorization("eigh", np.linalg.eigh, _eigh_gradient)
@@ -128,12 +155,13 @@ _eigh = _factorization("eigh", np.linalg.eigh, _eigh_gradient)
 
 @implements(np.linalg.eigh)
 def eigh(a: Array, UPLO: str = "L") -> Array:
-    return EighResult(*_unpacked(_eigh(a, UPLO), (a.shape[-1:], a.shape[-2:])))
+    w, v = _unpacked(_eigh(a, UPLO), (a.shape[-1:], a.shape[-2:]))
+    return EighResult(real_part(w), v)
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Array, UPLO: str = "L") -> Array:
-    return _eigh(a, UPLO)[..., : a.shape[-1]]
+    return real_part(_eigh(a, UPLO)[..., : a.shape[-1]])
 
 
 def _svd_shapes(a: Array, full: bool) -> list[tuple[int, ...]]:
@@ -148,14 +176,14 @@ def _leaving_the_span(u: Any, g: Array, used: Array, s: Any, a: Array) -> Array:
     if u.shape[-2] == k:
         return 0
     (u, rest), (g, for_rest) = [(x[..., :k], x[..., k:]) for x in (u, g)]
-    gradient, wanted = g - u @ (u.mT @ g), used[..., :k]
+    gradient, wanted = g - u @ (adjoint(u) @ g), used[..., :k]
     if rest.shape[-1] and k:
         # How the extra columns turn among themselves is up to LAPACK, so that must not matter.
         rest = np.where(used[..., k:].any(-1, keepdims=True), rest, 0)
-        turning = rest.mT @ for_rest
-        spin, size = turning - turning.mT, abs(turning).max((-2, -1), keepdims=True)
+        turning = adjoint(rest) @ for_rest
+        spin, size = turning - adjoint(turning), abs(turning).max((-2, -1), keepdims=True)
         spin = spin * np.where(abs(spin) > noise(a) ** 0.5 * size, s.dtype.type(np.nan), 0)
-        gradient = gradient - rest @ (for_rest.mT @ u) + spin.sum((-2, -1), keepdims=True)
+        gradient = gradient - rest @ (adjoint(for_rest) @ u) + spin.sum((-2, -1), keepdims=True)
         wanted = wanted | used[..., k:].any(-1, keepdims=True)
     return gradient * _reciprocal(s, s <= _resolution(s[..., 0, :], a), wanted)
 
@@ -166,10 +194,11 @@ def _for_singular_values(g: Array, s: Any, ties: Any, limit: Any) -> Array:
 
 def _svd_gradient(g: Array, out: Array, a: Array, full: bool, used: Array = None) -> Array:
     shapes, k = _svd_shapes(a, full), min(a.shape[-2:])
-    (u, s, vh), (for_u, for_s, for_vh) = _unpacked(out, shapes), _unpacked(g, shapes)
+    (u, s, vh), (for_u, for_s, for_vh) = _unpacked(conj(out), shapes), _unpacked(g, shapes)
+    s, for_s = real_part(s), real_part(for_s)
     used_u, used_s, used_vh = _used(used, out, shapes)
     used_u, used_v = _in_any_column(used_u), _in_any_column(used_vh.mT)
-    v, for_v, limit = vh.mT, for_vh.mT, _resolution(s, a)
+    v, for_v, limit = adjoint(vh), adjoint(for_vh), _resolution(s, a)
     left = _leaving_the_span(u, for_u, used_u, s, a)
     right = _leaving_the_span(v, for_v, used_v, s, a)
     vectors = used_u.any(-1, keepdims=True) | used_v.any(-1, keepdims=True)
@@ -178,12 +207,21 @@ def _svd_gradient(g: Array, out: Array, a: Array, full: bool, used: Array = None
     ties = abs(gaps) <= limit
     if used is not None:
         u, v = [_needed(x, used_s, ties, vectors) for x in (u, v)]
-    turn_u, turn_v = [x - x.mT for x in (u.mT @ for_u, v.mT @ for_v)]
+    if is_complex(a) and k:  # The two vectors of a pair share a phase, which the shorter one fixes.
+        rates = _phase_rates(u, for_u) + _phase_rates(v, for_v)
+        size = np.concatenate([abs(for_u), abs(for_v)], -2)
+        if a.shape[-1] > k:
+            for_u = for_u + _holding_phases(u, rates, size, 0, a)
+        else:
+            for_v = for_v + _holding_phases(v, rates, size, 0, a)
+    turn_u, turn_v = [x - adjoint(x) for x in (adjoint(u) @ for_u, adjoint(v) @ for_v)]
     together = (turn_u + turn_v) * _turning_rates(gaps, ties, used_u | used_v)
     # The two vectors of a singular value of zero jump against each other.
     opposed = (turn_u - turn_v) * _reciprocal(sums, sums <= 2 * limit, used_u & used_v.mT)
     inner = (together + opposed) / 2 + _diagonal(_for_singular_values(for_s, s, ties, limit))
-    return u @ (v @ inner.mT + right).mT if a.shape[-1] > k else (u @ inner + left) @ v.mT
+    if a.shape[-1] > k:
+        return u @ adjoint(v @ adjoint(inner) + right)
+    return (u @ inner + left) @ adjoint(v)
 
 
 _svd = _factorization("svd", np.linalg.svd, _svd_gradient)
@@ -195,7 +233,7 @@ def _svdvals_gradient(g: Array, out: Array, a: Array, used: Array = None) -> Arr
     ties = abs(_gaps(out)) <= limit
     if used is not None:
         u, v = [_needed(x, used, ties) for x in (u, v)]
-    return (u * _for_singular_values(g, out, ties, limit)) @ v.mT
+    return conj((u * _for_singular_values(g, out, ties, limit)) @ v.mT)
 
 
 svdvals = masked_vjp(
@@ -212,12 +250,13 @@ def svd(
         w, u = eigh(a)
         order = np.argsort(abs(w))[..., ::-1]
         w, u = np.take_along_axis(w, order, -1), np.take_along_axis(u, order[..., None, :], -1)
-        return (
-            SVDResult(u, abs(w), np.where(w[..., None] < 0, -u.mT, u.mT)) if compute_uv else abs(w)
-        )
+        if not compute_uv:
+            return abs(w)
+        return SVDResult(u, abs(w), adjoint(np.where(w[..., None, :] < 0, -u, u)))
     if not compute_uv:
         return svdvals(a)
-    return SVDResult(*_unpacked(_svd(a, full_matrices), _svd_shapes(a, full_matrices)))
+    u, s, vh = _unpacked(_svd(a, full_matrices), _svd_shapes(a, full_matrices))
+    return SVDResult(u, real_part(s), vh)
 
 
 def _qr_shapes(a: Array, mode: str) -> list[tuple[int, ...]]:
@@ -235,26 +274,26 @@ def _through_reflections(q: Array, g: Array, used: Array) -> Array:
     w = q - np.eye(*q.shape[-2:], dtype=q.dtype)
     inverse = inverse_or_nan(np.where(used, w[..., :k, :], np.eye(k, dtype=q.dtype)))
     slope = w[..., k:, :] @ inverse  # The extra columns are those of I, plus w slopeᵀ.
-    below = g.mT @ w @ inverse.mT
-    return g @ slope + np.concatenate([-slope.mT @ below, below], -2)
+    below = adjoint(g) @ w @ adjoint(inverse)
+    return g @ slope + np.concatenate([-adjoint(slope) @ below, below], -2)
 
 
 def _qr_gradient(g: Array, out: Array, a: Array, mode: str, used: Array = None) -> Array:
     shapes, k = _qr_shapes(a, mode), min(a.shape[-2:])
-    (q, r), (for_q, for_r) = _unpacked(out, shapes), _unpacked(g, shapes)
+    (q, r), (for_q, for_r) = _unpacked(conj(out), shapes), _unpacked(g, shapes)
     if q.shape[-1] > k:
         wanted = _used(used, out, shapes)[0][..., k:].any((-2, -1), keepdims=True)
         q, r, for_r = q[..., :k], r[..., :k, :], for_r[..., :k, :]
         for_q = for_q[..., :k] + _through_reflections(q, for_q[..., k:], wanted)
     beyond = []
     if r.shape[-1] > k:  # The first k columns of a decide Q, and the others are only rotated.
-        beyond, for_q = [q @ for_r[..., k:]], for_q + a[..., k:] @ for_r[..., k:].mT
+        beyond, for_q = [q @ for_r[..., k:]], for_q + conj(a[..., k:]) @ adjoint(for_r[..., k:])
         r, for_r = r[..., :k], for_r[..., :k]
-    half = _half_lower(r @ for_r.mT - for_q.mT @ q)
+    half = _half_lower(r @ adjoint(for_r) - adjoint(for_q) @ q)
     pivots = abs(value_of(r)).diagonal(0, -2, -1)[..., None, :]
     dependent = pivots <= noise(a) * abs(value_of(r)).sum(-2, keepdims=True)
     inverse = inverse_or_nan(r) * np.where(dependent, r.dtype.type(np.nan), 1)
-    gradient = (for_q + q @ (half + half.mT)) @ inverse.mT
+    gradient = (for_q + q @ (half + adjoint(half))) @ adjoint(inverse)
     return np.concatenate([gradient, *beyond], -1) if beyond else gradient
 
 

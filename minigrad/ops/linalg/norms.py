@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Axis, may_hold, value_of
-from minigrad.ops.elementwise.rules import infinite_at_zero
+from minigrad.autodiff import Array, Axis, conj, may_hold, value_of
+from minigrad.ops.elementwise.rules import as_inexact, infinite_at_zero
 from minigrad.ops.linalg.solving import inverse_or_nan
 from minigrad.ops.reductions import as_axes, reduce
 from minigrad.ops.registry import implements, reduction
@@ -22,6 +22,7 @@ def _root_of_squares(x: Array, axis: tuple[int, ...] | None, keepdims: bool) -> 
 
 @np.errstate(over="ignore", under="ignore")
 def _length(x: Array, axis: tuple[int, ...] | None, keepdims: bool) -> Array:
+    x = abs(x) if x.dtype.kind == "c" else x
     length = _root_of_squares(x, axis, keepdims)
     two, widest = x.dtype.type(2), np.finfo(x.dtype).maxexp
     small, large = length < two ** (-2 * widest // 5), length == np.inf
@@ -34,12 +35,8 @@ def _length(x: Array, axis: tuple[int, ...] | None, keepdims: bool) -> Array:
 
 
 euclidean_op = reduction(
-    "norm", _length, lambda g, out, x, axes: g * (x / infinite_at_zero(out)), length=True
+    "norm", _length, lambda g, out, x, axes: g * (conj(x) / infinite_at_zero(out)), length=True
 )
-
-
-def _floats(x: Array) -> Array:
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
 def _largest(x: Array, axis: Axis, keepdims: bool) -> Array:
@@ -56,7 +53,7 @@ def _power_flat_at_zero(x: Array, exponent: float) -> Array:
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    x = _floats(x)
+    x = as_inexact(x)
     if isinstance(ord, str):
         raise ValueError(f"A vector has no {ord!r} norm. Give a number, or two axes.")
     if ord is None or ord == 2:
@@ -65,10 +62,10 @@ def vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: Any
         return _largest(abs(x), axis, keepdims)
     if ord == -np.inf:
         return abs(x).min(axis, keepdims=keepdims)
-    if ord in (0, 1):
-        return abs(x if ord else np.sign(x)).sum(axis, keepdims=keepdims)
     sizes = abs(x)
-    unit = _largest(value_of(sizes), axis, True) if ord > 0 else np.ones((), x.dtype)
+    if ord in (0, 1):
+        return (sizes if ord else np.sign(sizes)).sum(axis, keepdims=keepdims)
+    unit = _largest(value_of(sizes), axis, True) if ord > 0 else np.ones((), sizes.dtype)
     unit = np.where((unit > 0) & (unit < np.inf), unit, 1)  # In this unit no power overflows.
     total = _power_flat_at_zero(sizes / unit, float(ord)).sum(axis, keepdims=True)
     result = _power_flat_at_zero(total, 1 / float(ord)) * unit
@@ -91,7 +88,7 @@ def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -
         raise ValueError(f"A norm is over one axis or two, not {len(axes)}. Use vector_norm.")
     if ord in (None, "fro", "f"):
         return vector_norm(x, axis=axes, keepdims=keepdims)
-    matrices = np.moveaxis(_floats(x), axes, (-2, -1))
+    matrices = np.moveaxis(as_inexact(x), axes, (-2, -1))
     if ord in (2, -2, "nuc"):
         sizes = np.linalg.svdvals(matrices)
     elif ord in (1, -1, np.inf, -np.inf):

@@ -21,6 +21,11 @@ from minigrad.ops.registry import adopt, define, if_in_numpy, implements
 Labels = tuple[Any, ...]  # One for each axis: a letter or a number.
 
 
+def adjoint(x: Array) -> Array:
+    """Return the conjugate transpose of each matrix."""
+    return x.conj().mT if x.dtype.kind == "c" else x.mT
+
+
 def _dense(x: Array) -> Array:
     """Lay out a broadcast matrix, such as the gradient of a sum, so that BLAS can take it."""
     return x.copy() if type(x) is np.ndarray and 0 in x.strides[-2:] else x

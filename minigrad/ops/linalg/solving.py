@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from minigrad.autodiff import Array, Axis, Op, as_array, concrete, value_of
+from minigrad.autodiff import Array, Axis, Op, as_array, concrete, conj, is_complex, value_of
 from minigrad.autodiff.batching import elementwise_batch, holds
 from minigrad.autodiff.selection import masked_vjp
-from minigrad.ops.linalg.products import matmul_op
+from minigrad.ops.elementwise.parts import real_part, squared_size
+from minigrad.ops.elementwise.rules import as_real, in_double
+from minigrad.ops.linalg.products import adjoint, matmul_op
 from minigrad.ops.registry import define, implements, stacked_batch
 
 SlogdetResult = type(np.linalg.slogdet([[1.0]]))
@@ -88,10 +90,11 @@ def _products_without_each(x: Array) -> Array:
 
 
 def _oriented_svd(a: Array) -> tuple[Any, Any, Any, Any]:
-    """Return u, s, vh and det(u vh). A matrix that is not finite gets NaN rather than an error."""
+    """Return conj(u), s, conj(vh) and det(u vh). A matrix that is not finite gets NaN."""
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     u, s, vh = np.linalg.svd(np.where(finite, a, 0))
-    return u, s, vh, np.where(finite, np.sign(np.linalg.det(u @ vh))[..., None, None], np.nan)
+    sign = np.where(finite, np.sign(np.linalg.det(u @ vh))[..., None, None], np.nan)
+    return conj(u), s, conj(vh), sign
 
 
 def _cofactors(a: Array) -> Array:
@@ -146,8 +149,11 @@ implements(np.linalg.det)(
 
 
 def _slogdet_gradient(g: Array, out: Array, a: Array, used: Array = None) -> Array:
-    gradient = g[..., 1:, None] * inverse_or_nan(a).mT
-    return gradient if used is None else np.where(used[..., 1:, None], gradient, 0)
+    factor = g[..., 1:, None]
+    if is_complex(a):  # The sign is exp(i Im log det), and the logarithm is Re log det.
+        factor = factor.real + 1j * (g * out)[..., :1, None].imag
+    gradient = factor * inverse_or_nan(a).mT
+    return gradient if used is None else np.where(used.any(-1)[..., None, None], gradient, 0)
 
 
 _slogdet = masked_vjp(
@@ -163,6 +169,8 @@ _slogdet = masked_vjp(
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> Array:
     both = _slogdet(a)
+    if is_complex(a):
+        return SlogdetResult(both[..., 0], real_part(both[..., 1]))
     return SlogdetResult(value_of(both)[..., 0].copy()[()], both[..., 1])
 
 
@@ -200,7 +208,7 @@ def tensorsolve(a: Array, b: Array, axes: Axis = None) -> Array:
 def _gradient_from_the_cut(g: Array, a: Array, rcond: Any) -> Array:
     """Return what the usual formula misses when the singular values that were cut are not zero."""
     sizes = np.linalg.svdvals(value_of(a))[..., None, :]
-    kept = sizes > np.asarray(rcond, a.dtype)[..., None, None] * sizes[..., :1]
+    kept = sizes > np.asarray(rcond, sizes.dtype)[..., None, None] * sizes[..., :1]
     across = kept ^ kept.mT
     u, s, vh = np.linalg.svd(np.where(across.any((-2, -1), keepdims=True), a, value_of(a)), False)
     row, column = s[..., None], s[..., None, :]
@@ -208,7 +216,9 @@ def _gradient_from_the_cut(g: Array, a: Array, rcond: Any) -> Array:
     small = np.where(across, np.where(kept, row, column), 0)
     turned = vh @ g @ u
     return (
-        u @ (small * (large * turned + small * turned.mT) / (large**2 * (large**2 - small**2))) @ vh
+        u
+        @ (small * (large * turned + small * adjoint(turned)) / (large**2 * (large**2 - small**2)))
+        @ vh
     )
 
 
@@ -216,9 +226,11 @@ def _pinv_gradient(g: Array, out: Array, a: Array, rcond: Any) -> Array:
     # Golub and Pereyra's formula, multiplied out so that no product is larger than `a`.
     if a.shape[-2] < a.shape[-1]:
         return _pinv_gradient(g.mT, out.mT, a.mT, rcond).mT
-    inner = g @ out.mT
-    left = (g.mT - a @ inner.mT) @ (out @ out.mT)
-    right = out.mT @ (inner.mT - inner.mT @ (out @ a) - inner)
+    out, a = conj(out), conj(a)  # As for the factorizations.
+    back = adjoint(out)
+    mirrored = adjoint(inner := g @ back)
+    left = (adjoint(g) - a @ mirrored) @ (out @ back)
+    right = back @ (mirrored - mirrored @ (out @ a) - inner)
     only_noise_is_cut = not a.size or np.max(rcond) <= 10 * noise(a)
     return left + right if only_noise_is_cut else left + right + _gradient_from_the_cut(g, a, rcond)
 
@@ -236,7 +248,8 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ..
     if hermitian and a.size:  # Only the lower triangle is read.
         if a.shape[-2:] != a.shape[-1:] * 2:
             raise np.linalg.LinAlgError(f"A hermitian matrix is square, but this is {a.shape}.")
-        a = np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
+        a = np.where(np.tri(a.shape[-1], dtype=bool), a, adjoint(a))
+        a = (a + adjoint(a)) / 2 if is_complex(a) else a  # Its diagonal counts as real.
     return _pinv(a, concrete(rcond, "A cutoff for singular values"))
 
 
@@ -260,16 +273,17 @@ def lstsq(a: Array, b: Array, rcond: Any = None) -> Any:
             f"lstsq needs a matrix, and a vector or matrix with as many rows, not shapes {a.shape} "
             f"and {b.shape}."
         )
-    dtype = np.float32 if a.dtype == b.dtype == np.float32 else np.float64
-    a, b = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)  # As NumPy does.
+    dtype = np.float32 if {a.dtype.char, b.dtype.char} <= {"f", "F"} else np.float64
+    a, b = in_double(a), in_double(b)  # As NumPy does.
     rcond = noise(a) if rcond is None else rcond if 0 < rcond < 1 else np.finfo(float).eps / 2
     x, s = _pinv(a, rcond) @ b, np.linalg.svdvals(a)
     rank = (value_of(s) > rcond * value_of(s)[:1]).sum().astype(np.int32)
     if len(a) > a.shape[1] and holds(rank == a.shape[1]):
-        residuals = np.square(b - a @ x).sum(0).reshape(-1)
+        residuals = squared_size(b - a @ x).sum(0).reshape(-1)
     else:
         residuals = s[:0]
-    return x.astype(dtype), residuals.astype(dtype), rank, s.astype(dtype)
+    x = x.astype(np.result_type(dtype, 1j) if is_complex(x) else dtype)
+    return x, residuals.astype(dtype), rank, s.astype(dtype)
 
 
 @implements(np.polyfit)
@@ -290,9 +304,10 @@ def polyfit(
     rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
     powers = np.vander(x, order)
     if w is not None:
-        w = as_array(w)
+        w = as_array(w) if is_complex(x) and is_complex(y) else as_real(w)
         powers, y = powers * w[:, None], (y.T * w).astype(y.dtype).T
-    scale = np.linalg.norm(powers, axis=0)  # Columns of equal length are better conditioned.
+    # Columns of equal length are better conditioned. NumPy takes no conjugate here.
+    scale = np.sqrt((powers**2).sum(0)) if is_complex(x) else np.linalg.norm(powers, axis=0)
     powers = (powers / scale).astype(powers.dtype)
     scaled, residuals, rank, s = lstsq(powers, y, rcond)
     coefficients = (scaled.T / scale).T

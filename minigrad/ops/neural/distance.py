@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Op, Tensor, as_array
+from minigrad.autodiff import Array, Op, Tensor
 from minigrad.autodiff.batching import elementwise_batch
+from minigrad.ops.elementwise.rules import as_floats
 from minigrad.ops.registry import define
 
 _FEW = 1 << 13  # Up to this many differences, taking them all is quicker than a matrix product.
@@ -81,13 +82,12 @@ def squared_distance(x: Array, centers: Array) -> Array:
     array([[1.],
            [5.]])
     """
-    x, c = as_array(x), as_array(centers)
+    x, c = as_floats(x), as_floats(centers)
     if not x.ndim or not c.ndim or x.shape[-1] != c.shape[-1]:
         raise ValueError(
             f"Points of shape {x.shape} and centers of shape {c.shape} need the same number of "
             "columns. Both are rows: is one transposed, or a list of numbers that needs [:, None]?"
         )
-    x, c = (each if each.dtype.kind == "f" else each.astype(np.float64) for each in (x, c))
     if x.ndim > 1 and c.ndim > 1:
         return squared_distance_op(x, c)
     rows = (each if each.ndim > 1 else each.reshape(1, each.size) for each in (x, c))

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Axis, Function, Op
+from minigrad.autodiff import Array, Axis, Function, Op, conj
 from minigrad.autodiff.batching import with_rank
+from minigrad.ops.elementwise.rules import as_real
 from minigrad.ops.neural.activations import log_softmax_op, sigmoid_op, softmax_op, softplus_op
 from minigrad.ops.registry import define
 
@@ -88,7 +89,7 @@ def _error_total(name: str, each: Function, slope: Function) -> Op:
 
 
 def _clipped(error: Any) -> Any:
-    return np.where(np.abs(error) > 1, np.sign(error), error)
+    return np.where(np.abs(as_real(error)) > 1, np.sign(error), error)
 
 
 def _huber(error: Any) -> Any:
@@ -112,7 +113,7 @@ squared_error_op = _total(
     lambda g, z, t: (2 * g) * (z - t),
     lambda g, z, t: (2 * g) * (t - z),
 )
-absolute_error_op = _error_total("absolute_error", np.abs, np.sign)
+absolute_error_op = _error_total("absolute_error", np.abs, lambda error: conj(np.sign(error)))
 huber_op = _error_total("huber", _huber, _clipped)
 # z holds logits along its last axis. t holds probabilities, or booleans with one True in each row.
 cross_entropy_op = _total(

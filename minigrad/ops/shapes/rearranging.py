@@ -294,7 +294,7 @@ def _border(x: Array, axis: int, width: int, mode: str, setting: Any) -> Array:
     if mode in _STATISTICS:
         near = x if setting is None else x[along(axis, slice(round(float(setting))))]
         value = _STATISTICS[mode](near, axis, keepdims=True)
-        return broadcast_op(cast(value if x.dtype.kind == "f" else np.rint(value), x.dtype), shape)
+        return broadcast_op(cast(value if x.dtype.kind in "fc" else np.rint(value), x.dtype), shape)
     if setting == "odd" and length > 1:
         return _odd_reflection(x, axis, width, skip=int(mode == "reflect"))
     places = np.pad(np.arange(length), (width, 0), mode)  # type: ignore[call-overload]

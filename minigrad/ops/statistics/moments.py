@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Axis, DType, as_array, may_hold, require, value_of
-from minigrad.ops.elementwise.rules import as_floats, cast
+from minigrad.autodiff import Array, Axis, DType, as_array, conj, may_hold, require, value_of
+from minigrad.ops.elementwise.parts import by_parts, real_part, squared_size
+from minigrad.ops.elementwise.rules import as_inexact, as_real, cast, in_double
 from minigrad.ops.linalg.norms import euclidean_op
 from minigrad.ops.reductions import as_axes, count, filled, numbers_in, reduce, sum_op
 from minigrad.ops.registry import axes_batch, define, implements, reduction
@@ -20,7 +21,10 @@ def _centered(x: Array, axes: Axis) -> Array:
 
 def _sum_of_squares(x: Array, axis: Axis, keepdims: bool) -> Array:
     deviations = _centered(x, axis)
-    deviations *= deviations
+    if x.dtype.kind == "c":
+        deviations = squared_size(deviations)
+    else:
+        deviations *= deviations
     return deviations.sum(axis=axis, keepdims=keepdims)
 
 
@@ -28,7 +32,7 @@ def _sum_of_squares(x: Array, axis: Axis, keepdims: bool) -> Array:
 _squares = reduction(
     "sum_of_squares",
     _sum_of_squares,
-    lambda g, out, x, axes: _centered(_centered(x, axes), axes) * (2 * g),
+    lambda g, out, x, axes: conj(_centered(_centered(x, axes), axes)) * (2 * g),
 )
 _deviations = define(
     "deviations",
@@ -59,7 +63,7 @@ def _register(function: Any, skips_nan: bool, root: bool) -> None:
     ) -> Array:
         if correction is not None and ddof:
             raise ValueError("ddof and correction mean the same. Give only one of them.")
-        a = as_floats(cast(a, dtype))
+        a = as_inexact(cast(a, dtype))
         where = numbers_in(a, where) if skips_nan else where
         if mean is not None:
             deviations = filled(a - mean, where, 0)
@@ -69,13 +73,14 @@ def _register(function: Any, skips_nan: bool, root: bool) -> None:
             deviations = _deviations(a, as_axes(axis, a.ndim)) if root else None
         freedom = count(a, axis, keepdims, where) - float(correction or ddof)
         if may_hold(freedom <= 0):
-            freedom = cast(np.where(freedom > 0, freedom, np.nan if skips_nan else 0), a.dtype)
+            freedom = np.where(freedom > 0, freedom, np.nan if skips_nan else 0)
+            freedom = cast(freedom, np.finfo(a.dtype).dtype)
         if root:  # As a norm, it shares that one's range and its kink at 0.
             result = reduce(euclidean_op, deviations, axis, keepdims) / freedom**0.5
         elif deviations is None:
             result = reduce(_squares, a, axis, keepdims) / freedom
         else:
-            result = reduce(sum_op, deviations**2, axis, keepdims) / freedom
+            result = reduce(sum_op, squared_size(deviations), axis, keepdims) / freedom
         return result if dtype is None else cast(result, dtype)
 
 
@@ -115,7 +120,7 @@ def average(
         total = result.dtype.type(count(a, axis, keepdims, True))
     else:
         weights = lined_up(weights, a, axis)
-        a = as_floats(a)
+        a = as_inexact(a)
         weights = cast(weights, np.result_type(a.dtype, weights.dtype))
         total = reduce(sum_op, weights, axis, keepdims)
         require(total != 0, "The weights sum to zero, so they give no average.", ZeroDivisionError)
@@ -146,12 +151,12 @@ def cov(
     if y is not None:
         y = np.atleast_2d(as_array(y))  # NumPy takes a y with one row as one variable.
         x = np.concatenate([x, _variables(y, rowvar or len(y) == 1)])
-    x = cast(x, dtype or np.float64)
+    x = in_double(x) if dtype is None else cast(x, dtype)
     ddof = int(not bias) if ddof is None else ddof
     weights = None
     for given in (fweights, aweights):
         if given is not None:
-            given = lined_up(cast(given, np.float64).ravel(), x, 1).ravel()
+            given = lined_up(cast(as_real(given), np.float64).ravel(), x, 1).ravel()
             require(~(given < 0), "The weights of np.cov cannot be negative.")
             weights = given if weights is None else weights * given
     if weights is None:
@@ -161,7 +166,7 @@ def cov(
         x = cast(x - average(x, 1, weights, keepdims=True), x.dtype)
         weighted, total = x * weights, weights.sum()
         freedom = total - ddof * (1 if aweights is None else (weights * aweights).sum() / total)
-    covariance = x @ weighted.T
+    covariance = x @ conj(weighted).T
     return np.squeeze(covariance / cast(np.maximum(freedom, 0), covariance.dtype))
 
 
@@ -170,6 +175,7 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: DType = N
     c = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
-    scale = np.sqrt(np.diagonal(c))
+    scale = np.sqrt(real_part(np.diagonal(c)))
     c = c / scale[:, None] / scale
-    return c + value_of(np.clip(c, -1, 1) - c)  # Undoing rounding should change no derivative.
+    clipped = by_parts(lambda part: np.clip(part, -1, 1), c)
+    return c + value_of(clipped - c)  # Undoing rounding should change no derivative.

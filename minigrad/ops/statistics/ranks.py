@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Axis, Op, as_array, concrete, require, value_of
+from minigrad.autodiff import Array, Axis, Op, concrete, require, value_of
 from minigrad.ops.calls.piecewise import common_dtype
-from minigrad.ops.elementwise.rules import as_floats, cast
+from minigrad.ops.elementwise.rules import as_floats, as_inexact, as_real, cast
 from minigrad.ops.reductions import as_axes
 from minigrad.ops.registry import axis_batch, define, implements
 from minigrad.ops.shapes.indexing import pick
@@ -50,6 +50,11 @@ def _positions(kth: Any) -> Any:
 def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None) -> Array:
     a, axis = one_axis(a, axis)  # The order is stable, which suits every kind.
     return pick(a, stable_order(a, axis), axis)
+
+
+@implements(np.sort_complex)
+def sort_complex(a: Array) -> Array:
+    return cast(sort(a), np.sort_complex(np.empty(0, a.dtype)).dtype)
 
 
 @implements(np.argsort)
@@ -170,7 +175,7 @@ def _register_median(function: Any, skips_nan: bool) -> None:
     def median(
         a: Array, axis: Axis = None, overwrite_input: bool = False, keepdims: bool = False
     ) -> Array:
-        ranking = _Ranking(as_floats(a), axis, keepdims, skips_nan)
+        ranking = _Ranking(as_inexact(a), axis, keepdims, skips_nan)
         middle = ranking.at((ranking.count - [1, 0]) // 2)
         return (middle / 2).sum(-1).reshape(ranking.shape)
 
@@ -191,7 +196,7 @@ def _register_quantile(function: Any, whole: int, skips_nan: bool) -> None:
             raise ValueError(f"{method!r} is no method of a quantile. Use one of {list(_RANKS)}.")
         if weights is not None and method != "inverted_cdf":
             raise ValueError("A quantile takes weights only with method='inverted_cdf'.")
-        a = as_array(a)
+        a = as_real(a)
         dtype = common_dtype([a, q, 1.0])
         q = as_floats(q) / whole
         require((q >= 0) & (q <= 1), f"np.{function.__name__} needs q from 0 to {whole}.")

@@ -12,7 +12,7 @@ for f in (
     *(np.expm1, np.sin, np.cos, np.arctan, np.sinh, np.cosh, np.tanh, np.arcsinh, np.deg2rad),
     *(np.radians, np.rad2deg, np.degrees, np.sign, np.floor, np.ceil, np.trunc, np.rint),
     *if_in_numpy("fix"),
-    *(np.round, np.modf, np.sinc, np.i0, np.real, np.imag, np.real_if_close, np.angle, np.copy),
+    *(np.round, np.modf, np.sinc, np.i0, np.real, np.imag, np.angle, np.copy),
     *(np.nan_to_num, np.isnan, np.isinf, np.isfinite, np.signbit, np.logical_not),
 ):
     sample(f, real())
@@ -44,6 +44,8 @@ for f in (
 for f in (np.invert, np.bitwise_count):
     sample(f, integers(0, 9))
 sample(lambda x, y: [f(x + 1j * y) for f in (np.real, np.imag, np.angle, abs)], real(), real())
+sample(lambda x, y: np.nan_to_num(x + 1j * y + [np.nan, 0]), real("2"), real("2"))
+sample(np.real_if_close, real(), vmap=False)
 sample(np.spacing, positive(), order=0)
 sample(np.arccosh, between(1.2, 4))
 sample(np.ldexp, real(), integers(-2, 3))

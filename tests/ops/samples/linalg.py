@@ -37,8 +37,10 @@ for triangle in "LU":
 for mode in ("reduced", "complete", "r"):
     sample(linalg.qr, matrix, mode)
 sample(linalg.svd, matrix, False)
-sample(linalg.svd, real("3 2").map(turned))
-sample(linalg.svd, real("2 3").map(turned))
+# The phase of an extra complex column is up to LAPACK, so only its size has a derivative.
+for shape in ("3 2", "2 3"):
+    sample(linalg.svd, real(shape).map(turned), complex=False)
+    sample(lambda a: [abs(x) ** 2 for x in linalg.svd(a)], real(shape).map(turned))
 sample(lambda a: linalg.svd(a)[1:], real("5 2").map(turned))
 sample(lambda a: linalg.svd(-a, hermitian=True), square)
 sample(lambda a: linalg.svd(a, compute_uv=False), matrix)

@@ -41,7 +41,9 @@ for f in (np.argmax, np.argmin):
     sample(lambda x, f=f: (f(x), f(x, 0), f(x, -1, keepdims=True)), real("m n"), shortest=1)
 sample(lambda x: (x.sum(0, None, None, True), x.var(0, None, None, 1)), real("m n"), shortest=2)
 sample(lambda x: (np.prod(x * [1, 0, 1, 1, 1], 1), np.cumprod(x - x[:, 1:2], 1)), real("m 5"))
-sample(lambda x, m: np.std(x, 1, mean=m, correction=1), real("m n"), real("m 1"), shortest=2)
+sample(  # Of real numbers about a complex mean, NumPy squares with no conjugate.
+    lambda x, m: np.std(x + 0 * m, 1, mean=m, correction=1), real("m n"), real("m 1"), shortest=2
+)
 sample(lambda x, w: np.average(x, (2, 0), w, True), real("k m n"), positive("n k"), shortest=1)
 sample(np.cov, real("m n"), real("n"), shortest=2)
 sample(
@@ -75,6 +77,7 @@ sample(lambda x: np.unique(x, return_counts=True), real(), vmap=False)
 sample(lambda x: x[np.argmax(x)] * x[np.argsort(x)], real("n"), shortest=1)
 sample(lambda a, v: np.searchsorted(a, v, "right", np.argsort(a)), real("n"), real())
 sample(lambda x: np.digitize(x, [-1, 0, 1]), real())
+sample(np.sort_complex, real("m n"))
 sample(np.lexsort, real("2 n"))
 sample(np.isin, integers(0, 5), integers(0, 5))
 for f in (np.isclose, np.allclose, np.array_equal, np.array_equiv):
