@@ -2,10 +2,10 @@
 
 # ruff: noqa: F401
 from minigrad.autodiff import shortcuts
-from minigrad.ops import logits, reductions, signal
+from minigrad.ops import fourier, logits, reductions, signal
 from minigrad.ops.calls import functions, piecewise, queries, ufuncs, writing
 from minigrad.ops.elementwise import rules
-from minigrad.ops.linalg import factors, norms, products, solving
+from minigrad.ops.linalg import eigen, factors, norms, products, solving
 from minigrad.ops.neural import activations, distance, fused
 from minigrad.ops.shapes import indexing, rearranging, reshaping
 from minigrad.ops.statistics import moments, ranks
