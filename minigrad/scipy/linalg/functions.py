@@ -76,7 +76,9 @@ def sqrtm(A: Array, disp: bool = True, blocksize: int | None = None) -> Array:
            [0. , 0. ]])
     """
     if not disp or blocksize is not None:
-        raise TypeError("On a tensor, sqrtm lacks SciPy's deprecated disp and blocksize. Omit them.")
+        raise TypeError(
+            "On a tensor, sqrtm lacks SciPy's deprecated disp and blocksize. Omit them."
+        )
     return with_traced_dtype(_sqrtm, square(A))
 
 
