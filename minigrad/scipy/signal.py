@@ -20,6 +20,7 @@ from minigrad.ops.registry import define
 __getattr__, __dir__ = names_of(_original)
 
 # For each convolved axis, counted from the end: (axis, start, length). The others broadcast.
+# It may reach past the full convolution, where there are zeros.
 Window = tuple[tuple[int, int, int], ...]
 
 _PADDING = {
@@ -60,14 +61,12 @@ def _sliding_sums(a: np.ndarray, kernel: np.ndarray, axes: list[int]) -> np.ndar
 def _convolve(a: Array, b: Array, window: Window, method: str) -> np.ndarray:
     a, b = np.asarray(a), np.asarray(b)
     axes = [axis for axis, _, _ in window]
-    broadcasts = max(a.ndim, b.ndim) > len(axes)
-    is_full = all(length == a.shape[i] + b.shape[i] - 1 for i, _, length in window)
     if method == "fft":
         a, b = np.array(a, copy=None, ndmin=b.ndim), np.array(b, copy=None, ndmin=a.ndim)
-        result, crop = _original.fftconvolve(a, b, "full", axes), [slice(None)] * a.ndim
-        for axis, start, length in window:
-            crop[axis] = slice(start, start + length)
-        return np.ascontiguousarray(result[tuple(crop)])
+        full = _original.fftconvolve(a, b, "full", axes)
+        return np.ascontiguousarray(_under_kernel(full, (1,) * a.ndim, window))
+    broadcasts = max(a.ndim, b.ndim) > len(axes)
+    is_full = window == _window(a.shape, b.shape, "full", axes)
     if a.size < b.size:
         a, b = b, a
     if broadcasts or not is_full:

@@ -39,7 +39,8 @@ def test_solve_and_inv_read_what_scipy_reads(assume_a, lower):
     assert_as_scipy(lambda a, b: linalg.solve(a, b, **options), Z, B[:, 0])
     assert_as_scipy(lambda a, b: linalg.solve(a, b, **options), A, B)
     assert_as_scipy(lambda a, b: linalg.solve(a, b, transposed=True, **options), A, B)
-    if assume_a not in ("tridiagonal", "banded"):
+    # SciPy's inv lacks two of these, and for "diagonal" copies the unread entries into its result.
+    if assume_a not in ("diagonal", "tridiagonal", "banded"):
         assert_as_scipy(lambda a: linalg.inv(a, **options), A)
 
 
