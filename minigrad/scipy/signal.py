@@ -55,7 +55,8 @@ def _sliding_sums(a: np.ndarray, kernel: np.ndarray, axes: list[int]) -> np.ndar
     for axis, tap in zip(axes, taps):
         of_kernel[axis] = tap
     windows = sliding_window_view(a, [kernel.shape[axis] for axis in axes], axes)  # type: ignore[call-overload]
-    return np.einsum(windows, places[-a.ndim :] + taps, np.flip(kernel, axes), of_kernel, places)
+    operands = windows, places[-a.ndim :] + taps, np.flip(kernel, tuple(axes)), of_kernel
+    return np.einsum(*operands, places)  # type: ignore[arg-type]
 
 
 def _convolve(a: Array, b: Array, window: Window, method: str) -> np.ndarray:

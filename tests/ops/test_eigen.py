@@ -33,6 +33,15 @@ def test_the_vector_of_a_single_eigenvalue_has_a_gradient_beside_repeated_ones()
     assert_allclose(gradient, [[0, 0, 0.5], [0, 0, 0], [0, 0, 0]])
 
 
+def test_a_phase_that_jumps_gives_nan_only_where_it_matters():
+    def entry(a):
+        return np.linalg.eig(a).eigenvectors[0, 0]
+
+    quarter_turn = np.array([[0.0, -1.0], [1.0, 0.0]])
+    assert np.isnan(mg.grad(lambda a: entry(a).real + entry(a).imag)(quarter_turn)).all()
+    assert mg.gradcheck(lambda a: abs(entry(a)), quarter_turn)
+
+
 def test_a_jordan_block_gives_the_right_gradient_or_nan():
     block = np.array([[1.0, 1.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 3.0]])
     for basis in [np.eye(3), *rng.normal(size=(30, 3, 3))]:

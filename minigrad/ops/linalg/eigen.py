@@ -44,14 +44,21 @@ def _values_above_vectors(a: Array) -> Array:
     return np.concatenate([w[..., None, :], v], -2)
 
 
-def _through_normalization(g: Array, v: Array) -> Array:
+def _through_normalization(g: Array, v: Array, a: Array) -> Array:
     """Pull `g` back through the scaling of each vector to length 1, with its largest entry real."""
     along = (g * v).sum(-2, keepdims=True)
     if v.dtype.kind != "c":
         return g - along * v
-    largest = abs(value_of(v).real).argmax(-2, keepdims=True) == np.arange(v.shape[-1])[:, None]
+    plain = value_of(v)
+    largest = abs(plain.real).argmax(-2, keepdims=True) == np.arange(v.shape[-1])[:, None]
     pivots = np.where(largest, v.real, 0).sum(-2, keepdims=True)
-    return g - along.real * v.conj() - np.where(largest, 1j * (along.imag / pivots), 0)
+    # Where two entries are largest, the phase jumps. That gives NaN, unless it does not matter.
+    rivals = (abs(plain) >= abs(value_of(pivots)) - 2 * noise(a)).sum(-2, keepdims=True) > 1
+    if a.dtype.kind != "c":
+        rivals = rivals & (plain.imag != 0).any(-2, keepdims=True)
+    matters = abs(value_of(along).imag) > noise(a) ** 0.5 * abs(value_of(g)).sum(-2, keepdims=True)
+    rates = along.imag / pivots * np.where(rivals & matters, pivots.dtype.type(np.nan), 1)
+    return g - along.real * v.conj() - np.where(largest, 1j * rates, 0)
 
 
 def _ties(w: Array, inverse: Array, a: Array) -> tuple[Array, Array]:
@@ -75,7 +82,7 @@ def _eig_gradient(g: Array, out: Array, a: Array, dtype: DType, used: Array = No
     # In a Jordan block an eigenvalue moves as a root of the change, so it has no derivative.
     undefined = np.where(defective.mT & used.any(-2, keepdims=True), out.dtype.type(np.nan), 1)
     rates = _turning_rates(_gaps(w), ties, used[..., 1:, :].any(-2, keepdims=True))
-    turning = rates * (v.mT @ _through_normalization(g[..., 1:, :], v))
+    turning = rates * (v.mT @ _through_normalization(g[..., 1:, :], v, a))
     return inverse.mT @ (turning + _diagonal(_shared(g[..., 0, :], ties) * undefined)) @ v.mT
 
 
