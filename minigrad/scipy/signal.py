@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal as _original
 
-from minigrad.autodiff import Array, Axis, Op, Shape, Tensor, as_array
+from minigrad.autodiff import Array, Axis, Op, Shape, Tensor, as_array, conj
 from minigrad.autodiff.batching import elementwise_batch
 from minigrad.mirroring import mirrors, names_of
 from minigrad.ops.registry import define
@@ -124,8 +124,7 @@ def _window(a: Shape, b: Shape, mode: str, axes: Sequence[int]) -> Window:
 
 
 def _reversed_conjugate(x: Array) -> Array:
-    x = x[(slice(None, None, -1),) * x.ndim]
-    return x.conj() if x.dtype.kind == "c" else x
+    return conj(x[(slice(None, None, -1),) * x.ndim])
 
 
 def _convolve_nd(a: Array, b: Array, mode: str, method: str) -> Array:

@@ -39,7 +39,7 @@ def test_a_phase_that_jumps_gives_nan_only_where_it_matters():
 
     quarter_turn = np.array([[0.0, -1.0], [1.0, 0.0]])
     assert np.isnan(mg.grad(lambda a: entry(a).real + entry(a).imag)(quarter_turn)).all()
-    assert mg.gradcheck(lambda a: abs(entry(a)), quarter_turn)
+    check_op(lambda a: abs(entry(a)), quarter_turn, order=1)
 
 
 def test_a_jordan_block_gives_the_right_gradient_or_nan():

@@ -8,8 +8,9 @@ from scipy import linalg
 from minigrad.autodiff import Array, Op
 from minigrad.autodiff.batching import elementwise_batch
 from minigrad.mirroring import mirrors
+from minigrad.ops.linalg.products import adjoint
 from minigrad.ops.registry import define
-from minigrad.scipy.linalg.matrices import adjoint, floats, for_each, nan_unless_finite, square
+from minigrad.scipy.linalg.matrices import floats, for_each, nan_unless_finite, square
 
 
 def _sylvester(a: Array, b: Array, q: Array, check: bool) -> np.ndarray:

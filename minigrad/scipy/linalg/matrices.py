@@ -32,11 +32,6 @@ def checked(a: Array, check_finite: bool) -> Array:
     return a
 
 
-def adjoint(a: Array) -> Array:
-    """Return the conjugate transpose."""
-    return a.mT.conj() if a.dtype.kind == "c" else a.mT
-
-
 def for_each(function: Function, *stacks: Array) -> np.ndarray:
     """Call `function` on the matrices of stacks that broadcast. It returns one like the last.
 

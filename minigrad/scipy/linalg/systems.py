@@ -9,8 +9,9 @@ from scipy import linalg
 
 from minigrad.autodiff import Array, Op
 from minigrad.mirroring import mirrors
+from minigrad.ops.linalg.products import adjoint
 from minigrad.ops.registry import OPS, define
-from minigrad.scipy.linalg.matrices import adjoint, checked, floats, for_each, square
+from minigrad.scipy.linalg.matrices import checked, floats, for_each, square
 
 _GENERAL = (None, "gen", "general", "banded")  # SciPy finds a band's width from all the entries.
 _HERMITIAN = ("her", "hermitian", "pos", "positive definite")

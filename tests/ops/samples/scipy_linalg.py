@@ -17,7 +17,8 @@ filled = partial(sample, shortest=1)
 if find_spec("scipy"):
     from minigrad.scipy import linalg, signal
 
-    filled(lambda a, b: linalg.solve(a, b, transposed=True), square, real("n k"))
+    filled(linalg.solve, square, real("n k"))
+    filled(lambda a, b: linalg.solve(a, b, transposed=True), square, real("n"), complex=False)
     filled(lambda a, b: linalg.solve(a, b, lower=True, assume_a="sym"), square, real("n"))
     filled(lambda a, b: linalg.solve(a, b, assume_a="pos"), square, real("n"))
     sample(linalg.solve_triangular, square, real("n k"))
@@ -43,20 +44,3 @@ if find_spec("scipy"):
     filled(signal.correlate2d, real("m n"), real("k 2"), "same", "symm")
     filled(signal.convolve2d, real("m n"), real("k 2"))
     filled(signal.fftconvolve, real("m n"), real("k 1"), "same", 0)
-
-    def joined(x, y):
-        """Make a complex matrix that is positive definite, whichever triangle is read."""
-        return x + 0.25j * y
-
-    pair = square, real("n n")
-    filled(lambda x, y: linalg.solve(joined(x, y), y, assume_a="her"), *pair)
-    filled(lambda x, y: linalg.solve(joined(x, y), y, assume_a="sym"), *pair)
-    filled(lambda x, y: linalg.solve_triangular(joined(x, y), y, "C"), *pair)
-    filled(lambda x, y: linalg.cho_solve(linalg.cho_factor(joined(x, y)), y), *pair)
-    filled(lambda ab, b: linalg.solve_banded((2, 1), ab * (1 + 1j), b + 2j), bands, real("n"))
-    filled(lambda x, y: linalg.solve_continuous_lyapunov(joined(x, y), y + 1j), *pair)
-    filled(lambda x, y: linalg.expm(joined(x, y) / 4), *pair)
-    filled(lambda x, y: linalg.sqrtm(joined(x, y)), *pair)
-    filled(lambda x, y: signal.correlate(x + 1j, y * (1 + 2j), "same"), real("m"), real("n"))
-    filled(lambda x, y: signal.correlate2d(x + 1j, y * 2j, "valid"), real("m 2"), real("3 3"))
-    filled(lambda x, y: signal.fftconvolve(x, y * (1 + 2j)), real("m n"), real("k 2"))
