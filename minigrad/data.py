@@ -8,38 +8,62 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff import Array, DType, IndexLike, Shape, Table, column_names, concrete
+from minigrad.autodiff import (
+    Array,
+    DType,
+    IndexLike,
+    Shape,
+    Table,
+    column_names,
+    concrete,
+    is_complex,
+)
 
 Names = tuple[str, ...]
 _BLOCK = 5_000_000  # Hidden outputs held at once: 40 MB.
 
 
-def as_numbers(
-    values: Any, name: str, dtype: DType = np.float64, whole: bool = False
-) -> np.ndarray:
-    """Return `values` as floats, copying only if it must. With `whole`, integers become int64."""
+def as_numbers(values: Any, name: str, dtype: DType = np.float64, kinds: str = "f") -> np.ndarray:
+    """Return `values` as floats, copying only if it must.
+
+    If `kinds` has an "i", integers become int64. If it has a "c", complex numbers stay complex, in
+    the precision of `dtype`. Otherwise they are refused.
+    """
     if type(values) is np.ndarray and values.dtype == dtype:
         return values
     values = concrete(values, f"Using it as {name}")
     if hasattr(values, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     if isinstance(values, np.ma.MaskedArray):
-        values = np.ma.filled(values.astype(dtype), np.nan)
+        values = np.ma.filled(values if is_complex(values) else values.astype(dtype), np.nan)
     try:
         array = np.asarray(values)
-        if array.dtype.kind not in "fiubO":
+        if array.dtype.kind not in "fciubO":
             raise TypeError(f"it holds {array.dtype}")
         if array.dtype.kind == "O" and hasattr(values, "isna"):  # pandas' own missing value
             array = np.where(values.isna(), np.nan, array)
-        if whole and array.dtype.kind in "iuO" and _are_int64(array):
+        if "i" in kinds and array.dtype.kind in "iuO" and _are_int64(array):
             dtype = np.int64
+        wanted = np.result_type(dtype, 1j) if _holds_complex(array) else dtype
         with np.errstate(over="ignore"):
-            return array.astype(dtype, order="C", copy=False)
+            array = array.astype(wanted, order="C", copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} must hold real numbers, in rows of equal length ({error}). "
             "Turn labels into numbers with np.unique(labels, return_inverse=True)."
         ) from None
+    if array.dtype != dtype and "c" not in kinds:
+        raise ValueError(
+            f"{name} must hold real numbers here, but it is complex. Give the real and the "
+            "imaginary parts as columns of their own, or write an mg.Module that takes them."
+        )
+    return array
+
+
+def _holds_complex(array: np.ndarray) -> bool:
+    if array.dtype.kind != "O":
+        return array.dtype.kind == "c"
+    return any(issubclass(t, (complex, np.complexfloating)) for t in set(map(type, array.flat)))
 
 
 def _are_int64(array: np.ndarray) -> bool:
@@ -65,6 +89,9 @@ def as_rows(x: Array, n_in: int | None) -> Any:
 
 def require_finite(values: np.ndarray, name: str) -> None:
     """Refuse NaN and infinity, naming the place of the first."""
+    if values.dtype.kind == "c":
+        require_finite(values.real, name)
+        values = values.imag
     if np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0)):
         return
     rows = values.reshape(len(values), -1)
@@ -81,7 +108,7 @@ def training_data(
     n_in: int | None = None,
     dtype: DType = np.float64,
     flat: bool = False,
-    whole: bool = False,
+    kinds: tuple[str, str] = ("f", "f"),
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return patterns and targets as finite float arrays with one row each per pattern.
 
@@ -93,9 +120,9 @@ def training_data(
         n_in: The number of inputs per pattern, if it is known.
         dtype: The float type of the results.
         flat: Leave one feature flat if it came so.
-        whole: Leave patterns of integers as integers.
+        kinds: Those of `as_numbers`, for the patterns and for the targets.
     """
-    X, T = np.atleast_1d(as_numbers(X, "X", dtype, whole), as_numbers(T, "T", dtype))
+    X, T = np.atleast_1d(as_numbers(X, "X", dtype, kinds[0]), as_numbers(T, "T", dtype, kinds[1]))
     if not X.size:
         raise ValueError(f"X has shape {X.shape}: there is nothing to learn from.")
     X = as_rows(X, n_in)
@@ -123,6 +150,8 @@ def training_data(
 def class_numbers(T: np.ndarray, n_classes: int | None = None) -> np.ndarray:
     """Return one number per pattern as a flat array of classes 0, 1, ..., `n_classes` − 1."""
     numbers = np.ravel(T)
+    if numbers.dtype.kind == "c":
+        raise ValueError("Complex targets are no class numbers. Give one target for each output.")
     wrong = (numbers < 0) | (numbers >= (n_classes or 2**31)) | (numbers != np.floor(numbers))
     if wrong.any():
         row = wrong.argmax()
@@ -139,6 +168,8 @@ def two_labels(T: np.ndarray, earlier: tuple[int, ...] = ()) -> tuple[int, ...]:
 
     Targets with one value, as in learning pattern by pattern, add to the `earlier` labels.
     """
+    if is_complex(T):
+        return ()
     low, high = float(T.min()), float(T.max())
     if not (low.is_integer() and high.is_integer() and max(-low, high) < 2**53):
         return ()
@@ -271,9 +302,9 @@ def weighted(X: np.ndarray, T: np.ndarray, sample_weight: Array = None) -> Patte
 
 
 def sample(array: np.ndarray) -> np.ndarray:
-    """Return up to 2000 rows from all over an array, as float64, for rough statistics."""
+    """Return up to 2000 rows from all over an array, in double precision, for rough statistics."""
     rows = array[spread_rows(len(array), 2000)] if len(array) > 2000 else array
-    return rows.astype(np.float64, copy=False)
+    return rows.astype(complex if is_complex(rows) else float, copy=False)
 
 
 def spread_rows(n: int, count: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
-from numbers import Real
+from numbers import Complex
 from types import SimpleNamespace
 from typing import Any
 
@@ -26,7 +26,7 @@ def is_numbers(x: object) -> bool:
     """Tell whether `x` is a list of numbers, or of equally long such lists."""
     if type(x) is not list or not x:
         return False
-    if all(isinstance(item, Real) for item in x):
+    if all(isinstance(item, Complex) for item in x):
         return True
     return all(map(is_numbers, x)) and len(set(map(np.shape, x))) == 1
 

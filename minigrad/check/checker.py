@@ -37,6 +37,9 @@ def gradcheck(
     There is no tolerance to set. It works in float64, and leaves `args` and their `.grad` alone.
     The verdict is "ok" only if a zero or doubled gradient would have been caught.
 
+    The two parts of a complex x + i y are varied apart. A hand-written gradient by it is
+    ∂f/∂x + i ∂f/∂y, or with JAX's arrays the conjugate, as JAX has it.
+
     Args:
         f: A function or a `Module`. Its result may have any shape, and may be nested.
         *args: Numbers, arrays, tensors, Modules and objects with array attributes, also within

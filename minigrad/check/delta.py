@@ -18,6 +18,7 @@ from minigrad.check.trial import RecordedProgram, Trial, rounding
 from minigrad.data import as_numbers, as_rows, read_targets, require_columns
 from minigrad.nn import MLP, sse
 from minigrad.nn.module import evaluate
+from minigrad.nn.parts import require_real
 from minigrad.nn.rbf import RBF
 
 ROWS = 40  # A network with more weights than this shows one entry of each parameter.
@@ -48,6 +49,7 @@ def check_delta_rule(net: Any, x: Any, t: Any, raises: bool = True) -> Report:
         )
     if getattr(net, "degree", 0):
         raise TypeError("The hand-derived formulas have no polynomial term. Use mg.gradcheck.")
+    require_real(net, "check_delta_rule")
     require_columns(x, net._input_columns, "x")
     require_columns(t, net._target_columns, "t")
     X = as_rows(as_numbers(x, "x"), net._n_in).reshape(-1, net._n_in)

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Function, switch
+from minigrad.autodiff import Array, Function, conj, is_complex, switch
 from minigrad.autodiff.trees import tree_map
 from minigrad.check import matching
 from minigrad.check.arguments import follow
 from minigrad.check.differences import EPS
 from minigrad.check.matching import Gradients
-from minigrad.check.program import Point
-from minigrad.check.trial import Trial
+from minigrad.check.program import Point, in_double
+from minigrad.check.trial import Trial, dealt
+from minigrad.nn.parts import to_pairs
 
 
 class Formula:
@@ -36,10 +37,15 @@ class Formula:
         self.first = self.at(self.program.point)
 
     def _weights(self, rng: np.random.Generator) -> np.ndarray:
+        if any(map(is_complex, self.trial.values)):
+            raise TypeError(
+                "A gradient needs a real result, but that of f is complex. Take .real or abs, or "
+                "check a backward pass with vjp=."
+            )
         trial, given = self.trial, self._given(self.program.point, np.ones(0))
-        outputs, point = trial.values[0].shape, self.program.point
+        outputs, variables = trial.values[0].shape, self.program.variables
         self.jacobians = 1 < trial.result.size == trial.values[0].size and all(
-            g.shape == outputs + point[i].shape for i, g in given.items()
+            g.shape == outputs + variables[i].shape for i, g in given.items()
         )
         return rng.uniform(0.5, 1.5, (1, trial.result.size)) ** self.jacobians
 
@@ -66,9 +72,15 @@ class Formula:
         return type(x) is np.ndarray and not self.program.in_place
 
     def _read(self, result: Any, args: Sequence[Any]) -> Gradients:
-        if result is None and (found := matching.left_in(self.program, args)):
-            return found
-        return matching.matched(self.program, result, lambda: self.needed)
+        program = self.program
+        if not (result is None and (found := matching.left_in(program, args))):
+            found = matching.matched(program, result, lambda: self.needed)
+        return {i: g if g is None else self._theirs(program.numbers(g)) for i, g in found.items()}
+
+    def _theirs(self, g: Array) -> Array:
+        """Convert a gradient to or from the convention of the arguments' framework."""
+        framework = self.program.framework
+        return conj(g) if framework and framework.conjugates else g
 
     def _given(self, point: Point, mix: np.ndarray) -> dict[int, np.ndarray]:
         self.program.surroundings.restore()  # A backward pass may add to what an earlier one left.
@@ -79,16 +91,20 @@ class Formula:
 
     def at(self, point: Point) -> list[dict[int, np.ndarray]]:
         """Return, for each row of `weights`, the gradient of each variable that has one."""
-        rows = []
-        for mix in self.weights:
-            given = self._given(point, mix)
-            types = [np.finfo(np.result_type(g, 1.0)).eps for g in given.values()]
-            self.precision = max(self.precision, *types, EPS)
-            if self.jacobians:
-                shaped = mix.reshape(self.trial.values[0].shape)
-                given = {i: np.tensordot(shaped, g, shaped.ndim) for i, g in given.items()}
-            rows.append({i: g.astype(np.float64) for i, g in given.items()})
-        return rows
+        return [self.along(point, mix) for mix in self.weights]
+
+    def along(self, point: Point, mix: np.ndarray) -> dict[int, np.ndarray]:
+        """Return the gradients of `mix @ result`. That of a complex variable comes in pairs."""
+        given, variables = self._given(point, mix), self.program.variables
+        types = [np.finfo(np.result_type(g, 1.0)).eps for g in given.values()]
+        self.precision = max(self.precision, *types, EPS)
+        if self.jacobians:
+            shaped = mix.reshape(self.trial.values[0].shape)
+            given = {i: np.tensordot(shaped, g, shaped.ndim) for i, g in given.items()}
+        return {
+            i: to_pairs(g.astype(complex)) if is_complex(variables[i].given) else in_double(g)
+            for i, g in given.items()
+        }
 
     def jacobian(self, i: int, point: Point) -> np.ndarray:
         """Return the claim for one variable, with a row for each of `weights`."""
@@ -110,16 +126,16 @@ class Backward(Formula):
         return rng.uniform(0.5, 1.5, (2, size)) * [signs, -signs]
 
     def _pieces(self, mix: np.ndarray) -> Function:
-        """Return a function that deals out `mix`, in each shape that it is asked for."""
-        pieces = iter(np.split(mix.copy(), np.cumsum([y.size for y in self.trial.values])))
-        return lambda shape: next(pieces).reshape(shape)[()]
+        """Return a function that deals out `mix`, to each result in turn."""
+        pieces = iter(dealt(mix.copy(), self.trial.values))
+        return lambda y: next(pieces).reshape(np.shape(y))[()]
 
     def _call(self, given: Sequence[Any], mix: np.ndarray) -> Gradients:
         (args, result), piece = self._forward(given), self._pieces(mix)
         framework = self.program.framework
 
         def like(y: Any) -> Any:
-            g: Any = None if isinstance(y, str) else piece(np.shape(y))
+            g: Any = None if isinstance(y, str) else self._theirs(piece(y))
             return framework.constant(g, y) if framework and framework.owns(y) else g
 
         return self._read(self.function(tree_map(like, result), *args), args)
@@ -150,7 +166,7 @@ class StepFormula(Formula):
 
     def _call(self, given: Sequence[Any], mix: np.ndarray) -> Gradients:
         program = self.program
-        before = [program.numbers(x).astype(np.float64) for x in given]
+        before = [in_double(program.numbers(x)) for x in given]
         args, _ = self._forward(given)
         result = self.function(*args)
         after = [program.numbers(self._found(args, i)) for i in range(len(given))]

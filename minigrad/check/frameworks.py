@@ -19,9 +19,14 @@ class Framework:
 
     Attributes:
         wide: Work in float64. Otherwise each array keeps its type.
+        conjugates: Its gradient by x + i y is ∂f/∂x − i ∂f/∂y, the conjugate of minigrad's.
     """
 
-    name, wide = "", True
+    name, wide, conjugates = "", True, False
+
+    def is_complex(self, x: object) -> bool:
+        """Tell whether `x` is one of its arrays, of a complex type."""
+        raise NotImplementedError
 
     def owns(self, x: object) -> bool:
         """Tell whether `x` is one of its arrays."""
@@ -40,7 +45,10 @@ class Framework:
         raise NotImplementedError
 
     def gradient(self, total: Total, xs: Sequence[Foreign], again: bool) -> Sequence[Foreign]:
-        """Return the gradient of one number by each of `xs`, maybe to be differentiated `again`."""
+        """Return the gradient of one number by each of `xs`, maybe to be differentiated `again`.
+
+        That by a complex number is in minigrad's convention.
+        """
         raise NotImplementedError
 
     def isolated(self, reached: Iterable[object]) -> AbstractContextManager[object]:
@@ -59,8 +67,11 @@ class PyTorch(Framework):
     def owns(self, x: object) -> bool:
         return isinstance(x, self.torch.Tensor)
 
+    def is_complex(self, x: object) -> bool:
+        return self.owns(x) and self.torch.is_complex(x)
+
     def numbers(self, x: Foreign) -> np.ndarray:
-        return np.array((x.float() if x.dtype == self.torch.bfloat16 else x).detach().cpu().numpy())
+        return np.array((x.float() if x.dtype == self.torch.bfloat16 else x).numpy(force=True))
 
     def constant(self, value: np.ndarray, like: Foreign) -> Foreign:
         return self.torch.tensor(value, dtype=like.dtype, device=like.device)
@@ -71,6 +82,8 @@ class PyTorch(Framework):
         return tensor.requires_grad_()
 
     def _widened(self, x: Foreign) -> Foreign:
+        if self.wide and x.is_complex():
+            return x.detach().cdouble()
         return x.detach().double() if self.wide and x.is_floating_point() else x.detach()
 
     def gradient(self, total: Total, xs: Sequence[Foreign], again: bool) -> Sequence[Foreign]:
@@ -99,13 +112,16 @@ class PyTorch(Framework):
 class JAX(Framework):
     """Its arrays never change, so there is nothing to put back."""
 
-    name = "JAX"
+    name, conjugates = "JAX", True
 
     def __init__(self) -> None:
         self.jax = sys.modules["jax"]
 
     def owns(self, x: object) -> bool:
         return isinstance(x, self.jax.Array)
+
+    def is_complex(self, x: object) -> bool:
+        return self.owns(x) and self.jax.numpy.iscomplexobj(x)
 
     def numbers(self, x: Foreign) -> np.ndarray:
         if self.jax.dtypes.issubdtype(x.dtype, self.jax.dtypes.prng_key):
@@ -116,10 +132,10 @@ class JAX(Framework):
         return self.jax.numpy.asarray(value, like.dtype)
 
     def variable(self, value: np.ndarray, original: Foreign) -> Foreign:
-        return self.jax.numpy.asarray(value, np.float64 if self.wide else original.dtype)
+        return self.jax.numpy.asarray(value, value.dtype if self.wide else original.dtype)
 
     def gradient(self, total: Total, xs: Sequence[Foreign], again: bool) -> Sequence[Foreign]:
-        return self.jax.grad(total)(list(xs))
+        return [g.conj() for g in self.jax.grad(total)(list(xs))]
 
     def isolated(self, reached: Iterable[object]) -> AbstractContextManager[object]:
         if not self.wide:

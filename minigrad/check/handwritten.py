@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Seed
+from minigrad.autodiff import Seed, is_complex
 from minigrad.check import recorded, rules, slips
 from minigrad.check.comparison import Comparison, compare, doubt
 from minigrad.check.differences import EPS, Status
 from minigrad.check.formulas import Formula
 from minigrad.check.program import Program
 from minigrad.check.report import Report, subscript
+from minigrad.check.slips import conjugates
 from minigrad.check.trial import RANDOM, WORK, RecordedProgram, Trial, rounding, summarize
 
 _SINGLE = float(np.finfo(np.float32).eps)
@@ -95,7 +96,15 @@ def _explained(
     cotangents = graph.cotangents(formula.weights[row]) if graph else {}
     if graph and not all(c.confirms(graph.gradient(cotangents, i)) for i, c in compared.items()):
         graph, cotangents = None, {}  # Part of the function was not recorded.
-    notes = slips.diagnose(program, formula.first[row], compared, graph, cotangents)
+    values = [*(variable.given for variable in program.variables), *trial.values]
+    if any(map(is_complex, values)) or (graph and graph.has_complex_values()):
+        notes = conjugates.diagnose(formula, row, {i: compared[i] for i in wrong}, graph)
+        notes = notes or slips.diagnose(program, formula.first[row], compared, None, {})
+        if any(map(is_complex, values)):
+            sign = "−" if program.framework and program.framework.conjugates else "+"
+            notes.append(f"The gradient by x + i y is taken to be ∂f/∂x {sign} i ∂f/∂y.")
+    else:
+        notes = slips.diagnose(program, formula.first[row], compared, graph, cotangents)
     if not (graph or program.framework):
         notes.append("More slips can be tried if f runs on tensors: no .item(), and no math.exp.")
     return replace(report, message=" ".join([report.message, *notes]))
@@ -139,8 +148,13 @@ def _unusable(program: Program, claims: dict[int, Any]) -> list[Report]:
     """Report on the gradients that have the wrong shape or are not finite."""
     reports = []
     for i, claim in claims.items():
-        name, x = program.variables[i].name, program.point[i]
-        if claim.squeeze().shape != x.squeeze().shape:
+        name, x = program.variables[i].name, program.variables[i].given
+        if is_complex(x):
+            claim = claim[..., 0] + 1j * claim[..., 1]
+        if is_complex(claim) and not is_complex(x):
+            message = f"The gradient for {name} is complex, but {name} is real. Take its .real."
+            reports.append(Report("wrong", message, argument=name, max_error=np.inf))
+        elif claim.squeeze().shape != x.squeeze().shape:
             message = (
                 f"The gradient for {name} cannot be right: {slips.of_shape(claim.shape, x.shape)}."
             )

@@ -95,7 +95,7 @@ def left_in(program: Program, args: Sequence[Any]) -> Gradients:
 
 def matched(program: Program, result: Any, needed: Callable[[], list[int]]) -> Gradients:
     """Pair a function's results with variables. `needed()` tells an object's parameters."""
-    shapes = [x.shape for x in program.point]
+    shapes = [variable.shape for variable in program.variables]
     result = as_arrays(result)
     if isinstance(result, np.ndarray) and shapes[0] != result.shape == (len(shapes),) != (1,):
         result = tuple(result)  # One number for each of several variables.

@@ -5,18 +5,20 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigrad.autodiff import (
+    Array,
     Function,
     Node,
+    Shape,
     Tensor,
     Tree,
     as_array,
+    is_complex,
     node_of,
     switch,
     value_of,
@@ -40,8 +42,10 @@ from minigrad.check.arguments import (
 from minigrad.check.frameworks import Foreign, framework_of
 from minigrad.check.surroundings import Surroundings
 from minigrad.nn import Module
+from minigrad.nn.parts import from_pairs, to_pairs
 
-Point = Sequence[np.ndarray]  # A value for each variable.
+Point = Sequence[np.ndarray]  # A real value for each variable: see `Variable.value`.
+_SCALARS = int, float, complex
 
 
 class Variable(NamedTuple):
@@ -51,7 +55,8 @@ class Variable(NamedTuple):
         name: As the user would write it.
         path: The keys that lead to it from the tuple of arguments.
         place: The number of the arguments' leaf that it is, or that it is `inside`.
-        value: In float64.
+        given: Its value, in float64 or complex128.
+        value: The same in real numbers. Two parts lie along a last axis, and are varied apart.
         source: What the user gave.
         inside: The last keys of `path`, which lead through an object or a module.
     """
@@ -59,15 +64,32 @@ class Variable(NamedTuple):
     name: str
     path: Path
     place: int
+    given: np.ndarray
     value: np.ndarray
     source: Any
     inside: Path
 
+    @property
+    def shape(self) -> Shape:
+        """The shape that the user sees."""
+        return self.given.shape
+
 
 def widened(x: Any) -> Any:
-    """Return short floats as float64, and anything else as it is."""
-    short = isinstance(x, (np.ndarray, np.floating)) and x.dtype in (np.float32, np.float16)
-    return x.astype(np.float64) if short else x
+    """Return short floats as float64 or complex128, and anything else as it is."""
+    short = isinstance(x, (np.ndarray, np.inexact)) and x.dtype.char in "efF"
+    return in_double(x) if short else x
+
+
+def in_double(x: Array) -> Array:
+    """Return a copy in float64 or complex128."""
+    return x.astype(np.complex128 if is_complex(x) else np.float64)
+
+
+def _mix(rng: np.random.Generator, shape: Shape, complex_valued: bool) -> np.ndarray:
+    """Draw a weight for each entry of a result."""
+    weights = rng.uniform(0.5, 1.5, shape)
+    return weights + 1j * rng.uniform(0.5, 1.5, shape) if complex_valued else weights
 
 
 def _paths(tree: Tree, path: Path = ()) -> list[Path]:
@@ -119,10 +141,12 @@ class Program:
                     continue
                 name = self.names[int(path[0])] + spelled((*path[1:], *inside))
                 name = (isinstance(x, Tensor) and not inside and x.name) or name
-                value = as_array(value).astype(np.float64)
+                value = in_double(as_array(value))
                 # A tensor is one variable wherever it stands, and so is an array within an object.
                 shared = hasattr(x, "requires_grad") or (inside and type(x) is np.ndarray)
-                variable = Variable(name, (*path, *inside), place, value, x, inside)
+                variable = Variable(
+                    name, (*path, *inside), place, value, to_pairs(value), x, inside
+                )
                 found.setdefault(id(x) if shared else variable.path, variable)
         return list(found.values())
 
@@ -173,7 +197,7 @@ class Program:
 
         A tensor is pointed at its new node for a while, so `f` may also reach it by a closure.
         """
-        nodes = [Node(value[()], True) for value in point]
+        nodes = [Node(from_pairs(x, v.given)[()], True) for v, x in zip(self.variables, point)]
         own = [v.source for v in self.variables if isinstance(v.source, Tensor)]
         try:
             with restoring(own):
@@ -188,7 +212,7 @@ class Program:
         """Write a point into those of the user's arrays that can take it."""
         for v, value in zip(self.variables, point):
             if _is_writable(v.source) and value is not v.value:  # Some may be views of others.
-                v.source[...] = value
+                v.source[...] = from_pairs(value, v.given)
 
     def _stand_in(self, variable: Variable, node: Node, tensors: bool) -> Any:
         x = variable.source
@@ -216,10 +240,10 @@ class Program:
         for place, pairs in placed.items():
             kept = [x for _, x in self._parts[place] if isinstance(x, (ModuleType, Tensor))]
             memo = {id(x): x for x in kept}
-            memo |= {id(v.source): x for v, x in pairs if not isinstance(v.source, (int, float))}
+            memo |= {id(v.source): x for v, x in pairs if not isinstance(v.source, _SCALARS)}
             leaves[place] = copy.deepcopy(leaves[place], memo)
             for v, x in pairs:
-                if isinstance(v.source, (int, float)):
+                if isinstance(v.source, _SCALARS):
                     _put(follow(leaves[place], v.inside[:-1]), v.inside[-1], x)
         args = unflatten(self.structure, leaves)
         if not self.in_place:
@@ -242,7 +266,7 @@ class Program:
                 seeds, rng = SparseAccumulator(), np.random.default_rng(order)
                 for root in roots:
                     if root.requires_grad:
-                        seeds.add(root, rng.uniform(0.5, 1.5, root.value.shape))
+                        seeds.add(root, _mix(rng, root.value.shape, is_complex(root.value)))
                 roots = list(map(_node, gradients_of(seeds, nodes, create_graph=True)))
         return roots, nodes
 
@@ -254,31 +278,35 @@ class Program:
     def _results(self, order: int, given: Sequence[Foreign]) -> Sequence[Foreign]:
         if not order:
             return results_in(self.f(*self.arguments(given)))
-        mix = partial(np.random.default_rng(order).uniform, 0.5, 1.5)
+        rng, framework = np.random.default_rng(order), self.framework
+
+        def mix(y: Foreign) -> np.ndarray:
+            return _mix(rng, np.shape(y), bool(framework and framework.is_complex(y)))
+
         return self.their_gradient(order - 1, given, mix, again=True)
 
     def their_gradient(
         self, order: int, given: Sequence[Foreign], weights: Function, again: bool = False
     ) -> Sequence[Foreign]:
-        """Have the framework differentiate its results, each mixed by `weights(shape)` in turn."""
+        """Have the framework differentiate its results, each mixed by `weights(y)` in turn."""
         framework = self.framework
         assert framework is not None
 
         def total(xs: Sequence[Foreign]) -> Foreign:
-            pairs = [(y, weights(np.shape(y))) for y in self._results(order, xs)]
-            terms = [(y * framework.constant(w, y)).sum() for y, w in pairs if framework.owns(y)]
-            return sum(terms, xs[0].sum() * 0)
+            pairs = [(y, weights(y)) for y in self._results(order, xs)]
+            terms = [y * framework.constant(np.conj(w), y) for y, w in pairs if framework.owns(y)]
+            return sum((term.real.sum() for term in terms), xs[0].real.sum() * 0)
 
         return framework.gradient(total, given, again)
 
 
 def _is_writable(x: object) -> bool:
-    return type(x) is np.ndarray and x.dtype.kind == "f" and x.flags.writeable
+    return type(x) is np.ndarray and x.dtype.kind in "fc" and x.flags.writeable
 
 
 def _is_unmoved(variable: Variable, x: object) -> bool:
-    is_attribute = bool(variable.inside) and isinstance(x, float)
-    return x is variable.source or (is_attribute and x == variable.value)
+    is_attribute = bool(variable.inside) and isinstance(x, (float, complex))
+    return x is variable.source or (is_attribute and x == variable.given)
 
 
 def _put(holder: Any, key: Any, value: object) -> None:

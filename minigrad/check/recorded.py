@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Node, Seed, toposort
+from minigrad.autodiff import Node, Seed, conj, is_complex, toposort
 from minigrad.check import rules, slips
 from minigrad.check.comparison import compare, doubt
 from minigrad.check.differences import Status
@@ -24,6 +24,7 @@ from minigrad.check.trial import (
     rounding,
     summarize,
 )
+from minigrad.nn.parts import to_pairs
 
 SEED = -0.5  # Not 1, so that a rule which forgets g is found out. Dividing by it is exact.
 
@@ -118,8 +119,8 @@ def nonfinite(
             entry = tuple(map(int, np.argwhere(~np.isfinite(cotangents[leaf]))[0]))
             culprit = _first_to_spoil(cotangents)
             message = (
-                f"The gradient for {name}{subscript(entry)} is {cotangents[leaf][entry]}, from the "
-                f"rule of {culprit} on. {advice}"
+                f"The gradient for {name}{subscript(entry)} is {conj(cotangents[leaf][entry])}, "
+                f"from the rule of {culprit} on. {advice}"
             )
             return [Report("nonfinite", message, culprit, name, entry)]
     return []
@@ -162,16 +163,17 @@ def _blame(
 def _wrong_rule(
     report: Report, fault: rules.Fault, program: Program, graph: RecordedProgram
 ) -> Report:
-    node, position, found = fault
-    entry = entry_of(found, np.shape(node.args[position]))
-    slip = f": {slip}" if (slip := slips.of_values(found)) else ""
+    node, position, found, slip = fault
+    paired = is_complex(x := node.args[position])
+    entry = entry_of(found, np.shape(to_pairs(x)))
+    slip = f": {slip}" if (slip := slip or slips.of_values(found)) else ""
     message = (
         f"The rule of {node.op.name} for its argument {position} is wrong{slip}. "
-        f"{f'At entry {subscript(entry)} it' if entry else 'It'} gives {contrast(found)}."
+        f"{f'At entry {subscript(entry, paired)} it' if entry else 'It'} gives {contrast(found)}."
     )
     if report.verdict == "wrong":
         return replace(report, culprit=node.op.name, message=f"{message} {report.message}")
-    parent = node.inputs[position]
+    parent, entry = node.inputs[position], entry[:-1] if entry and paired else entry
     reached = set(toposort([parent]))
     names = [v.name for v, leaf in zip(program.variables, graph.leaves) if leaf in reached]
     message += f" The result hides the error at this point, but it reaches {', '.join(names)}."

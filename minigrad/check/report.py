@@ -73,6 +73,8 @@ def number(x: Any) -> str:
     return f"{x + 0.0: .8g}"
 
 
-def subscript(index: Sequence[int] | None) -> str:
-    """Write an index as it follows a name."""
+def subscript(index: Sequence[int] | None, paired: bool = False) -> str:
+    """Write an index as it follows a name. If `paired`, its last number is a complex part's."""
+    if paired and index:
+        return subscript(index[:-1]) + (".real", ".imag")[index[-1]]
     return str(list(index)) if index else ""

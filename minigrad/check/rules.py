@@ -5,31 +5,41 @@ This names the op at fault, and finds errors that are too small to show in the f
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff import Array, Node, Seed
+from minigrad.autodiff import Array, Node, Seed, conj, is_complex
 from minigrad.autodiff.forward import tangents_of
 from minigrad.autodiff.op import overwrite
 from minigrad.autodiff.pullback import SparseAccumulator, SparseGrad, pull_back
 from minigrad.check import comparison
 from minigrad.check.comparison import Comparison, Subject, guarded
 from minigrad.check.differences import EPS, UNDERFLOW, Lines, Status, measure
-from minigrad.check.program import widened
+from minigrad.check.program import in_double, widened
+from minigrad.nn.parts import from_pairs, to_pairs
 from minigrad.ops.registry import OPS
 
 USES = 3  # Of each built-in op, checked even when the final gradient looks right.
+# Whether to conjugate a wrong rule's g and its result, and what it means if that makes it right.
+_CONJUGATES = {
+    (True, True): "a conjugate is missing or one too many. A rule multiplies g by the plain "
+    "derivative, unlike PyTorch's: by 2z for z², and by 2 conj(z) for |z|²",
+    (False, True): "the conjugate of its result is right",
+    (True, False): "it is right for the conjugate of g",
+}
 
 
 class Fault(NamedTuple):
-    """A rule that failed: the one of `node` for its argument `position`."""
+    """A rule that failed: that of `node` for its argument `position`, maybe by a known `slip`."""
 
     node: Any
     position: int
     found: Comparison
+    slip: str
 
 
 def faults(cotangents: dict[Node, Any], suspicious: bool, rng: Seed) -> Iterator[Fault]:
@@ -55,7 +65,7 @@ def faults(cotangents: dict[Node, Any], suspicious: bool, rng: Seed) -> Iterator
             if found.status == Status.KINK or (
                 found.status == Status.WRONG and rule.matters(found, cotangents, rng)
             ):
-                yield Fault(node, position, found)
+                yield Fault(node, position, found, rule.conjugate_slip(rng))
                 break
 
 
@@ -79,6 +89,8 @@ def _probes(node: Node, g: Array, rng: Seed) -> list[Any]:
     if _is_built_in(node):
         return [g]
     uneven = g * rng.uniform(0.5, 1.5, g.shape)
+    if is_complex(g):  # And a real g hides a conjugate.
+        uneven = uneven * np.exp(1j * rng.uniform(0.5, 1, g.shape))
     return [uneven, -uneven]
 
 
@@ -90,36 +102,59 @@ def passed_back(node: Node, position: int, g: Array, out: Array, args: Sequence[
     """Return what `node` passes to one argument, in the shape that argument has in `args`."""
     parts = dict(pull_back(node, g, out, args, {node.inputs[position]}))
     part, sums = parts[position], SparseAccumulator()
-    target = Node(np.empty(np.shape(args[position])))
-    sums.add(target, part if type(part) is SparseGrad else part.astype(np.float64))
+    target = Node(
+        np.empty(np.shape(args[position]), complex if is_complex(args[position]) else float)
+    )
+    sums.add(target, part if type(part) is SparseGrad else in_double(part))
     return sums.total(target)
 
 
 class _Rule:
-    """One node as a function of one of its arguments, in float64."""
+    """One node as a function of one of its arguments, in float64.
+
+    Complex numbers are pairs of real ones in `x`, `out` and the gradient.
+    """
 
     def __init__(self, node: Any, position: int, g: Array) -> None:
         self.node, self.position, self.g = node, position, widened(g)
         if (top := np.abs(self.g).max()) < 1e-100:  # A vanishing gradient would underflow.
             self.g = self.g / top
         self.args = list(map(widened, node.args))
-        self.x = self.args[position]
-        self.out = node.op.forward(*self.args)
+        self.x = to_pairs(self.args[position])
+        self.out = to_pairs(node.op.forward(*self.args))
+        self.is_real = not (is_complex(self.args[position]) or is_complex(g))
+        self.conjugates = False, False
         self.precision = np.finfo(self.out.dtype).eps
-        self.diagonal = self.x.shape == self.out.shape and (
-            node.op.kind == "elementwise"
-            or (not _is_built_in(node) and self._acts_entry_by_entry())
+        self.diagonal = (
+            self.is_real
+            and self.x.shape == self.out.shape
+            and (
+                node.op.kind == "elementwise"
+                or (not _is_built_in(node) and self._acts_entry_by_entry())
+            )
         )
 
     def _with(self, x: Any) -> list[Any]:
-        x = x.reshape(self.x.shape)[()]
+        x = from_pairs(x, self.args[self.position])[()]
         return [*self.args[: self.position], x, *self.args[self.position + 1 :]]
 
     def value(self, x: Any) -> Any:
-        return self.node.op.forward(*self._with(x))
+        return to_pairs(self.node.op.forward(*self._with(x)))
 
     def gradient(self, x: Any) -> Any:
-        return passed_back(self.node, self.position, self.g, self.value(x), self._with(x))
+        (before, after), args = self.conjugates, self._with(x)
+        g = conj(self.g) if before else self.g
+        part = passed_back(self.node, self.position, g, self.node.op.forward(*args), args)
+        return to_pairs(part if after else conj(part))
+
+    def conjugate_slip(self, rng: Seed) -> str:
+        """Name the conjugates that would make a wrong rule right, or return ""."""
+        for conjugates, text in () if self.is_real else _CONJUGATES.items():
+            mended = copy.copy(self)
+            mended.conjugates = conjugates
+            if mended.check(32, rng).clean:
+                return text
+        return ""
 
     def _acts_entry_by_entry(self) -> bool:
         """Spoil half the entries and watch the others. The halves part every pair at least once."""
@@ -148,9 +183,10 @@ class _Rule:
         parent = self.node.inputs[self.position]
         if self.diagonal or parent.op is None:
             return True
-        seeds = {n: rng.normal(size=n.value.shape) for n in cotangents if n.op is None}
+        leaves = (n for n in cotangents if n.op is None)
+        seeds = {n: from_pairs(rng.normal(size=to_pairs(n.value).shape), n.value) for n in leaves}
         try:
-            direction = np.ravel(tangents_of(seeds, [parent], False)[0])
+            direction = np.ravel(to_pairs(tangents_of(seeds, [parent], False)[0]))
         except TypeError:  # An earlier rule takes no tensors, so there is no forward mode.
             return True
         if not (direction.any() and np.isfinite(direction).all()):
@@ -163,8 +199,9 @@ class _Rule:
         return 0 < abs(effect) < 100 * along.slopes.error.item()  # Too small to have shown.
 
     def _subject(self) -> Subject:
-        live = (self.g != 0) & np.isfinite(self.out)
-        g, out = np.asarray(self.g)[live], np.asarray(self.out, np.float64)[live]
+        weights = np.asarray(to_pairs(conj(self.g)))
+        live = (weights != 0) & np.isfinite(self.out)
+        g, out = weights[live], np.asarray(self.out, np.float64)[live]
         size = np.linalg.norm(g * out)
         gradient = guarded(self.gradient, (1, self.x.size))
         claim = gradient(self.x)

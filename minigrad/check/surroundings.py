@@ -30,7 +30,7 @@ def _write(holder: Any, key: Any, value: object) -> None:
 
 
 def _is_floats(x: object) -> bool:
-    return type(x) is np.ndarray and x.dtype.kind == "f"
+    return type(x) is np.ndarray and x.dtype.kind in "fc"
 
 
 class _NumPy:

@@ -8,21 +8,33 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Node, toposort
+from minigrad.autodiff import Array, Node, conj, is_complex, toposort
 from minigrad.autodiff.backward import sweep
 from minigrad.autodiff.pullback import SparseAccumulator
 from minigrad.check.comparison import Comparison, Subject, guarded, lengths
 from minigrad.check.differences import EPS, Status
 from minigrad.check.program import Program, Variable
 from minigrad.check.report import Report, number, subscript
+from minigrad.nn.parts import from_pairs, real_size, to_pairs
 
 WORK = 100_000  # Entries × ops that may be spent on moving one entry at a time.
 VERDICTS = "ok", "ok", "kink", "wrong"  # For each Status.
 
 
 def joined(values: Sequence[Any]) -> Any:
-    """Lay arrays end to end, in float64."""
-    return np.concatenate([np.ravel(x) for x in values], dtype=np.float64)
+    """Lay arrays end to end, in float64. A complex entry gives two numbers."""
+    return np.concatenate([np.ravel(to_pairs(x)) for x in values], dtype=np.float64)
+
+
+def dealt(flat: np.ndarray, values: Sequence[Array]) -> list[Array]:
+    """Undo `joined(values)` for other numbers."""
+    pieces = np.split(flat, np.cumsum(list(map(real_size, values))))
+    return list(map(from_pairs, pieces, values))
+
+
+def conjugated(flat: np.ndarray, values: Sequence[Array]) -> np.ndarray:
+    """Flip the signs that stand where `joined(values)` has imaginary parts."""
+    return joined(list(map(conj, dealt(flat, values))))
 
 
 class RecordedProgram:
@@ -33,24 +45,33 @@ class RecordedProgram:
         self.nodes = toposort(self.roots)
         self.result = joined([root.value for root in self.roots])
 
-    def cotangents(self, weights: Any) -> dict[Node, Any]:
-        """Return the gradient of `weights @ result` for each node, oldest first."""
-        seeds, start = SparseAccumulator(), 0
-        for root in self.roots:
+    def seeds(self, weights: np.ndarray) -> dict[Node, Array]:
+        """Return what the sweep for `weights @ result` starts from."""
+        seeds = SparseAccumulator()
+        for root, g in zip(self.roots, dealt(weights, [root.value for root in self.roots])):
             if root.requires_grad:
-                seeds.add(root, weights[start : start + root.value.size].reshape(root.value.shape))
-            start += root.value.size
-        sums = sweep(self.nodes, seeds)
+                seeds.add(root, conj(g))
+        return seeds
+
+    def cotangents(self, weights: Any) -> dict[Node, Any]:
+        """Return the conjugate gradient of `weights @ result` for each node, oldest first."""
+        sums = sweep(self.nodes, self.seeds(weights))
         return {node: sums[node] for node in self.nodes}
 
     def gradient(self, cotangents: dict[Node, Any], i: int) -> Any:
         """Pick out the flat gradient of variable `i`."""
         leaf = self.leaves[i]
-        return np.ravel(cotangents[leaf]) if leaf in cotangents else np.zeros(leaf.value.size)
+        if leaf not in cotangents:
+            return np.zeros(real_size(leaf.value))
+        return np.ravel(to_pairs(conj(cotangents[leaf])))
+
+    def has_complex_values(self) -> bool:
+        """Tell whether any value in the graph is complex."""
+        return any(is_complex(node.value) for node in self.nodes)
 
     def _arrays(self) -> list[Any]:
         args = (x for node in self.nodes for x in (node.value, *node.args))
-        return [x for x in args if isinstance(x, (np.ndarray, np.floating))]
+        return [x for x in args if isinstance(x, (np.ndarray, np.inexact))]
 
     def affordable(self) -> int:
         """Return how many entries there is time to move one by one."""
@@ -58,7 +79,7 @@ class RecordedProgram:
 
     def precision(self) -> float:
         """Return the epsilon of the coarsest type in the graph."""
-        types = {x.dtype for x in self._arrays() if x.dtype.kind == "f"}
+        types = {x.dtype for x in self._arrays() if x.dtype.kind in "fc"}
         return max((np.finfo(each).eps for each in types), default=EPS)
 
     def lengths(self) -> set[int]:
@@ -194,7 +215,7 @@ def summarize(
         at, entry = found.worst(), entry_of(found, variable.value.shape)
         count, size = len(found.claim), variable.value.size
         checked = f"{count} of {size}" if entry is not None else f"{size} together"
-        shown = "a direction" if entry is None else subscript(entry)
+        shown = "a direction" if entry is None else subscript(entry, is_complex(variable.given))
         numbers = number(found.claim[at]), number(found.slopes.value[at])
         error = "unknown" if np.isnan(found.max_error) else f"{found.max_error:.1e}"
         verdict = "inconclusive" if doubts.get(variable.name) else VERDICTS[found.status]
@@ -211,7 +232,9 @@ def summarize(
         return Report("ok", message, max_error=max_error, table=table)
     variable, found = max(failed, key=lambda pair: (pair[1].status, pair[1].max_error))
     entry = entry_of(found, variable.value.shape)
-    where = variable.name + subscript(entry) + " along a random direction" * (entry is None)
+    paired = is_complex(variable.given)
+    where = variable.name + subscript(entry, paired) + " along a random direction" * (entry is None)
+    entry = entry[:-1] if entry and paired else entry
     if found.status == Status.KINK:
         message = (
             f"The function has a kink or a jump in {where}, so it has no gradient here. "

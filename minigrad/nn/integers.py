@@ -19,7 +19,7 @@ def as_model_takes(model: Model, X: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
     A lookup needs integers. Arithmetic on them may overflow, truncate or widen float32 to float64.
     """
-    if X.dtype.kind == "f":
+    if X.dtype.kind in "fc":
         return X
     rows = _telling_rows(X)
     whole = _attempt(model, rows)

@@ -54,7 +54,8 @@ class Linear(Module):
         x = as_array(x)
         given, matrix = node_of(x).value if type(x) is Tensor else x, node_of(weight).value
         if given.dtype != matrix.dtype:
-            x = _named_as(x, x.astype(matrix.dtype))
+            dtype = np.result_type(matrix.dtype, 1j) if given.dtype.kind == "c" else matrix.dtype
+            x = _named_as(x, x.astype(dtype))
         if given.ndim == 2 and given.shape[1] == matrix.shape[1]:
             return x @ weight.T if self.bias is None else affine_op(x, weight, self.bias)
         shape = as_rows(given, matrix.shape[1]).shape

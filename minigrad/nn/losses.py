@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Op, Tensor, as_array, is_traced, require, value_of
+from minigrad.autodiff import Array, Axis, Op, Tensor, as_array, is_traced, require, value_of
 from minigrad.data import alike, class_numbers, one_hot
-from minigrad.ops.elementwise.rules import as_floats
+from minigrad.ops.elementwise.parts import imag_op, real_op
+from minigrad.ops.elementwise.rules import as_floats, as_inexact, as_real
 from minigrad.ops.logits import Axes, Origin, logits_of, mark_bypassed, origin_of
 from minigrad.ops.neural import fused
 from minigrad.ops.shapes.indexing import checked_index
@@ -17,8 +18,11 @@ _SLACK = 1e-3  # Rounding and finite differences may carry a probability this fa
 
 
 def matched(output: Array, target: Array) -> tuple[Any, Any]:
-    """Give the target the output's shape and type. Only axes of length 1 may differ."""
-    output, target = as_floats(output), as_array(target)
+    """Give the target the output's shape and type. Only axes of length 1 may differ.
+
+    If either is complex, both become so.
+    """
+    output, target = as_inexact(output), as_array(target)
     if target.shape != output.shape:
         if not target.ndim:
             target = np.broadcast_to(target, output.shape)
@@ -30,7 +34,19 @@ def matched(output: Array, target: Array) -> tuple[Any, Any]:
                 f"The output has shape {output.shape}, but the target has shape {target.shape}. "
                 f"A loss needs one target for each output, and patterns are rows.{hint}"
             )
-    return output, target if target.dtype == output.dtype else target.astype(output.dtype)
+    if target.dtype == output.dtype:
+        return output, target
+    if target.dtype.kind == "c" and output.dtype.kind != "c":
+        output = output + 0j
+    return output, target.astype(output.dtype)
+
+
+def squared_error(z: Array, t: Array, w: Array, axes: Axis) -> Array:
+    """Do `fused.squared_error_op`, with |z − t|² for complex numbers."""
+    op = fused.squared_error_op
+    if z.dtype.kind != "c" and t.dtype.kind != "c":
+        return op(z, t, w, axes)
+    return op(real_op(z), real_op(t), w, axes) + op(imag_op(z), imag_op(t), w, axes)
 
 
 def _share(count: int) -> float:
@@ -40,22 +56,22 @@ def _share(count: int) -> float:
 
 
 def sse(output: Array, target: Array) -> Array:
-    """Return ½ Σ (target − output)², summed over all outputs and patterns.
+    """Return ½ Σ |target − output|², summed over all outputs and patterns.
 
     >>> mg.sse([1.0, 2.0], [0.0, 0.0])
     np.float64(2.5)
     """
-    return fused.squared_error_op(*matched(output, target), 0.5, None)
+    return squared_error(*matched(output, target), 0.5, None)
 
 
 def mse(output: Array, target: Array) -> Array:
-    """Return the mean of (target − output)² over all outputs and patterns.
+    """Return the mean of |target − output|² over all outputs and patterns.
 
     >>> mg.mse([1.0, 3.0], [0.0, 0.0])
     np.float64(5.0)
     """
     output, target = matched(output, target)
-    return fused.squared_error_op(output, target, _share(output.size), None)
+    return squared_error(output, target, _share(output.size), None)
 
 
 def mae(output: Array, target: Array) -> Array:
@@ -76,7 +92,7 @@ def huber(output: Array, target: Array, delta: float = 1.0) -> Array:
     """
     if not (delta := float(delta)) > 0:
         raise ValueError(f"delta must be above 0, not {delta}.")
-    output, target = matched(output, target)
+    output, target = matched(as_real(output), as_real(target))
     if delta != 1:
         output, target = output / delta, target / delta
     return fused.huber_op(output, target, delta**2 * _share(output.size), None)
@@ -95,7 +111,7 @@ def cross_entropy(output: Array, target: Array, logits: bool | None = None) -> A
     >>> mg.cross_entropy([[1000.0, 0.0]], [1])
     np.float64(1000.0)
     """
-    output, target = as_floats(output), as_array(target)
+    output, target = as_floats(output), as_real(target)
     if output.ndim == 0 or output.shape[-1] < 2:
         raise ValueError(
             f"cross_entropy needs one output for each class, but the output has shape "
@@ -123,7 +139,7 @@ def binary_cross_entropy(output: Array, target: Array, logits: bool | None = Non
     >>> mg.binary_cross_entropy([0.0], [1]).round(4)
     np.float64(0.6931)
     """
-    output, target = matched(output, target)
+    output, target = matched(as_real(output), as_real(target))
     _require_probabilities(target, "The targets of binary_cross_entropy")
     share = _share(output.size)
     return _entropy(fused.binary_cross_entropy_op, output, target, share, None, logits)

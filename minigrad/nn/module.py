@@ -209,7 +209,7 @@ class Module:
         if type(X) is np.ndarray and X.dtype == dtype:
             return as_rows(X, self._n_in)
         require_columns(X, self._input_columns)
-        rows = as_rows(as_numbers(X, "X", dtype, not takes_floats(self)), self._n_in)
+        rows = as_rows(as_numbers(X, "X", dtype, "f" if takes_floats(self) else "fic"), self._n_in)
         return as_model_takes(self, rows, dtype)
 
     def classify(self, X: Table, threshold: float | None = None) -> Any:
@@ -234,6 +234,8 @@ class Module:
                 output = output[..., None]
         else:
             output = self.predict(X)
+        if output.dtype.kind == "c":
+            raise TypeError("Complex outputs have no order. Have forward return abs of them.")
         if np.isnan(output).any():
             row = np.isnan(output).any(axis=-1).argmax()
             raise ValueError(f"The output for row {row} is NaN, so it has no class. Is X finite?")
@@ -286,9 +288,9 @@ def takes_floats(model: Module) -> bool:
 
 
 def float_type(model: Module) -> Any:
-    """Return the type that a model computes in."""
+    """Return the real type in whose precision a model computes."""
     types = {t.dtype for t in model.parameters() or model.named_tensors().values()}
-    return np.result_type(*[dtype for dtype in types if dtype.kind == "f"] or [np.dtype(float)])
+    return np.finfo(np.result_type(*[t for t in types if t.kind in "fc"] or [float])).dtype
 
 
 def mark_scope(output: Array, label: str, first: int) -> Array:

@@ -64,6 +64,9 @@ def fill(tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
             f"This state is from something built differently. It lacks {sorted(missing)}, "
             f"and has no place for {sorted(extra)}."
         )
+    for name, tensor in tensors.items():
+        if np.iscomplexobj(value_of(state[name])) and tensor.dtype.kind != "c":
+            raise ValueError(f"{name} is complex in the state, but {tensor.dtype} here.")
     values = {
         name: np.array(
             concrete(dropped_into(tensor, state[name]), "load_state_dict"), tensor.dtype, order="C"

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
-from minigrad.autodiff import Tensor
+from minigrad.autodiff import Tensor, is_complex
 from minigrad.nn import MLP, Linear, Module
 from minigrad.nn.parameters import as_mask, freeze, frozen
+from minigrad.nn.parts import to_pairs
 from minigrad.nn.rbf import RBF
+from minigrad.ops.elementwise.parts import complex_op
 from minigrad.storage import files
 from minigrad.storage.contents import LEARNED, Arrays, Reader, Writer, layout
 from minigrad.train.optimizers import Optimizer
@@ -42,17 +44,21 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     _require_its_own(optimizer, model)
     architecture = _architecture(model) if type(model) in (MLP, RBF) else None
     if architecture is None and type(model) is MLP:
+        part = "an activation written in Python, and code is not saved"
+        part = "complex weights" if _is_complex(model) else part
         warnings.warn(
-            "This MLP has an activation written in Python, and code is not saved. To load it, "
-            "build the same network and pass it as into=.",
+            f"This MLP has {part}. To load it, build the same network and pass it as into=.",
             stacklevel=2,
         )
     tensors = model.named_tensors()
+    memory = {} if optimizer is None else optimizer.state_dict()
     groups = {
         "frozen": {name: frozen(tensor) for name, tensor in tensors.items()},
         "links": {name: layer.links for name, layer in _layers(model).items()},
         "dropout": {name: key.data.astype(np.int64) for name, key in _dropout_keys(model).items()},
-        "optimizer": {} if optimizer is None else optimizer.state_dict(),
+        "optimizer": {name: x for name, x in memory.items() if not is_complex(x)},
+        # safetensors has no complex128, and in its early versions no complex64.
+        "optimizer_pairs": {name: to_pairs(x) for name, x in memory.items() if is_complex(x)},
     }
     writer = Writer(model)
     arrays = writer.arrays
@@ -129,8 +135,14 @@ def load(
     return model
 
 
+def _is_complex(model: Module) -> bool:
+    return any(map(is_complex, model.parameters()))
+
+
 def _architecture(model: Module) -> dict[str, Any] | None:
     """Describe an MLP or RBF for `_build`, unless that would take code."""
+    if _is_complex(model):
+        return None
     if isinstance(model, RBF):
         sizes = [model.centers.shape[1], *model.output.weight.shape[::-1]]
         plan = {"type": "RBF", "sizes": sizes, "basis": model.basis, "normalized": model.normalized}
@@ -204,6 +216,8 @@ def _fill(
             name: x.astype(np.float32) if x.dtype == np.float16 else x
             for name, x in _group(arrays, "optimizer").items()
         }
+        for name, pairs in _group(arrays, "optimizer_pairs").items():
+            memory[name] = np.asarray(complex_op(pairs[..., 0], pairs[..., 1]))
         _require_same(dict(description["optimizer"]), _settings(optimizer), "optimizer")
         _require_same(_layout(memory), _layout(optimizer.state_dict()), "optimizer")
         optimizer.load_state_dict(memory)

@@ -8,21 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_allclose
 
-from minigrad.autodiff import (
-    Function,
-    Op,
-    Tensor,
-    is_complex,
-    jvp,
-    mapping,
-    toposort,
-    value_of,
-    vjp,
-)
+from minigrad.autodiff import Function, Tensor, is_complex, jvp, mapping, value_of, vjp
 from minigrad.autodiff.trees import flatten, unflatten
 from minigrad.check import recorded
 from minigrad.check.checker import judge_orders
-from minigrad.check.program import Program
+from minigrad.check.program import Program, in_double
 from minigrad.check.report import delivered
 
 
@@ -60,12 +50,8 @@ def check_op(f: Function, *args: Any, order: int = 2, vmap: bool = True) -> None
         return np.concatenate([ys[i][mask] for i, mask in finite.items()])
 
     if finite and order:
-        xs = [x.astype(np.complex128 if is_complex(x) else np.float64) for x in xs]
-        graph = toposort([y.node for y in found if isinstance(y, Tensor)])
-        if any(map(is_complex, [*xs, *found, *[node.value for node in graph]])):
-            _check_by_parts(vector, xs, order)
-        else:
-            _judge(Program(vector, xs), order)
+        xs = [in_double(x) for x in xs]
+        _judge(Program(vector, xs), order)
         _check_forward_mode(vector, xs)
 
 
@@ -73,34 +59,6 @@ def _judge(program: Program, order: int) -> None:
     with program.isolated():
         judge = partial(recorded.judge, thorough=False)
         delivered(judge_orders(program, order, judge), raises=True)
-
-
-def _check_by_parts(f: Function, xs: list[Any], order: int) -> None:
-    """Judge a function with complex values as one real op, of all real and imaginary parts."""
-
-    def parts(zs: list[Any]) -> Any:
-        pairs = [(z.real, z.imag) if is_complex(z) else (z,) for z in zs]
-        return np.concatenate([part.ravel() for pair in pairs for part in pair])
-
-    def real_f(flat: Any) -> Any:
-        given = []
-        for x in xs:
-            z, flat = flat[: x.size], flat[x.size :]
-            if is_complex(x):
-                z, flat = z + 1j * flat[: x.size], flat[x.size :]
-            given.append(z.reshape(x.shape))
-        return parts([f(*given)])
-
-    def pulled(f: Function, g: Any, x: Any) -> Any:
-        return vjp(f, x)[1](g)[0]
-
-    def sealed(name: str, f: Function) -> Op:
-        return Op(name, lambda x: value_of(f(x)), [lambda g, _, x: value_of(pulled(f, g, x))])
-
-    point, function, rng = parts(xs), real_f, np.random.default_rng(0)
-    for reached in range(1, order + 1):
-        _judge(Program(sealed(f"f, at order {reached},", function), [point]), 1)
-        function = partial(pulled, function, rng.uniform(0.5, 1.5, function(point).shape))
 
 
 def _is_float(x: Any) -> bool:

@@ -11,6 +11,7 @@ from minigrad.autodiff import value_of
 from minigrad.compiler.target.machine import blas_at_rest
 from minigrad.data import distinct_rows, spread_rows
 from minigrad.nn import MLP, Module
+from minigrad.nn.parts import to_pairs
 from minigrad.train.history import History
 from minigrad.train.objective import Objective, total_weight
 from minigrad.train.standardized import is_far_from_standard
@@ -84,7 +85,7 @@ def _share_of_constant(objective: Objective) -> float:
 
 def _could_interpolate(objective: Objective) -> bool:
     """Tell whether a network has a weight for each distinct target, and no two of them conflict."""
-    X, T = (x.reshape(len(x), -1).astype(float) for x in objective.arrays[:2])
+    X, T = (to_pairs(x).reshape(len(x), -1).astype(float) for x in objective.arrays[:2])
     weights = objective.n_weights
     if not objective.is_network or len(np.unique(X[:, 0])) * T.shape[1] > weights:
         return False

@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.autodiff import Tensor
 from minigrad.data import sample, spread_rows
+from minigrad.nn.parts import to_pairs
 from minigrad.train.epochs import Epochs
 from minigrad.train.objective import Objective, total_weight
 from minigrad.train.optimizers import SGD, Adam, RMSprop, Rprop
@@ -84,5 +85,5 @@ def learning_rate(
     X = sample(objective.arrays[0])
     if units and units[0].weight is objective.parameters[0]:
         X = (X - units[0].mean) * (units[0].factor[0] / units[0].spread[0])
-    curvature = max(np.square(X).sum() / len(X) + 1, fan_in / 2, 4)
+    curvature = max(np.square(to_pairs(X)).sum() / len(X) + 1, fan_in / 2, 4)
     return 1 / curvature / (batch_size if objective.summed else 1)

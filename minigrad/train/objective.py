@@ -8,13 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Table, Tensor, column_names, constant, value_of, vmap
+from minigrad.autodiff import (
+    Function,
+    Table,
+    Tensor,
+    column_names,
+    constant,
+    is_complex,
+    value_of,
+    vmap,
+)
 from minigrad.compiler.target.machine import blas_at_rest
 from minigrad.data import read_weights, require_columns, sample, training_data, two_labels
 from minigrad.nn import losses
 from minigrad.nn.integers import as_model_takes
 from minigrad.nn.module import Module, evaluate, float_type, takes_floats
 from minigrad.nn.parameters import frozen
+from minigrad.nn.parts import real_size
 from minigrad.ops.logits import logits_of
 from minigrad.ops.neural import fused
 from minigrad.options import read_name
@@ -24,9 +34,9 @@ from minigrad.train.targets import ENTROPIES, Form, for_output, form_for_loss
 
 Arrays = tuple[np.ndarray, ...]  # Patterns, targets and, if there are any, sample weights.
 
-_OPS = {
-    "sse": fused.squared_error_op,
-    "mse": fused.squared_error_op,
+_OPS: dict[str, Function] = {
+    "sse": losses.squared_error,
+    "mse": losses.squared_error,
     "mae": fused.absolute_error_op,
     "huber": fused.huber_op,
     "cross_entropy": fused.cross_entropy_op,
@@ -40,7 +50,7 @@ class Objective:
 
     Attributes:
         parameters: The model's parameters that are not wholly frozen.
-        n_weights: How many numbers they hold.
+        n_weights: How many real numbers they hold.
         output: What is known of the model's output.
         name: That of a built-in loss, or `None` for a user's `function`.
         summed: Whether the loss of a batch is a sum over its patterns, rather than a mean.
@@ -53,7 +63,7 @@ class Objective:
         self.parameters = [
             p for p in model.parameters() if (mask := frozen(p)) is None or not mask.all()
         ]
-        self.n_weights = sum(p.size for p in self.parameters)
+        self.n_weights = sum(map(real_size, self.parameters))
         self._columns = (
             model._input_columns or column_names(X),
             model._target_columns or column_names(T),
@@ -67,6 +77,7 @@ class Objective:
         self.output = Probe(model, self.parameters, X)
         self.width = math.prod(self.output.shape)
         self.name = _loss_name(loss, self.output)
+        self._require_real(T)
         _check_pairing(self.name, self.output)
         self._axes = (len(self.output.shape),) if self.name == "cross_entropy" else None
         self._squashed = self.name in ENTROPIES and self.output.squashed_by is not None
@@ -89,8 +100,20 @@ class Objective:
     def _read(self, X: Table, T: Table) -> tuple[np.ndarray, np.ndarray]:
         require_columns(X, self._columns[0])
         require_columns(T, self._columns[1], "T")
-        whole = not takes_floats(self.model)
-        return training_data(X, T, self.model._n_in, self.dtype, flat=True, whole=whole)
+        kinds = "f" if takes_floats(self.model) else "fic", "fc"
+        return training_data(X, T, self.model._n_in, self.dtype, flat=True, kinds=kinds)
+
+    def _require_real(self, T: np.ndarray) -> None:
+        """Refuse complex targets and outputs, unless the loss measures their distance."""
+        if self.name not in (None, "sse", "mse", "mae") and self.compares_complex(T):
+            raise ValueError(
+                f"{self.name} takes no complex numbers, but T or the model's output is complex. "
+                'Use loss="sse", "mse" or "mae", or a function that returns a real number.'
+            )
+
+    def compares_complex(self, T: np.ndarray) -> bool:
+        """Tell whether the model's output or these targets are complex."""
+        return is_complex(self.output.sample) or is_complex(T)
 
     def inform_model(self) -> None:
         """Tell the model what it needs to read new data, and to answer in the targets' labels."""
@@ -101,6 +124,7 @@ class Objective:
     def data(self, X: Table, T: Table) -> Arrays:
         """Prepare more patterns and targets as the training data was."""
         X, T = self._read(X, T)
+        self._require_real(T)
         known = self.arrays[0]
         if X[0].size != known[0].size:
             raise ValueError(f"X has shape {X.shape}, but the training X has {known.shape}.")
@@ -119,6 +143,8 @@ class Objective:
                 "The loss must return one number, computed from the output tensor, but it gave "
                 f"{type(once).__name__} of shape {np.shape(once)}. End it with .sum() or .mean()."
             )
+        if is_complex(once):
+            raise ValueError("The loss must be real, but it is complex. Use abs(z - t), or .real.")
         twice = evaluate(self._users_loss, np.concatenate([x, x]), np.concatenate([t, t])).item()
         return abs(twice - 2 * once.item()) < abs(twice - once.item())
 
@@ -165,6 +191,8 @@ class Objective:
     def accuracy(self, arrays: Arrays) -> float:
         """Return the share of some patterns whose class, or whose every label, is right."""
         X, T, *weights = arrays
+        if self.compares_complex(T):
+            raise ValueError("accuracy=True needs classes, but T or the model's output is complex.")
         outputs = [value_of(evaluate(self.model, x)) for (x,) in batches([X], BLOCK)]
         Z, T = np.concatenate(outputs).reshape(len(X), -1), T.reshape(len(X), -1)
         high = (float(self.arrays[1].min()) + float(self.arrays[1].max())) / 2 < T
@@ -207,9 +235,11 @@ class Objective:
 
     def constant_loss(self) -> float:
         """Return the `baseline`, or the same for a user's loss that compares like with like."""
-        T = sample(self.arrays[1]).astype(self.dtype)
-        if self.baseline is not None or T[0].size != self.width:
+        T = sample(self.arrays[1])
+        unlike = T[0].size != self.width or is_complex(T) != is_complex(self.output.sample)
+        if self.baseline is not None or unlike:
             return self.baseline or 0.0
+        T = T.astype(np.result_type(self.dtype, 1j) if is_complex(T) else self.dtype)
         z = np.broadcast_to(T.mean(axis=0), T.shape).reshape(len(T), *self.output.shape)
         try:
             with np.errstate(all="ignore"):
@@ -230,7 +260,8 @@ class Objective:
             return 0.5 if self._squashed else 0.0
         if self._labels:
             return sum(self._labels) / len(self._labels)
-        return (float(self.arrays[1].min()) + float(self.arrays[1].max())) / 2
+        T = self.arrays[1].real  # `classify` refuses complex outputs.
+        return (float(T.min()) + float(T.max())) / 2
 
 
 def make_objective(model: Module, loss: Any, X: Table, T: Table, sample_weight: Table) -> Objective:

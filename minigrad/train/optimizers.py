@@ -1,7 +1,8 @@
 """The first-order optimizers, which give the same numbers as PyTorch's.
 
 Each formula is written once. It sees ndarrays, or tensors while the compiler traces it. All that
-changes between steps is kept in tensors, and no value is ever written into.
+changes between steps is kept in tensors, and no value is ever written into. The two parts of
+a complex parameter count as two real parameters.
 """
 
 from __future__ import annotations
@@ -11,9 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Tensor, assign, assign_grad, current_mode, grad_of, value_of
+from minigrad.autodiff import (
+    Array,
+    Function,
+    Tensor,
+    assign,
+    assign_grad,
+    current_mode,
+    grad_of,
+    value_of,
+)
 from minigrad.nn.module import Module
 from minigrad.nn.parameters import copies, fill, frozen
+from minigrad.ops.elementwise.parts import complex_op, imag_op, real_op
 from minigrad.options import read_amount
 
 # In bytes. A large parameter is updated in blocks, whose temporaries stay in the cache.
@@ -78,8 +89,18 @@ class Optimizer:
         assign(self._lr, lr if isinstance(lr, Tensor) else np.float64(read_amount("lr", lr)))
 
     def update(self, p: Array, g: Array, rate: Array, *memory: Any) -> tuple[Any, ...]:
-        """Return the new value of `p`, then that of each slot, given the gradient `g`."""
+        """Return the new value of `p`, then that of each slot, given the gradient `g`.
+
+        For a complex parameter x + i y the slots are complex, and `g` is ∂L/∂x + i ∂L/∂y.
+        """
         raise NotImplementedError
+
+    def _by_parts(
+        self, update: Function, p: Array, g: Array, rate: Array, memory: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        """Apply a formula for real numbers to each part of complex ones."""
+        parts = [update(self, f(p), f(g), rate, *map(f, memory)) for f in (real_op, imag_op)]
+        return tuple(map(complex_op, *parts))
 
     def _gradients(self) -> list[Any]:
         return [grad_of(p) for p in self.params]
@@ -162,7 +183,7 @@ def _wide(dtype: np.dtype) -> np.dtype:
 
 def _like(number: Any, p: Array) -> Any:
     """Keep a traced float64 from widening float32 parameters. Python's floats never do."""
-    return number if type(number) is float else number.astype(p.dtype)
+    return number if type(number) is float else number.astype(np.finfo(p.dtype).dtype)
 
 
 class SGD(Optimizer):
@@ -232,6 +253,8 @@ class Adam(Optimizer):
         return list(zip(*[x if isinstance(x, Tensor) else x.tolist() for x in rates]))
 
     def update(self, p: Array, g: Array, rate: Array, *memory: Any) -> tuple[Any, ...]:
+        if g.dtype.kind == "c":
+            return self._by_parts(Adam.update, p, g, rate, memory)
         total = memory[0] * self.betas[0]
         total += g
         squares = memory[1] * self.betas[1]
@@ -271,6 +294,8 @@ class RMSprop(Optimizer):
         super().__init__(params, lr, weight_decay, ["square", "velocity"][: 1 + bool(momentum)])
 
     def update(self, p: Array, g: Array, rate: Array, *memory: Any) -> tuple[Any, ...]:
+        if g.dtype.kind == "c":
+            return self._by_parts(RMSprop.update, p, g, rate, memory)
         square = memory[0] * self.alpha + g * g * (1 - self.alpha)
         step = g / (np.sqrt(square) + self.eps)
         if len(memory) == 1:
@@ -308,6 +333,8 @@ class Rprop(Optimizer):
         super().__init__(params, lr, weight_decay, ["previous", "step_size"])
 
     def update(self, p: Array, g: Array, rate: Array, *memory: Any) -> tuple[Any, ...]:
+        if g.dtype.kind == "c":
+            return self._by_parts(Rprop.update, p, g, rate, memory)
         previous, size = memory
         agreement = g * previous
         size = np.where(size == 0, _like(rate, p), size)

@@ -7,14 +7,18 @@ from functools import partial
 
 import numpy as np
 
-from minigrad.autodiff import Tensor, assign, gradients, value_of
+from minigrad.autodiff import Tensor, assign, gradients, is_complex, value_of
 from minigrad.nn.parameters import frozen
+from minigrad.nn.parts import from_pairs, real_size, to_pairs
 from minigrad.train.epochs import BLOCK, batches
 from minigrad.train.objective import Objective
 
 
 class FlatObjective:
-    """Moves values between a model's parameters and a float64 vector of their free entries."""
+    """Moves values between a model's parameters and a float64 vector of their free entries.
+
+    A complex entry is two in the vector.
+    """
 
     def __init__(self, objective: Objective, weight_decay: float = 0) -> None:
         self.objective, self.parameters = objective, objective.parameters
@@ -22,7 +26,10 @@ class FlatObjective:
         self.decay = weight_decay * (1 if objective.summed else len(objective.arrays[0]))
         self._whole = self._values()
         masks = [(p, frozen(p)) for p in self.parameters]
-        fixed = _joined(np.zeros(p.shape) if mask is None else mask for p, mask in masks)
+        fixed = _joined(
+            np.zeros(real_size(p)) if mask is None else mask.repeat(2 if is_complex(p) else 1)
+            for p, mask in masks
+        )
         self.free = np.flatnonzero(fixed == 0) if fixed.any() else slice(None)
 
     def read(self) -> np.ndarray:
@@ -37,8 +44,10 @@ class FlatObjective:
         self._whole[self.free] = x
         start = 0
         for p in self.parameters:
-            assign(p, self._whole[start : start + p.size].reshape(p.shape).astype(p.dtype)[()])
-            start += p.size
+            old = value_of(p)
+            stop = start + real_size(old)
+            assign(p, from_pairs(self._whole[start:stop], old).astype(old.dtype)[()])
+            start = stop
 
     def differentiate(
         self, x: np.ndarray, terms: Iterable[Callable[[], Tensor]]
@@ -64,4 +73,4 @@ class FlatObjective:
 
 
 def _joined(arrays: Iterable[np.ndarray]) -> np.ndarray:
-    return np.concatenate(list(arrays), axis=None, dtype=np.float64)
+    return np.concatenate(list(map(to_pairs, arrays)), axis=None, dtype=np.float64)

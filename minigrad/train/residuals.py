@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import (
+    Array,
     Tensor,
     UntrackableError,
     constant,
@@ -17,6 +18,7 @@ from minigrad.autodiff import (
     vmap,
 )
 from minigrad.autodiff.mutation import restoring
+from minigrad.nn.parts import from_pairs, to_pairs
 from minigrad.train.objective import Objective
 from minigrad.train.problem import FlatObjective
 
@@ -34,8 +36,10 @@ class Residuals(FlatObjective):
                 'any other loss optimizer="lbfgs".'
             )
         super().__init__(objective, weight_decay)
-        self.X, self.T, *weights = objective.arrays
-        rows, columns = self.T.size, sum(p.size for p in self.parameters)
+        self.X, T, *weights = objective.arrays
+        self._parts = 2 if objective.compares_complex(T) else 1  # The residuals for each output.
+        self.T = self._real(T)
+        rows, columns = self.T.size, objective.n_weights
         if columns > MOST_PARAMETERS or rows * columns > MOST_ENTRIES:
             raise ValueError(
                 f"Levenberg-Marquardt would need a Jacobian of {rows:,} residuals by {columns:,} "
@@ -46,13 +50,19 @@ class Residuals(FlatObjective):
         self._roots: Any = None  # What multiplies each error, if anything does.
         if weights or objective.name == "mse":
             roots = np.sqrt(2 * objective.scale * (weights[0] if weights else 1.0))
-            self._roots = np.broadcast_to(roots, self.T.shape).ravel()
+            self._roots = np.broadcast_to(roots, T.shape).repeat(self._parts)
         self._by_pattern: bool | None = None if columns > 8 else False
+
+    def _real(self, y: Array) -> Array:
+        return to_pairs(y + 0j) if self._parts == 2 else y
+
+    def _output(self, x: Tensor) -> Tensor:
+        return self._real(self.objective.model(x))
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         self.write(x)
         with no_grad():
-            output = value_of(self.objective.model(constant(self.X)))
+            output = value_of(self._output(constant(self.X)))
         r = np.subtract(output.reshape(-1), self.T.reshape(-1), dtype=np.float64)
         r = r if self._roots is None else r * self._roots
         return np.concatenate([r, self.decay**0.5 * x]) if self.decay else r
@@ -74,16 +84,16 @@ class Residuals(FlatObjective):
         """Sweep backward for one pattern, and let `vmap` do that for all of them at once."""
 
         def rows(x: Tensor) -> list[list[Any]]:
-            output = self.objective.model(x)
+            output = self._output(x)
             entries = [output] if output.size == 1 else list(output.reshape(-1))
             with no_grad():
                 return [gradients(entry, self.parameters) for entry in entries]
 
-        J = np.empty((len(self.X), self.objective.width, len(self._whole)))
+        J = np.empty((len(self.X), self.objective.width * self._parts, len(self._whole)))
         for start in range(0, len(J), self._block):
             block = slice(start, start + self._block)
             for unit, parts in enumerate(vmap(rows)(self.X[block, None])):
-                flat = [part.reshape(len(part), -1) for part in parts]
+                flat = [to_pairs(part).reshape(len(part), -1) for part in parts]
                 np.concatenate(flat, axis=1, out=J[block, unit])
         return J.reshape(self.T.size, -1)
 
@@ -93,9 +103,9 @@ class Residuals(FlatObjective):
             J = self._jacobian_by_pattern()
         except (UntrackableError, ValueError, IndexError):
             return None
-        output = self.objective.model(constant(self.X)).reshape(-1)
+        output = self._output(constant(self.X)).reshape(-1)
         mix = np.cos(np.arange(len(J)))
-        expected = np.concatenate(gradients(output @ mix, self.parameters), axis=None)
+        expected = np.concatenate([*map(to_pairs, gradients(output @ mix, self.parameters))], None)
         tolerance = np.finfo(output.dtype).eps ** 0.5 * np.sqrt(np.einsum("ij,ij->j", J, J))
         return J if (np.abs(mix @ J - expected) <= tolerance).all() else None
 
@@ -104,8 +114,9 @@ class Residuals(FlatObjective):
         values = list(map(value_of, self.parameters))
 
         def output(stand_ins: list[Tensor]) -> Tensor:
-            with restoring(self.parameters, [x.node for x in stand_ins]):
-                return self.objective.model(constant(self.X))
+            nodes = [x.node for x in map(from_pairs, stand_ins, values)]
+            with restoring(self.parameters, nodes):
+                return self._output(constant(self.X))
 
-        parts = no_grad(jacobian(output))(values)
+        parts = no_grad(jacobian(output))(list(map(to_pairs, values)))
         return np.hstack([part.reshape(self.T.size, -1) for part in parts], dtype=np.float64)

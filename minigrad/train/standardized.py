@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Tensor, assign, value_of
+from minigrad.autodiff import Array, Function, Tensor, assign, is_complex, value_of
 from minigrad.data import sample
 from minigrad.nn import MLP, Activation, Dropout, Linear, Sequential
 from minigrad.nn.parameters import frozen
+from minigrad.nn.parts import to_pairs
 from minigrad.train.objective import Objective
 from minigrad.train.optimizers import SGD, Adam, Optimizer, RMSprop, Rprop
 from minigrad.train.snapshot import Snapshot
@@ -133,6 +134,7 @@ def rescalings(objective: Objective, choice: bool | str, optimizer: Any) -> list
     layers, linear = _chain(objective.model)
     parameters, is_named = objective.parameters, isinstance(optimizer, str)
     suits = len(parameters) == 2 * len(layers) and all(frozen(p) is None for p in parameters)
+    suits = suits and not any(map(is_complex, (*parameters, *objective.arrays)))
     if not is_named:
         held = set(map(id, getattr(optimizer, "params", ())))
         suits = suits and type(optimizer) in _STANDARDIZED and held == set(map(id, parameters))
@@ -143,7 +145,7 @@ def rescalings(objective: Objective, choice: bool | str, optimizer: Any) -> list
     if not suits:
         raise ValueError(
             "standardize needs an MLP, a Linear, or a Sequential of Linear layers and activations, "
-            "with biases and nothing frozen, and one of minigrad's own optimizers on all of it. "
+            "with biases, nothing frozen or complex, and a built-in optimizer on all of it. "
             "For other models, scale X and T to about ±1 yourself."
         )
     inputs = _location(objective.arrays[0])
@@ -214,7 +216,8 @@ def _chain(model: Any) -> tuple[list[Linear], bool]:
 
 def _moments(array: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each column's mean and spread, and whether that is more than rounding."""
-    rows = sample(array).reshape(-1, array[0].size)
+    rows = to_pairs(sample(array).reshape(-1, array[0].size))
+    rows = rows.reshape(len(rows), -1)
     mean = rows.mean(axis=0)
     # Half the range. The standard deviation would blow up a column that is rarely nonzero.
     spread = np.ptp(rows, axis=0) / 2

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function
+from minigrad.autodiff import Array, Function, is_complex
 from minigrad.data import alike, class_numbers, target_rows
+from minigrad.nn.parts import to_pairs
 from minigrad.train.probe import Probe, misfit
 
 ENTROPIES = ("cross_entropy", "binary_cross_entropy")
@@ -26,7 +27,7 @@ def for_output(T: np.ndarray, output: Probe, loss: str | None) -> np.ndarray:
         if loss == "perceptron":
             _check_limits(T.reshape(shape), output.low)
         elif loss is not None:
-            _check_range(T, (0.0, 1.0) if loss in ENTROPIES else output.bounds, loss)
+            _check_range(to_pairs(T), (0.0, 1.0) if loss in ENTROPIES else output.bounds, loss)
         return T.reshape(shape)
     if not (loss or T.size == math.prod(shape[:-1]) and np.isin(T, np.arange(shape[-1])).all()):
         return T
@@ -39,7 +40,7 @@ def form_for_loss(loss: Function, X: np.ndarray, T: np.ndarray, usual: Form) -> 
     if T.size != len(T):
         return usual
     forms: list[Form] = [usual, np.ravel, lambda T: T.reshape(-1, 1)]
-    if ((np.floor(T) == T) & (T >= 0) & (T < 2**31)).all():
+    if not is_complex(T) and ((np.floor(T) == T) & (T >= 0) & (T < 2**31)).all():
         forms.append(class_numbers)
     return min(forms, key=lambda form: misfit(loss, X, form(T)))
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Node, Op
+from minigrad.autodiff import Array, Node, Op, is_complex
 from minigrad.engine.graph import unbroadcast
 from minigrad.ops.neural.fused import affine_op
 from minigrad.ops.registry import OPS
@@ -48,7 +48,9 @@ class Entry:
     def rounded(self, digits: int) -> tuple[Term, Array]:
         """Return the formula in rounded numbers, and what a reader would get from those."""
         if self.op is None:
-            return literal(self.args[0], digits), np.float64(number(self.args[0], digits))
+            x = self.args[0]
+            read = np.complex128 if is_complex(x) else np.float64
+            return literal(x, digits), read(number(x, digits))
         terms, values = [], list(self.args)
         for i, x in enumerate(self.args):
             if isinstance(x, Entry):

@@ -9,6 +9,7 @@ from minigrad.autodiff import Node, Tensor, value_of
 from minigrad.autodiff.trees import flatten
 from minigrad.nn import Module
 from minigrad.nn.module import holders
+from minigrad.nn.parts import require_real
 from minigrad.view.boxes import read_graph
 from minigrad.view.compute_graph import draw_boxes
 from minigrad.view.explanation import Explanation
@@ -67,6 +68,7 @@ def draw(
     if isinstance(thing, Explanation):
         return thing.draw(path, values, grads, max_nodes, labels=labels)
     if isinstance(thing, Module):
+        require_real(thing, "The diagram of neurons")
         return save(draw_network(read_layers(thing), values, max_nodes, labels), path)
     stray = next((x for x in tensors if not isinstance(x, Tensor)), thing)
     inside = "" if stray is thing else f" that holds a {type(stray).__name__}"

@@ -11,6 +11,7 @@ import numpy as np
 from minigrad.autodiff import switch
 from minigrad.data import as_numbers, as_rows, read_targets, require_columns, require_finite
 from minigrad.nn.activations import Activation
+from minigrad.nn.parts import require_real
 from minigrad.train.objective import Objective
 from minigrad.view import typeset
 from minigrad.view.criterion import Criterion, Loss
@@ -133,6 +134,7 @@ def explain(
     if lr is not None and not 0 < lr < np.inf:
         raise ValueError(f"lr must be a finite number above 0, not {lr}.")
     layers = read_layers(net)
+    require_real(net, "explain")
     require_columns(x, net._input_columns, "x")
     require_columns(t, net._target_columns, "t")
     given = as_rows(as_numbers(x, "x", layers[0].weight.dtype), layers[0].weight.shape[1])

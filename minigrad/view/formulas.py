@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff import Array, IndexLike, Node, Tensor, value_of, wrap
+from minigrad.autodiff import (
+    Array,
+    Function,
+    IndexLike,
+    Node,
+    Tensor,
+    conj,
+    is_complex,
+    value_of,
+    wrap,
+)
 from minigrad.autodiff.interpreters import Trace, interpreting
 from minigrad.autodiff.pullback import SparseGrad, pull_back
 from minigrad.ops.linalg.products import dot_op
@@ -81,7 +91,7 @@ def title(node: Any) -> tuple[str, str]:
     if node.op in LOSS_OPS:  # Its number is the factor of the sum, which the user did not write.
         return name, ""
     arrays = [i for i, x in enumerate(node.args) if node.inputs[i] or isinstance(x, np.ndarray)]
-    known = {i: ("·" if i in arrays else _constant(x), _ATOM) for i, x in enumerate(node.args)}
+    known = {i: ("·", _ATOM) if i in arrays else _operand(x) for i, x in enumerate(node.args)}
     operands = _terms(node, known)
     text = _term(node, operands)[0]
     if name in _INFIX and len(operands) == 2:
@@ -98,8 +108,32 @@ def backward_rule(node: Any, position: int, g: Array, names: dict[int | str, str
     """Find what an op passes back to one operand, given the gradient `g` of its value.
 
     `names` holds those of the operands by position, and those of "g" and of the value, "out".
+    A complex `g` is the gradient as users see it, and so is what the formula gives.
     """
     arrays = dict(zip(("g", "out", *range(len(node.args))), (g, node.value, *node.args)))
+    if not any(map(is_complex, arrays.values())):
+        return _traced_rule(node, position, arrays, names)
+    # The share is conj(vjp(conj(g))). Mostly that is the VJP at the conjugates of the operands.
+    real = not is_complex(node.args[position])
+    exact = _traced_rule(node, position, arrays, names, conj, np.real if real else conj)
+    mirrored = {key: x if key == "g" else conj(x) for key, x in arrays.items()}
+    marked = {key: x if mirrored[key] is arrays[key] else f"conj({x})" for key, x in names.items()}
+    plain = _traced_rule(node, position, mirrored, marked, last=np.real if real else None)
+    if plain.steps and exact.steps:
+        same = np.allclose(plain.steps[-1].value, exact.steps[-1].value, 1e-5, 0, equal_nan=True)
+        return plain if same else exact
+    return exact
+
+
+def _traced_rule(
+    node: Any,
+    position: int,
+    arrays: dict[int | str, Array],
+    names: dict[int | str, str],
+    first: Function | None = None,
+    last: Function | None = None,
+) -> Rule:
+    """Write the VJP on these `arrays`, with `first` applied to `g` and `last` to the result."""
     symbols = {key: Node(np.asarray(arrays[key])) for key in names}
     trace = _Formula()
     trace.nodes = dict.fromkeys(symbols.values())
@@ -107,7 +141,9 @@ def backward_rule(node: Any, position: int, g: Array, names: dict[int | str, str
     in_words = Rule(f"the derivative of {node.op.name}, applied to {names['g']}")
     try:
         with interpreting(traces=(trace,), anomaly=False), np.errstate(all="ignore"):
-            part = _plainest_vjp(node, position, *args)
+            part = _plainest_vjp(node, position, first(args[0]) if first else args[0], *args[1:])
+            if last and is_complex(part):
+                part = last(part)
     except Exception:  # A VJP may do things to arrays that have no formula.
         return in_words
     if type(part) is SparseGrad:
@@ -126,9 +162,11 @@ def backward_rule(node: Any, position: int, g: Array, names: dict[int | str, str
     return Rule(f"{text}, summed over copies" if summed else text, steps or [part.node])
 
 
-def literal(x: float, digits: int = 4) -> Term:
+def literal(x: complex, digits: int = 4) -> Term:
     """Write a number, with the minus sign of the formulas."""
     text = number(x, digits).replace("-", "−")
+    if is_complex(x) and x.real and x.imag:
+        return f"({text})", _ATOM
     return text, _PRODUCT if text.startswith("−") else _ATOM
 
 
@@ -142,6 +180,10 @@ def applied(name: str, operands: Sequence[Term]) -> Term:
         return f"{left} {sign} {right}", binding
     if name in ("copy", "astype"):
         return operands[0]
+    if name == "conjugate":
+        text, binding = operands[0]
+        twice = binding == _ATOM and text.startswith("conj(") and text.endswith(")")
+        return (text[5:-1], _ATOM) if twice else (f"conj({text})", _ATOM)
     if name == "negative":
         return f"−{_bound(operands[0], _ATOM)}", _PRODUCT
     texts = [text for text, _ in operands]
@@ -213,7 +255,13 @@ def _bound(term: Term, binding: int) -> str:
 
 
 def _is_number(x: object) -> bool:
-    return isinstance(x, (int, float, np.number)) or (isinstance(x, np.ndarray) and x.size == 1)
+    return isinstance(x, (int, float, complex, np.number)) or (
+        isinstance(x, np.ndarray) and x.size == 1
+    )
+
+
+def _operand(x: object) -> Term:
+    return literal(x) if isinstance(x, (complex, np.complexfloating)) else (_constant(x), _ATOM)
 
 
 def _constant(x: object) -> str:

@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array
+from minigrad.autodiff import Array, is_complex
 
 
 def number(x: Any, digits: int = 4) -> str:
     """Write a number to some significant digits, with no negative zero and a short exponent."""
+    if is_complex(x):
+        if not x.imag:
+            return number(x.real, digits)
+        real, imag = number(x.real, digits), number(x.imag, digits)
+        return f"{real}{'' if imag.startswith('-') else '+'}{imag}j" if x.real else f"{imag}j"
     text = f"{float(x) + 0.0:.{digits}g}"
     return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("nan", "NaN")
 
@@ -25,6 +30,9 @@ def grid(array: Array, most: int, digits: int = 3) -> list[list[str]]:
     if array.size <= most and array.ndim <= 2 and max(array.shape) <= most // 2:
         return [[number(x, digits) for x in row] for row in np.atleast_2d(array)]
     known = array[array == array]
+    if is_complex(array) and known.size:  # They have no order, so the range is that of their sizes.
+        (text,), *rest = grid(np.abs(array).ravel(), 0, digits)
+        return [[f"abs {text}"], *rest]
     ends = dict.fromkeys(number(end(known), digits - 1) for end in (np.min, np.max) if known.size)
     text = " … ".join(ends) if len(ends) == 2 else f"all {''.join(ends) or 'NaN'}"
     missing = array.size - known.size

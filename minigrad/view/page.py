@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Node, toposort
+from minigrad.autodiff import Array, Node, conj, toposort
 from minigrad.autodiff.backward import sweep
 from minigrad.view import formulas
 from minigrad.view.arithmetic import added, worked
@@ -81,7 +81,8 @@ def stepping_page(roots: list[Node], boxes: list[Box], values: bool, grads: bool
         for root in roots
         if root.requires_grad and grads
     }
-    sums: dict[Any, Array] = sweep(toposort(seeds), seeds)
+    swept = sweep(toposort(seeds), {root: conj(g) for root, g in seeds.items()})
+    sums: dict[Any, Array] = {node: conj(g) for node, g in swept.items()}
     ids = {box: f"n{i}" for i, box in enumerate(boxes)}
     for i, box in enumerate(boxes):
         box.name = str(box.name or f"v{i + 1}")  # The formulas need a name for everything.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minigrad.autodiff import Array, Node
+from minigrad.autodiff import Array, Node, conj
 from minigrad.autodiff.pullback import SparseAccumulator, pull_back
 from minigrad.view.boxes import Box
 
@@ -63,10 +63,10 @@ def _passed(
     node = box.call
     if node not in sums:
         return
-    for position, part in pull_back(node, sums[node], node.value, node.args, sums):
+    for position, part in pull_back(node, conj(sums[node]), node.value, node.args, sums):
         parent, alone = node.inputs[position], SparseAccumulator()
         alone.add(parent, part)
-        part = alone.total(parent)
+        part = conj(alone.total(parent))
         # A NaN that the whole gradient lacks belongs to an entry that was not selected.
         part = np.where(np.isfinite(sums[parent]) & ~np.isfinite(part), 0, part)
         while parent not in homes:  # The picture skips the reshapes that the user did not write.

@@ -217,7 +217,7 @@ def test_a_failure_raises_an_assertion_error_that_carries_the_report():
         ((np.sin,), {}, "nothing to differentiate"),
         ((mg.Tensor(1.0), 1.0), {}, "takes functions"),
         ((lambda x: None, 1.0), {}, "returns numbers"),
-        ((np.sin, 1j), {}, "complex"),
+        ((np.sin, 1j), {"grad": np.cos}, "complex"),
         ((np.sin, 1.0), {"order": 0}, "order is 0"),
         ((np.sin, 1.0), {"order": 2, "grad": np.cos}, "grad=hessian"),
     ],

@@ -26,6 +26,7 @@ from minigrad.nn.rbf import options, widths
 from minigrad.nn.rbf.bases import BASES, RadialUnits, monomials
 from minigrad.nn.rbf.hybrid import METHODS, Learner
 from minigrad.nn.rbf.output import Solution, cross_validated
+from minigrad.ops.elementwise.rules import as_real
 from minigrad.options import read_amount, read_count, read_name
 
 
@@ -226,7 +227,7 @@ class RBF(Module):
         require_columns(X, self._input_columns)
         x, first = as_rows(as_array(X), self._n_in), next_number()
         if x.dtype != (dtype := self.centers.dtype):
-            x = x.astype(dtype)
+            x = as_real(x).astype(dtype)
         units = RadialUnits(self.centers, self.width, self.scale, self.basis, self.normalized)
         return mark_scope(units.respond(x), "radial units", first)
 
