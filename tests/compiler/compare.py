@@ -12,10 +12,10 @@ def assert_same(found, expected, digits=None):
     for a, b in zip(found, expected):
         assert type(a) is type(b)
         a, b = (np.asarray(x.data if isinstance(x, mg.Tensor) else x) for x in (a, b))
-        if b.dtype.kind != "f":
+        if b.dtype.kind not in "fc":
             np.testing.assert_array_equal(a, b, strict=True)
             continue
-        tolerance = 10.0 ** -(digits or (10 if b.dtype == np.float64 else 4))
+        tolerance = 10.0 ** -(digits or (10 if b.dtype.char in "dD" else 4))
         scale = np.abs(b[np.isfinite(b)]).max(initial=1)
         np.testing.assert_allclose(a, b, tolerance, tolerance * scale, strict=True)
 

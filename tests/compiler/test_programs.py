@@ -1,11 +1,15 @@
 """Whole programs give the same results compiled and uncompiled."""
 
+import contextlib
 import tracemalloc
+import warnings
+from itertools import islice
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.exceptions import ComplexWarning
 
 import minigrad as mg
 from minigrad.compiler.codegen import program
@@ -90,6 +94,14 @@ def test_every_function_gives_the_same_results_under_jit(sample):
     fast = mg.jit(f)
     for seed in (0, 1):
         assert_same(fast(*sample.example(seed)), f(*sample.example(seed)), digits=8)
+    for args in islice(sample.complex_examples(), sample.options["complex"]):
+        expected = None  # It stays so where the function takes no complex numbers.
+        with warnings.catch_warnings(), contextlib.suppress(TypeError, ValueError, ComplexWarning):
+            warnings.simplefilter("error", ComplexWarning)
+            expected = f(*args)
+        if expected is not None:
+            fast(*args)
+            assert_same(fast(*args), expected, digits=8)
 
 
 def test_transforms_compile():

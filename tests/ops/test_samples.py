@@ -69,8 +69,8 @@ def _differentiate_twice(function, args):
     args = [mg.Tensor(x, x.dtype.kind == "f") if isinstance(x, np.ndarray) else x for x in args]
     inputs = _tracked(args)
     for result in _tracked(flatten(function(*[+x if _tracked([x]) else x for x in args]))[0]):
-        for gradient in _tracked(mg.gradients(result.sum(), inputs, create_graph=True)):
-            gradient.sum().backward()
+        for gradient in _tracked(mg.gradients(result.sum().real, inputs, create_graph=True)):
+            gradient.sum().real.backward()
 
 
 def test_every_op_and_every_function_has_a_sample(monkeypatch):

@@ -22,7 +22,7 @@ def is_input(x: Any) -> bool:
     """Tell whether an argument's numbers can change without a new trace."""
     if isinstance(x, Tensor):
         return not x.requires_grad or current_mode().transforming
-    return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind in "fiub"
+    return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind in "fciub"
 
 
 def signature(x: Any) -> Any:

@@ -110,7 +110,7 @@ _RULES: dict[str, Callable[..., Parts | Array | None]] = {
     "conjugate": lambda z: Parts(z.real, -z.imag),
     "angle": lambda z: np.arctan2(z.imag, z.real),
     "absolute": _absolute,
-    "sign": lambda z: Parts(*[np.where(x == 0, x, x / _absolute(z)) for x in z]),
+    "complex": lambda x, y: Parts(x.real, y.real),
     "multiply": _multiply,
     "matmul": partial(_product, OPS["matmul"]),
     "square": lambda z: _multiply(z, z),

@@ -10,7 +10,18 @@ from functools import partial
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Node, Op, Tensor, node_of, switch, toposort, vjp
+from minigrad.autodiff import (
+    Array,
+    Function,
+    Node,
+    Op,
+    Tensor,
+    conj,
+    node_of,
+    switch,
+    toposort,
+    vjp,
+)
 from minigrad.autodiff.inlining import CALLS
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.op import identity, operand, recorded
@@ -110,4 +121,6 @@ def _pull_back(held: Node, inputs: Sequence[Array], g: dict[int, Array]) -> Sequ
         given = dict(enumerate(inputs)) | dict(zip(op.needy, varied))
         return list(map(op.apply(list(given.values())).__getitem__, g))
 
-    return vjp(results, *[inputs[i] for i in op.needy])[1](list(g.values()))
+    # Inside a sweep, a complex gradient is the conjugate of the one that `vjp` takes and gives.
+    pullback = vjp(results, *[inputs[i] for i in op.needy])[1]
+    return list(map(conj, pullback(list(map(conj, g.values())))))
