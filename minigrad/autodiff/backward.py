@@ -50,9 +50,9 @@ def sweep(
     """
     mode = current_mode()
     if shortcuts.enabled and not (create_graph or mode.interpreters or live):
-        grads = SparseAccumulator(seeds)
-        if shortcuts.sweep(nodes, grads, keep):
-            return grads
+        sums = SparseAccumulator(seeds)
+        if shortcuts.sweep(nodes, sums, keep):
+            return sums
     if keep is not None and inline_calls(seeds):
         nodes = between([node for node in nodes if node in keep], seeds)
     looped = mode.loops is not None and mode.loops.are_among(nodes)

@@ -20,7 +20,7 @@ from minigrad.autodiff.tensor import Tensor
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import GradAccumulator, Node
 from minigrad.engine.mode import WATCHERS
-from minigrad.engine.tensor import READY, Function
+from minigrad.engine.tensor import READY, Function, typed
 
 _FLOAT = np.float64
 _SETTINGS = READY | {tuple}
@@ -69,7 +69,7 @@ def _call(op: Op, *operands: Any) -> Any:
     for x in operands:
         kind = type(x)
         if kind not in READY and len(args) < (len(operands) - 1 if op.variadic else op.arrays):
-            kind = type(x := as_array(x))
+            kind = type(x := typed(x, operands[: op.arrays]) if kind is complex else as_array(x))
         if kind is Tensor or (kind not in _SETTINGS and isinstance(x, Tensor)):
             node = x._node if x._alias is None and not WATCHERS else x.node
             any_tensor = True
@@ -115,7 +115,7 @@ def _operator(op: Op, reflected: bool, general: Function) -> Function:
             if kind is Tensor and other._alias is None and not reflected:
                 b = other._node
                 return recorded(forward(x, b.value), op, (a, b), (x, b.value))
-            if kind is float or kind is int or kind is complex:
+            if kind is float or kind is int:
                 if reflected:
                     return recorded(forward(other, x), op, (None, a), (other, x))
                 return recorded(forward(x, other), op, (a, None), (x, other))

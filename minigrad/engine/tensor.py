@@ -230,7 +230,9 @@ class Op:
         self.arrays = len(vjps)  # How many of the arguments are arrays.
 
     def __call__(self, *operands: Operand) -> Array:
-        given = [x if type(x) in READY else self.convert(x) for x in operands[: self.arrays]]
+        arrays = operands[: self.arrays]
+        given = [typed(x, arrays) if type(x) is complex else x for x in arrays]
+        given = [x if type(x) in READY else self.convert(x) for x in given]
         given += operands[self.arrays :]
         inputs = [x.node if isinstance(x, Tensor) else None for x in given]
         if not any(inputs):
@@ -264,7 +266,11 @@ class Op:
 
 # Operands of these types are not converted. As an array, 2.0 would widen float32 to float64.
 READY = frozenset({Tensor, np.ndarray, float, int, bool, str, type(None), np.float64, np.float32})
-READY |= {complex, np.complex128, np.complex64}
+
+
+def typed(x: complex, operands: Sequence[Operand]) -> Array:
+    """Give `x` the type that it takes among `operands`, or Python would do `1j * np.float64(2)`."""
+    return np.result_type(x, *[y.dtype for y in operands if hasattr(y, "dtype")]).type(x)
 
 
 def numeric(array: Array) -> Array:

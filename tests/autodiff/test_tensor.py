@@ -33,12 +33,9 @@ def test_data_and_grad_are_ndarrays(data):
     assert t.grad.shape == t.shape and t.grad.dtype == t.dtype
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: mg.Tensor([1j]), lambda: mg.Tensor([1.0], requires_grad=True) * 1j]
-)
-def test_complex_numbers_are_refused(make):
-    with pytest.raises(TypeError, match="complex"):
-        make()
+def test_what_is_no_number_is_refused():
+    with pytest.raises(TypeError, match="holds numbers"):
+        mg.Tensor(["one"])
 
 
 @pytest.mark.parametrize(

@@ -80,15 +80,21 @@ class Sample(NamedTuple):
         shapes = [a.shape for a in self.arguments if isinstance(a, Argument)]
         return sorted({word for shape in shapes for word in shape.split() if word.isalpha()})
 
-    def example(self, seed=0, dtype=np.float64):
+    def example(self, seed=0, dtype=np.float64, scalars=False):
         """Return ordinary arguments, the same every time."""
         lengths = {letter: (3, 2, 4)[i % 3] for i, letter in enumerate(self.letters())}
         broadcast = [((2, 3), (3,), (2, 1))[i % 3] for i in range(len(self.arguments))]
+        broadcast = [()] * len(broadcast) if scalars else broadcast
         return self.build(seed, lengths, (2, 3), broadcast, dtype)
 
-    def complex_examples(self, dtype=np.complex128):
-        """Yield the ordinary arguments with all floats made complex, then with each alone."""
-        args, rng = self.example(dtype=np.finfo(dtype).dtype), np.random.default_rng(1)
+    def complex_examples(self, dtype=np.complex128, scalars=False):
+        """Yield the ordinary arguments with all floats made complex, then with each alone.
+
+        With `scalars`, those that may have any shape have no axes.
+        """
+        if scalars and not any(getattr(x, "shape", None) == "..." for x in self.arguments):
+            return
+        args, rng = self.example(0, np.finfo(dtype).dtype, scalars), np.random.default_rng(1)
         drawn = [i for i, x in enumerate(self.arguments) if isinstance(x, Argument)]
         floats = [i for i in drawn if args[i].dtype.kind == "f"]
 

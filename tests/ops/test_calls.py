@@ -16,9 +16,6 @@ def x():
     ("call", "words"),
     [
         (np.histogram, "no derivative for np.histogram"),
-        (np.fft.fft, "complex numbers"),
-        (lambda x: x * 1j, "complex numbers"),
-        (lambda x: x.astype(complex), "complex numbers"),
         (lambda x: np.sort(x, order="age"), "np.sort with these arguments"),
         (lambda x: np.add(x, x, signature="dd->d"), "np.add with signature="),
         (lambda x: np.pad(x, 1, print), "np.concatenate"),

@@ -165,6 +165,7 @@ SATURATING = {np.tanh, mg.sigmoid, mg.softplus, binary_cross_entropy, special.ex
 PIECEWISE_LINEAR = {
     *(np.positive, np.conjugate, np.copysign, np.ldexp, np.remainder, np.fmod, np.nextafter),
     *(np.maximum, np.minimum, np.fmax, np.fmin, np.heaviside, np.divmod, np.modf, np.frexp),
+    np.sign,
 }
 
 

@@ -47,7 +47,7 @@ def _takes(function, args):
     "sample", [each for each in samples() if each.options["complex"]], ids=lambda each: each.name
 )
 def test_a_function_is_right_on_complex_arguments_or_refuses_them_as_numpy_does(sample):
-    for args in sample.complex_examples():
+    for args in [*sample.complex_examples(), *sample.complex_examples(scalars=True)]:
         if _takes(sample.function, args):
             check_op(sample.function, *args, **sample.options["checks"])
         else:
@@ -66,11 +66,11 @@ def _tracked(values):
 
 
 def _differentiate_twice(function, args):
-    args = [mg.Tensor(x, x.dtype.kind == "f") if isinstance(x, np.ndarray) else x for x in args]
+    args = [mg.Tensor(x, x.dtype.kind in "fc") if isinstance(x, np.ndarray) else x for x in args]
     inputs = _tracked(args)
     for result in _tracked(flatten(function(*[+x if _tracked([x]) else x for x in args]))[0]):
-        for gradient in _tracked(mg.gradients(result.sum(), inputs, create_graph=True)):
-            gradient.sum().backward()
+        for gradient in _tracked(mg.gradients(result.sum().real, inputs, create_graph=True)):
+            gradient.sum().real.backward()
 
 
 def test_every_op_and_every_function_has_a_sample(monkeypatch):

@@ -55,8 +55,6 @@ def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
         if y == 2:
             return g * (2 * x)
         return zero_vjp(g, out) if y == 0 else g * y * out / x if y < 0 else g * y * x ** (y - 1)
-    if type(y) is complex:
-        y = out.dtype.type(y)
     if not may_hold(y <= 0):
         return g * y * x ** (y - 1.0)
     x = _plus_one(x, (x == 0) & (y == 0))  # x ** 0 is constant, even at 0.
