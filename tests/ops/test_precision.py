@@ -15,6 +15,7 @@ from minigrad.ops.registry import OPS
 mp = pytest.importorskip("mpmath")
 special = pytest.importorskip("scipy.special")
 pytest.importorskip("minigrad.ops.elementwise.scipy")
+test_special = pytest.importorskip("tests.scipy.test_special")
 
 ROUNDINGS = 2000  # exp(x²) alone turns one rounding of x into 1400.
 HEADROOM = 1000  # This close to the largest number, a factor may overflow before its product does.
@@ -255,7 +256,8 @@ def test_a_derivative_that_is_representable_keeps_its_digits(f, dtype):
 def test_every_ufunc_with_a_slope_is_compared():
     steps = {op for op in OPS.values() if set(op.vjps) <= {elementwise.zero_vjp, None}}
     ufuncs = [f for f, rule in RULES.items() if isinstance(f, np.ufunc) and rule not in steps]
-    assert {f for f in ufuncs if not f.signature} - EXACT.keys() - PIECEWISE_LINEAR == set()
+    left = {f for f in ufuncs if not f.signature} - EXACT.keys() - PIECEWISE_LINEAR
+    assert {f.__name__ for f in left} <= test_special.COMPARED
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

@@ -11,17 +11,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.autodiff import Array, Tensor, may_hold, value_of
+from minigrad.autodiff import Array, Op, Tensor, may_hold, value_of
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.elementwise.scipy.defining import refused
-from minigrad.ops.registry import define
 
 Formula = Callable[[Array], Array]
 
-_count_op = define(
+_count_op = Op(
     "count",
     lambda k: k,
-    refused("a count, or by the loc, of a discrete distribution, since they are whole numbers"),
+    [refused("a count, or by the loc, of a discrete distribution, since they are whole numbers")],
     kind="elementwise",
 )
 

@@ -147,7 +147,7 @@ enter(special.log1p, lambda g, out, x: g / (1 + x))
 def _written_out(op: Op, log: np.ufunc) -> Op:
     @np.errstate(divide="ignore", invalid="ignore")
     def forward(x: Array, y: Array) -> Array:
-        return x * log(np.where(x == 0, 1, y) if may_hold(x == 0) else y)
+        return x * log(np.where((x == 0) & (y == y), 1, y) if may_hold(x == 0) else y)
 
     return define(f"x_{log.__name__}_y", forward, *op.vjps, kind="elementwise")
 
