@@ -45,7 +45,7 @@ _polygamma: Op = define(
 )
 
 
-def _as_inexact(*arrays: Array) -> list[Array]:
+def _promoted(*arrays: Array) -> list[Array]:
     """Cast to a common floating or complex dtype, to which Python's numbers adapt."""
     given = [x if type(x) in (int, float, complex) else as_array(x).dtype for x in arrays]
     dtype = np.result_type(*given, 1.0)
@@ -65,7 +65,7 @@ def logsumexp(
         a = as_array(a)
         if a.dtype.kind == "f" and a.ndim and a.size and not return_sign:
             return activations.logsumexp(a, axis, keepdims)
-    a, b = _as_inexact(a, 1 if b is None else b)
+    a, b = _promoted(a, 1 if b is None else b)
     if a.shape != b.shape or not a.ndim:
         a = np.broadcast_to(a, np.broadcast_shapes(a.shape, b.shape, (1,)))
     counted = np.real(value_of(a))
@@ -88,7 +88,8 @@ def softmax(x: Array, axis: Axis = None) -> Array:
     >>> softmax(mg.Tensor([1000.0, 1000.0])).data
     array([0.5, 0.5])
     """
-    return activations.softmax(x, axis)
+    x = as_array(x)
+    return np.exp(log_softmax(x, axis)) if x.dtype.kind == "c" else activations.softmax(x, axis)
 
 
 @mirrors(_original.log_softmax)
@@ -98,7 +99,11 @@ def log_softmax(x: Array, axis: Axis = None) -> Array:
     >>> log_softmax(mg.Tensor([1000.0, 0.0])).data
     array([    0., -1000.])
     """
-    return activations.log_softmax(x, axis)
+    x = as_array(x)
+    if x.dtype.kind != "c":
+        return activations.log_softmax(x, axis)
+    shifted = x - np.max(value_of(x), axis, keepdims=True)  # This decides the branch, as in SciPy.
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
 @mirrors(_original.polygamma)

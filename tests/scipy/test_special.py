@@ -84,6 +84,19 @@ def test_the_derivatives_of_a_bessel_function_keep_their_digits(kind):
                 assert_derivatives(ours, lambda x, v=order: BESSEL[kind](v, x), (x,))
 
 
+@pytest.mark.parametrize("z", [0.3 + 0.4j, -7.5 + 0.1j, -3 - 40j, 25 + 2j])
+def test_the_gamma_functions_have_complex_derivatives(z):
+    derivative = theirs.digamma
+    for order in (1, 2, 3):
+        derivative = lambda z, f=derivative: mg.jvp(f, [z], [1 + 0j])[1]  # noqa: E731
+        assert_allclose(derivative(z), complex(mp.polygamma(order, z)), 1e-12)
+
+
+def test_a_complex_derivative_of_ive_is_refused():
+    with pytest.raises(UntrackableError, match="complex"):
+        mg.grad(lambda z: theirs.ive(1, z).real)(1 + 1j)
+
+
 def test_bessel_functions_have_their_slopes_at_zero():
     for f in (theirs.jv, theirs.iv, theirs.ive):
         assert [mg.grad(f, 1)(v, 0.0) for v in (0, 1, 2)] == [0, 0.5, 0]

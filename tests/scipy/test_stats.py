@@ -117,6 +117,7 @@ def test_arguments_are_taken_by_position_by_name_and_frozen():
     expected = mg.grad(lambda a: stats.gamma.logpdf(2, a, 0, 3))(1.5)
     assert mg.grad(lambda a: stats.gamma.logpdf(x=2, scale=3, a=a))(1.5) == expected
     assert mg.grad(lambda a: stats.gamma(a, scale=3).logpdf([2])[0])(1.5) == expected
+    assert mg.grad(lambda m: stats.norm.logpdf(1, [m, 2 * m]).sum())(0.0) == 3
     with pytest.raises(TypeError, match="scale"):
         stats.poisson.logpmf(1, mg.Tensor(1.0), scale=2)
 

@@ -102,6 +102,7 @@ class MultivariateNormal:
             raise ValueError(f"x has shape {x.shape}, but a point has {size} entries, in a row.")
         shape = [n for n in offsets.shape[:-1] if n != 1]
         rows = offsets if offsets.ndim == 2 else offsets.reshape(-1, size)
+        rest: Array  # All of −2 logpdf but the distance and the determinant.
         if self.allow_singular:
             cov, added, count, null, reach = self._completed()
             off = (count > 0) & (np.square(value_of(rows) @ null).sum(1) >= reach * reach)

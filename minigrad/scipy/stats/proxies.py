@@ -83,7 +83,7 @@ class Distribution:
             if not _needs_formulas(args, kwds):
                 return getattr(self._original, name)(*args, **kwds)
             count = 0 if name == "entropy" else 1  # The arguments that come before the parameters.
-            point = {key: kwds.pop(key) for key in ("x", "k") if key in kwds}
+            point: Keywords = {key: kwds.pop(key) for key in ("x", "k") if key in kwds}
             formulas = functools.partial(self._formulas, *args[count:], **kwds)
             return _evaluate(formulas, name, args[:count], point)
 

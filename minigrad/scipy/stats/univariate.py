@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad.autodiff import Array, Op, Tensor, may_hold, value_of
-from minigrad.ops.elementwise.rules import cast
+from minigrad.ops.elementwise.rules import as_real, cast
 from minigrad.ops.elementwise.scipy.defining import refused
 
 Formula = Callable[[Array], Array]
@@ -29,9 +29,7 @@ def as_double(x: Array) -> Array:
     """Do `as_array`, in float64, which is what SciPy's distributions give."""
     if type(x) in (int, float):
         return np.float64(x)
-    if np.iscomplexobj(x):
-        raise TypeError("A distribution takes real numbers, not complex ones. Pass the .real part.")
-    return cast(x, np.float64)
+    return cast(as_real(x), np.float64)
 
 
 def as_count(k: Array) -> Array:

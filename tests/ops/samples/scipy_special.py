@@ -13,7 +13,9 @@ if find_spec("scipy"):
         sample(f, positive())
     for f in (special.jv, special.yv, special.iv, special.kv):
         sample(lambda x, f=f: f(1.3, x), positive())
-    for f in (special.jve, special.yve, special.ive, special.kve, special.yn, special.kn):
+    for f in (special.jve, special.yve, special.ive):
+        sample(f, integers(-2, 4), positive(), complex=False)
+    for f in (special.kve, special.yn, special.kn):
         sample(f, integers(-2, 4), positive())
     for f in (special.beta, special.poch):
         sample(f, positive(), positive())

@@ -5,7 +5,8 @@ import numpy as np
 
 from tests.ops.sampling import between, integers, positive, real, sample, unit
 
-DOUBLE = {"dtypes": [np.float64]}  # On float32, SciPy rounds some steps and then gives float64.
+# On float32, SciPy rounds some steps and then gives float64. On complex numbers it means nothing.
+DOUBLE = {"dtypes": [np.float64], "complex": False}
 TAILS = ("cdf", "logcdf", "sf", "logsf")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
@@ -15,6 +16,7 @@ from minigrad.ops.registry import define
 
 _ERF = 2 / math.sqrt(math.pi)
 _NORMAL = 1 / math.sqrt(2 * math.pi)
+_TERMS = 16
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66}
 
 
@@ -23,17 +25,35 @@ def _ratio(x: Array, y: Array) -> Array:
     return x / (y + ((x == 0) & (y == 0)) if may_hold(y == 0) else y)
 
 
+def _sum_of_powers(power: Callable[..., np.ndarray], a: np.ndarray, s: int) -> np.ndarray:
+    """Sum power(a + k, s), which falls as k⁻ˢ, over all k: less its integral from `_TERMS` on.
+
+    The first terms are added up, and the others follow from Euler–Maclaurin.
+    """
+    weights = [c / math.factorial(k) * math.perm(s + k - 2, k - 1) for k, c in _BERNOULLI.items()]
+    exponents = np.array([s, *[s + k - 1 for k in _BERNOULLI]])
+    first = power(a + np.arange(_TERMS)[:, None], s).sum(0)
+    return first + np.array([0.5, *weights]) @ power(a + _TERMS, exponents[:, None])
+
+
+def _zeta(s: int, x: np.ndarray) -> np.ndarray:
+    """Hurwitz's zeta function, which SciPy has for real x only."""
+    if x.dtype.kind != "c":
+        return special.zeta(s, x)
+    return _sum_of_powers(lambda y, p: (1 / y) ** p, x, s) + (x + _TERMS) ** (1 - s) / (s - 1)
+
+
 def _psi(x: np.ndarray, n: int) -> np.ndarray:
     """The n-th derivative of digamma."""
 
     def direct(x: np.ndarray) -> np.ndarray:
-        return (-1) ** (n + 1) * math.factorial(n) * special.zeta(n + 1, x) if n else special.psi(x)
+        return (-1) ** (n + 1) * math.factorial(n) * _zeta(n + 1, x) if n else special.psi(x)
 
     # ψ(x) − ψ(1 − x) has period 1. Below 0 SciPy is slow, and loses digits next to a pole.
-    if not may_hold(left := x < -0.5):
+    if not may_hold(left := x.real < -0.5):
         return direct(x)
     result = direct(np.where(left, 1 - x, x))
-    rest = x[left] - np.rint(x[left])
+    rest = x[left] - np.rint(x[left].real)
     result[left] = (-1) ** n * (result[left] - direct(1 - rest)) + direct(rest)
     return result
 
@@ -44,18 +64,13 @@ def _psi_gap(a: np.ndarray, b: np.ndarray, n: int) -> np.ndarray:
     near = (b > 0) & (b < a / 16)  # There that cancels.
     if not may_hold(near):
         return result
-    a, b, s, terms = a[near], b[near], n + 1, 16
+    a, b, s = a[near], b[near], n + 1
 
     def drop(x: np.ndarray, power: Array) -> np.ndarray:  # x⁻ᵖ − (x + b)⁻ᵖ
         half = x ** (-power / 2)
         return -np.expm1(-power * np.log1p(b / x)) * half * half
 
-    # Σ drop(a + k, s) over all k: the first terms, and the others by Euler–Maclaurin.
-    x = a + terms
-    weights = [c / math.factorial(k) * math.perm(s + k - 2, k - 1) for k, c in _BERNOULLI.items()]
-    powers = np.array([s, *[s + k - 1 for k in _BERNOULLI]])
-    total = drop(a + np.arange(terms)[:, None], s).sum(0)
-    total += np.array([0.5, *weights]) @ drop(x, powers[:, None])
+    x, total = a + _TERMS, _sum_of_powers(drop, a, s)
     total += drop(x, n) / n if n else np.log1p(b / x)
     result[near] = (-1) ** s * math.factorial(n) * total
     return result
@@ -66,16 +81,16 @@ def _erfcx_ratio(x: np.ndarray, n: int) -> np.ndarray:
     result = x - _ERF / 2 / special.erfcx(x)
     for k in range(1, n):
         result = x + k / 2 / result
-    far = x[x > 2]  # There that cancels, so run it downward, as a continued fraction.
+    far = x[x.real > 2]  # There that cancels, so run it downward, as a continued fraction.
     ratio = np.zeros_like(far)
     for k in range(n + 64, n - 1, -1):
         ratio = k / 2 / (ratio - far)
-    result[x > 2] = ratio
+    result[x.real > 2] = ratio
     return result
 
 
 def _rgamma_gradient(g: Array, out: Array, x: Array) -> Array:
-    if not may_hold(left := x < 0.25):
+    if not may_hold(left := np.real(x) < 0.25):
         return -g * out * polygamma(x, 0)
     # At the poles of Γ that is 0 × infinity, so differentiate Γ(1 − x) sin(πx) / π.
     y = np.where(left, 1 - x, x)

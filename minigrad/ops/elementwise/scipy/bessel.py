@@ -5,17 +5,24 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from minigrad.autodiff import Array, Function, UntrackableError
+from minigrad.autodiff import Array, Function, Tensor, UntrackableError
 from minigrad.autodiff.overflow import grows
 from minigrad.ops.elementwise.scipy.defining import enter, refused
-from minigrad.ops.reductions import divisible
+
+
+def _is_ordinary(x: Array) -> bool:
+    """Tell whether no entry is 0 or out of range. A tensor may be replayed at one that is."""
+    if isinstance(x, Tensor):
+        return False
+    size = np.abs(x)
+    return bool(((size >= np.finfo(np.result_type(size, 1.0)).tiny) & (size < np.inf)).all())
 
 
 def _recurrence(f: np.ufunc, below: int, above: int) -> Function:
     """Return the VJP for 2 f′(v) = below f(v − 1) + above f(v + 1)."""
 
     def vjp(g: Array, out: Array, v: Array, x: Array) -> Array:
-        if divisible(out) and divisible(x):  # This form takes one call in place of two.
+        if _is_ordinary(out) and _is_ordinary(x):  # This form takes one call in place of two.
             return g * (v * (out / x) + above * f(v + 1.0, x))
         return g * (below * f(v - 1.0, x) + above * f(v + 1.0, x)) / 2
 
@@ -39,7 +46,7 @@ def _scaled(f: np.ufunc, below: int, above: int, rate: Function) -> None:
 
 
 def _real(x: Array) -> Array:
-    if x.dtype.kind == "c":
+    if np.iscomplexobj(x):
         raise UntrackableError(
             "minigrad has no derivative for ive, jve and yve of complex numbers. Scale iv, jv or "
             "yv by np.exp yourself."

@@ -18,18 +18,13 @@ def enter(ufunc: np.ufunc, *vjps: Function, **facts: Function) -> Op:
 
 
 def helper(name: str, forward: Callable[..., np.ndarray], *vjps: Function) -> Op:
-    """Register a function that only rules use. `forward` gets vectors of float64, then settings."""
+    """Register a function for rules. `forward` gets vectors in double precision, then settings."""
 
     @np.errstate(all="ignore")
     def widened(*args: Array) -> np.ndarray:
         given, settings = args[: len(vjps)], args[len(vjps) :]
         dtype = np.result_type(*given, 1.0)
-        if dtype.kind == "c":
-            raise UntrackableError(
-                f"This derivative needs {name}, which minigrad has for real arguments only. "
-                "Define the function with mg.primitive."
-            )
-        arrays = [np.asarray(x, np.float64) for x in given]
+        arrays = [np.asarray(x, complex if dtype.kind == "c" else float) for x in given]
         if len({x.shape for x in arrays}) > 1:
             arrays = list(np.broadcast_arrays(*arrays))
         result = forward(*[x.ravel() for x in arrays], *settings)
