@@ -49,6 +49,8 @@ def test_compiled_code_refuses_a_singular_covariance():
 
 def draws():
     coin, alias = stats.bernoulli(0.5), stats.bernoulli.rvs
+    seeded = stats.bernoulli(0.5)
+    seeded.random_state = 0
 
     def late(x):
         for _ in range(1000):  # The compiler stops following a long call if it can.
@@ -59,6 +61,7 @@ def draws():
     yield "frozen inside", lambda x: x + stats.bernoulli(0.5).rvs()
     yield "frozen outside", lambda x: x + coin.rvs()
     yield "late", late
+    yield "with its own generator", lambda x: x + seeded.rvs()
     yield "by another name", lambda x: x + alias(0.5)
 
 
