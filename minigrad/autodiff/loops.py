@@ -71,7 +71,9 @@ class Pass:
         result = self.function(unflatten(self._carry, carried), unflatten(self._x, rows))
         if not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise TypeError("scan's function must return a pair (carry, y). y may be None.")
-        carried = leaves_up_to(self._carry, result[0], "The carry")
+        # No two carries share memory. One that was changed in place is still its own.
+        pairs = zip(carried, leaves_up_to(self._carry, result[0], "The carry"))
+        carried = [new if new is old else _as_it_is_now(new) for old, new in pairs]
         if (found := list(map(_shape, carried))) != shapes:
             raise ValueError(f"The carry began with shapes {shapes}, but a pass gave {found}.")
         if not self._has_run:

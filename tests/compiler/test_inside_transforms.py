@@ -135,3 +135,22 @@ def test_what_is_short_or_made_anew_each_time_runs_as_it_is():
         mg.grad(short)(0.5)
         mg.grad(lambda w: made.append(mg.jit(block)) or made[-1](w, X)[1])(W)
     assert short.cache_info().hits == 0 and made[-1].cache_info() == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w: (looping(w, w)[0], w),
+        lambda w: (looping(w, w)[0],) * 2,
+        lambda w: (rows := looping(w, w)[0], rows[-1]),
+    ],
+)
+def test_results_that_share_memory_go_on_doing_so(f):
+    def loss(w, f):
+        first, second = f(w := w * 1)
+        second *= 3
+        return np.sum(first * w)
+
+    fast = mg.jit(f)
+    for _ in range(3):
+        assert_same(mg.grad(loss)(W, fast), mg.grad(loss)(W, f))

@@ -53,7 +53,14 @@ def test_one_singular_matrix_in_a_stack_raises(f, bad):
 
 @pytest.mark.parametrize(
     "diagonal",
-    [[1, 0, 2], [1, np.nan, 2], [np.inf, 1, 1], [1e200, 1e200, 1e-300], [1e-200, 1e-200, 1e300]],
+    [
+        [1, 0, 2],
+        [1, np.nan, 2],
+        [np.inf, 1, 1],
+        [1e-161, 1e-161, 1e300],
+        [1e200, 1e200, 1e-300],
+        [1e-200, 1e-200, 1e300],
+    ],
 )
 def test_a_determinant_at_the_edge_is_numpys(diagonal):
     def f(a):

@@ -542,6 +542,41 @@ def test_a_plain_for_makes_a_program_that_does_not_grow_with_it(f, monkeypatch):
     assert sizes[1] < 1.1 * sizes[0]
 
 
+@pytest.mark.parametrize("shape", [(4, 5), (4, 6)])
+def test_a_small_state_that_is_joined_from_pieces(shape):
+    def f(u):
+        for _ in range(100):
+            u = u - (np.roll(u, 2, 1) * u).mean() * 0.1
+        return np.sum(u**2)
+
+    compiled(mg.grad(f), rng.normal(size=shape) / 9)
+
+
+def test_two_carries_are_never_one_array():
+    def step(carry, x):
+        state, last = carry
+        state += x
+        return (state / 2 + last / 2,) * 2, None
+
+    compiled(lambda xs: mg.scan(step, (xs[0], xs[0]), xs)[0], XS)
+
+
+def test_a_table_rounds_no_integer():
+    def f(h):
+        return sum(h > (2**53 + i if i % 7 else 0.5) for i in range(300))
+
+    fast, h = compiled(f, np.full(4, 2**53 + 1000)), 2**53 + np.arange(1, 5)
+    assert_same(fast(h), f(h))
+
+
+def test_an_empty_slice_may_move():
+    compiled(mg.grad(lambda x: sum(x[i : i + 0].sum() + x[i] ** 2 for i in range(99))), DATA)
+
+
+def test_a_counter_that_only_python_can_compute_with_is_unrolled():
+    compiled(lambda xs: mg.scan(lambda i, x: (i + 1, x * 2**-i), 0, xs)[1], XS)
+
+
 def test_a_branch_that_changes_in_one_pass_is_followed():
     fast, x = compiled(guarded, W[0], DATA[:500], 300), DATA[:500].copy()
     x[200] = 1000

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Tensor, trees, value_of
+from minigrad.autodiff import Array, Function, Tensor, current_mode, trees, value_of
+from minigrad.autodiff.tensor import alias_of
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.observer import Observer
 from minigrad.compiler.frontend.reads import GuardSet
@@ -66,6 +67,13 @@ def trace(
         return Outcome(loops.run(tracer, lambda: call(observer)), observer, loops.are_guesses)
 
 
+def _share_memory(results: Sequence[Array], given: Sequence[Array], older: Container[int]) -> bool:
+    """Tell whether a write into one result would show in another, or in an older tensor."""
+    made = [x for x in results if isinstance(x, Tensor) and id(x) not in older]
+    bases = [id(getattr(alias_of(x), "base", x)) for x in made]
+    return len({*bases} - {*map(id, given)}) < len(bases) or any(x in older for x in bases)
+
+
 class PlainCall(NamedTuple):
     """A call that was just made uncompiled.
 
@@ -109,6 +117,8 @@ class TracedCall:
                 raise Uncompilable("it changes an argument in place; return the new value instead")
             if any(node.grad is not None for node in self.inputs.values()):
                 raise Uncompilable("it calls backward() on what is computed from an argument")
+            if current_mode().transforming and _share_memory(results, given, recording.existing):
+                raise Uncompilable("its results share memory, which they would not as machine code")
             if layout != self.layout:
                 raise Uncompilable(NOT_REPEATABLE)
             self.results = Results(results, examples, recording.existing)

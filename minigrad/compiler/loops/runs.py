@@ -90,7 +90,8 @@ class RolledRun:
         if not is_index(node.op, len(given) - 1):
             return repeat(node, [self._operand(node, i, each) for i, each in enumerate(given)])
         x, *value = [self._operand(node, i, each) for i, each in enumerate(given[:-1])]
-        varies = _varies(indices := given[-1].values)
+        indices = given[-1].values
+        varies = (value[0] if value else node.value).size and _varies(indices)
         if not value and node_of(x) in self._trace.fixed:  # An outer loop may vary the index too.
             whole = self._trace.fixed[node_of(x)]
             if varies:
@@ -183,6 +184,8 @@ class RolledRun:
             if user.op.name == "power" and position and len(set(values)) == 1:
                 return first  # Its rules look at the exponent.
             arrays = [x for x in user.args[: user.op.arrays] if type(x) not in NUMBERS]
+            if len(set(map(type, values))) > 1 and np.result_type(*arrays).kind in "iub":
+                raise Uncompilable("one table cannot hold both whole numbers and fractions exactly")
             table = np.array(
                 values, np.result_type(*arrays, max(values, key=lambda x: type(x) is float))
             )

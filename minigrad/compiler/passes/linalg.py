@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _DOUBLE = np.dtype(np.float64)  # As in NumPy, whatever the type of the matrix.
 _MOST_ROWS, _MOST_COLUMNS = 16, 32  # Beyond that, LAPACK is faster in spite of the call.
+_TINY = 1e-290
 _SMALLEST_PIVOT = 1e-11  # Of the largest entry in its column.
 
 
@@ -52,6 +53,7 @@ class _Elimination:
             "maximum", graph.map("absolute", _DOUBLE, a), [len(graph[a].shape) - 2]
         )
         least = graph.map("multiply", _DOUBLE, largest, graph.literal(_SMALLEST_PIVOT, _DOUBLE))
+        least = graph.map("add", _DOUBLE, least, graph.literal(_TINY, _DOUBLE))
         is_small = graph.map("logical_not", bool, graph.map("greater", bool, size, least))
         lowering.fail_if(is_small, Failure.MATRIX)
 
@@ -73,13 +75,14 @@ def _with_inverse(lowering: Lowering, a: int) -> _Elimination:
 
 
 def _determinant(lowering: Lowering, found: _Elimination) -> int:
-    """A product that leaves the range midway is left to NumPy too, which adds logarithms."""
-    graph, product = lowering.graph, found.reduced("multiply", found.pivots)
-    size = graph.map("absolute", _DOUBLE, product)
-    is_normal = graph.map("greater", bool, size, graph.literal(np.finfo(float).tiny, _DOUBLE))
-    is_normal = graph.map("logical_and", bool, is_normal, graph.map("isfinite", bool, size))
-    lowering.fail_if(graph.map("logical_not", bool, is_normal), Failure.MATRIX)
-    return product
+    """A product that might leave the range midway is left to NumPy too, which adds logarithms."""
+    graph, size = lowering.graph, lowering.graph.map("absolute", _DOUBLE, found.pivots)
+    most = 1 / _TINY ** (1 / graph[size].shape[-1])
+    for comparison, limit in (("greater", most), ("less", 1 / most)):
+        lowering.fail_if(
+            graph.map(comparison, bool, size, graph.literal(limit, _DOUBLE)), Failure.MATRIX
+        )
+    return found.reduced("multiply", found.pivots)
 
 
 def _cofactors(lowering: Lowering, a: int) -> int:

@@ -26,8 +26,11 @@ def build(plain: PlainCall, avoids: Failure) -> CacheEntry:
         except Uncompilable as error:
             reason = error
             continue
-        if rare := entry.rare_failure(plain.leaves):
+        failure = entry.try_out(plain.leaves)
+        if rare := failure & ~Failure.GUARD:
             return build(plain, avoids | rare)
+        if failure and loops.used and not entry.writes:  # As when an integer outgrows 64 bits.
+            return build(plain, avoids | Failure.SWEEP)
         return entry
     raise reason
 

@@ -140,12 +140,12 @@ class CacheEntry:
         self.idle.append(runner)
         return result
 
-    def rare_failure(self, leaves: Sequence[Any]) -> Failure:
-        """Return the failures, other than those of guards, that a call would meet."""
-        if self.lowering.risks & ~Failure.GUARD:
+    def try_out(self, leaves: Sequence[Any]) -> Failure:
+        """Return the failures that a call would meet."""
+        if self.lowering.risks:
             self.run(leaves, dry=True)
         failure, self.failure = self.failure, Failure(0)
-        return failure & ~Failure.GUARD
+        return failure
 
     def _fail(self, instance: Instance) -> object:
         flags = int(instance.arrays[self.outputs[-1]]) if self.guarded else 0

@@ -135,6 +135,31 @@ def _close_in_turn(*resources: Any) -> None:
         resource.close()
 
 
+def _tidied(source: str, context: Any, target: Any) -> Any:
+    """Parse a module. It is vectorized and tiled already, and these few passes only tidy it."""
+    llvm = _llvm()
+
+    def run(module: Any, *names: str) -> Any:
+        passes = llvm.create_new_module_pass_manager()
+        for name in names:
+            getattr(passes, f"add_{name}_pass")()
+        passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(1)))
+        return module
+
+    def inlined() -> Any:
+        module = llvm.parse_assembly(source, context)
+        module.data_layout = str(target.target_data)
+        return run(module, "always_inliner")
+
+    module = run(inlined(), "sroa")
+    try:
+        module.verify()
+    except RuntimeError:  # LLVM 22 can misplace a value that it joins from several stores.
+        module.close()
+        module = inlined()
+    return run(module, "simplify_cfg", "instruction_combine")
+
+
 class Code:
     """Machine code, which lives as long as this object."""
 
@@ -144,16 +169,7 @@ class Code:
             machine.cpu, machine.features, opt=1, jit=True
         )
         context = llvm.create_context()  # The global one would keep every constant for ever.
-        module = llvm.parse_assembly(source, context)
-        module.data_layout = str(target.target_data)
-        # The code is vectorized and tiled already. These few passes only tidy it.
-        builder = llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(1))
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.add_instruction_combine_pass()
-        passes.run(module, builder)
+        module = _tidied(source, context, target)
         image = target.emit_object(module)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", context), target)
         weakref.finalize(self, _close_in_turn, self._engine, module, context).atexit = False
