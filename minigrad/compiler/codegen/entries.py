@@ -95,7 +95,7 @@ class EntryWriter:
         text = f"define internal void {head} {inlining} #0 {writer.code.text()}"
         name = definitions.setdefault(text, f"@kernel{len(definitions)}")
         given = "".join(
-            f"ptr {code.offset(self._address(memory), start, memory.dtype.itemsize)}, "
+            f"ptr {code.offset(self._address(memory), start)}, "
             for memory, start in writer.memories.items()
         )
         code.lines.append(f"call void {name}({given}ptr {self._panel}, i64 %thread, i64 %threads)")

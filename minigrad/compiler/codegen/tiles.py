@@ -35,7 +35,7 @@ class TileWriter:
     """Writes into a function of (a pointer for each of `memories`, %panel, %thread, %threads).
 
     Attributes:
-        memories: For each, the entry that its pointer is to point at. That leaves the start of a
+        memories: For each, the byte that its pointer is to point at. That leaves the start of a
             slice out of the text, so that the kernels for `x[0]`, `x[1]`, … are the same.
         tile: How far each loop advances at a time.
         panels: For each load that is packed, where in %panel.
@@ -48,6 +48,7 @@ class TileWriter:
         for number, step in enumerate(nest.steps):
             if step.buffer is not None:
                 start = nest.access[number].offset if number in nest.access else 0
+                start *= step.dtype.itemsize
                 memory = step.buffer.memory
                 self.memories[memory] = min(start, self.memories.get(memory, start))
         self.tile = nest.tile()
@@ -81,7 +82,7 @@ class TileWriter:
         """Return the address of a step's first entry in a tile, and its strides from there."""
         step, vector = self.nest.steps[number], self.nest.vector
         pointer, (offset, strides) = self._pointer(step), self.nest.access[number]
-        offset -= self.memories[step.buffer.memory]
+        offset -= self.memories[step.buffer.memory] // step.dtype.itemsize
         if packed:
             pointer = self.code.offset("%panel", self.panels[number])
             (inner,) = self.nest.inner

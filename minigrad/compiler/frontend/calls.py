@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
         self.observer.require_same_path(plain.observer)
         these, those = [getattr(x, "value", x) for x in self.results], list(plain.results)
         for i, is_guess in zip(range(min(len(these), len(those))), self.are_guesses):
+            if type(those[i]) in (float, complex) and np.asarray(these[i]).dtype.char in "fF":
+                these[i] = np.asarray(these[i]).item()  # As `.item()` would have widened it.
             if (is_guess or not in_numbers) and these[i] is not None and those[i] is not None:
                 these[i], those[i] = map(_type_of, (these[i], those[i]))
         if not agree(those, these):
