@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import TypeVar
+
+import numpy as np
 
 from minigrad.autodiff import Function, Tensor, trees
 
 F = TypeVar("F", bound=Function)
+_PLAIN = frozenset({np.ndarray, int, float, complex, bool, str, type(None), *np.sctypeDict.values()})
 
 
 def names_of(original: ModuleType) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
@@ -18,8 +21,24 @@ def names_of(original: ModuleType) -> tuple[Callable[[str], object], Callable[[]
 
 
 def holds_tensor(*arguments: object) -> bool:
-    """Tell whether there is a tensor among some arguments, or in their lists, tuples and dicts."""
-    return any(isinstance(x, Tensor) for x in trees.flatten(arguments)[0])
+    """Tell whether there is a tensor among some arguments, or in the containers among them."""
+    return _any_tensor(arguments)
+
+
+def _any_tensor(items: Collection[object]) -> bool:
+    if len(items) > 8 and _PLAIN.issuperset(map(type, items)):  # No Python runs for each number.
+        return False
+    for x in items:
+        if type(x) in _PLAIN:
+            continue
+        if isinstance(x, Tensor):
+            return True
+        if isinstance(x, (list, tuple, dict)):
+            if _any_tensor(x.values() if isinstance(x, dict) else x):
+                return True
+        elif trees.is_record(type(x)) and Tensor in map(type, trees.flatten(x)[0]):
+            return True
+    return False
 
 
 def mirrors(original: Function) -> Callable[[F], F]:

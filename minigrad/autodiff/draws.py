@@ -31,7 +31,8 @@ _UNREPEATABLE |= {"FloatingPointError", "ArithmeticError"}
 _PLAIN_TYPES = frozenset({"ndarray", "float", "floating", "generic", "number", "Number", "Real"})
 _MOST_ITEMS = 256  # The rest of a longer container is taken to be like these.
 _NUMERICAL = ("minigrad", "numpy", "scipy")
-_HOLDERS = ("minigrad.nn", "scipy.stats", "types", "argparse")
+_STATS = ("scipy.stats", "minigrad.scipy.stats")
+_HOLDERS = ("minigrad.nn", *_STATS, "types", "argparse")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -111,7 +112,7 @@ class Reach:
     def _is_users(self, module: object) -> bool:
         package = str(module).partition(".")[0]
         if package in _NUMERICAL:
-            self._has_foreign_code |= str(module).startswith("scipy.stats")
+            self._has_foreign_code |= str(module).startswith(_STATS)
             return False
         if not (self._home or package in sys.stdlib_module_names):
             self._home = package

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from minigrad.autodiff.culprits import TO_NUMPY, located
 from minigrad.engine.tensor import Tensor
 
 # These need no thought.
@@ -28,10 +29,8 @@ def _overrides(kind: type, protocol: str) -> bool:
 
 def refuse_pandas(*_: object) -> NoReturn:
     """Raise for arithmetic between a tensor and a Series, a DataFrame or an Index."""
-    raise TypeError(
-        "A pandas object aligns by its index and skips NaN, and arithmetic with a tensor would "
-        "not. Bring its rows into the right order, then pass .to_numpy()."
-    )
+    problem = "pandas aligns by the index and skips NaN, and arithmetic with a tensor would not."
+    raise TypeError(located(f"{problem} {TO_NUMPY}"))
 
 
 def refuse_own_arithmetic(kinds: Iterable[type]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from minigrad.autodiff.culprits import asks_for_integers, lost_tensor
 from minigrad.autodiff.mode import UntrackableError, current_mode, is_traced
 from minigrad.autodiff.op import detach
 from minigrad.engine.graph import Array, Node
@@ -71,15 +72,13 @@ def shown(tensor: Tensor) -> Any:
 
 def untracked(tensor: Tensor, use: str) -> Any:
     """Return the plain value of a tensor, unless that would drop its gradient."""
-    if tensor.node.requires_grad and current_mode().grad:
-        raise UntrackableError(
-            f"This tensor needs a gradient. {use} would drop it. For the plain value use .data, "
-            ".item() or .detach(). To keep the gradient, write np.exp(t) for math.exp(t), "
-            "np.stack([t, u]) for np.array([t, u]) or np.sum([t, u]), A @ t for A.dot(t), and "
-            "make a buffer with np.zeros(n, like=t) or np.full(n, t, like=t); or define the "
-            "operation with mg.primitive."
-        )
-    return concrete(tensor, use)
+    if tensor.node.requires_grad and current_mode().grad and not asks_for_integers():
+        raise UntrackableError(lost_tensor(use))
+    try:
+        return concrete(tensor, use)
+    except UntrackableError as error:  # The trace keeps this very error, in case it is caught.
+        error.args = (lost_tensor(use, is_traced=True),)
+        raise
 
 
 def constant(array: Array) -> Tensor:

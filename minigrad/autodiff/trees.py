@@ -1,35 +1,96 @@
-"""Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
+"""Nested lists, tuples, dicts and dataclasses, taken apart into leaves and put together again.
+
+A structure is `...` for a leaf, a string or `None` for itself, or else `(class, keys, children)`.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from minigrad.autodiff.types import Structure, Tree
+from minigrad.engine.tensor import Tensor
 
-_BRANCHES = list, tuple, dict, type(None)
+_CONTAINERS = list, tuple, dict
+_LEAVES = frozenset({Tensor, np.ndarray, float, int, bool, np.float64, np.float32})
 
 
-def flatten(tree: Tree) -> tuple[list[Any], Any]:
-    """Return the leaves of `tree` and a hashable description of its shape. `None` has no leaves."""
-    if not isinstance(tree, _BRANCHES):
+def is_record(kind: type) -> bool:
+    """Tell whether a class is a dataclass that only holds data. A module has an identity."""
+    return hasattr(kind, "__dataclass_fields__") and not (
+        hasattr(kind, "named_parameters") or issubclass(kind, (*_CONTAINERS, BaseException))
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def attributes(record: object) -> dict[str, Tree]:
+    """Return the fields of a dataclass that are set, and what else it has been given."""
+    kind: type = type(record)
+    found = {name: getattr(record, name) for name in _field_names(kind) if hasattr(record, name)}
+    for name, x in getattr(record, "__dict__", {}).items():
+        # What a property has cached is left out, so that it is computed from the new leaves.
+        if name not in found and type(getattr(kind, name, None)) is not functools.cached_property:
+            found[name] = x
+    found.pop("__orig_class__", None)  # `typing` leaves this on an instance of a generic class.
+    return found
+
+
+def flatten(tree: Tree, records: bool = True) -> tuple[list[Any], Structure]:
+    """Return the leaves of `tree` and a hashable description of its shape.
+
+    Strings and `None` are part of the shape. Without `records`, a dataclass is a leaf.
+    """
+    if type(tree) in _LEAVES:
         return [tree], ...
     leaves: list[Any] = []
-    return leaves, _describe(tree, leaves)
+    try:
+        return leaves, _describe(tree, leaves, records)
+    except RecursionError:
+        if not records:
+            raise
+    return flatten(tree, records=False)  # Dataclasses that refer to each other are no tree.
 
 
-def _describe(tree: Tree, leaves: list[Any]) -> Any:
-    if tree is None:
-        return None
-    keyed, children = isinstance(tree, dict), []
-    for x in tree.values() if keyed else tree:
-        if isinstance(x, _BRANCHES):
-            children.append(_describe(x, leaves))
-        else:
+def _describe(tree: Tree, leaves: list[Any], records: bool) -> Structure:
+    kind, keys = type(tree), None
+    if isinstance(tree, (list, tuple)):
+        items: Iterable[Tree] = tree
+    elif isinstance(tree, dict):
+        keys, items = tuple(tree), tree.values()
+    elif tree is None or kind is str:
+        return tree
+    elif records and is_record(kind):
+        found = attributes(tree)
+        keys, items = tuple(found), found.values()
+    else:
+        leaves.append(tree)
+        return ...
+    children: list[Structure] = []
+    for x in items:
+        if type(x) in _LEAVES:
             children.append(...)
             leaves.append(x)
-    return type(tree), tuple(tree) if keyed else None, tuple(children)
+        else:
+            children.append(_describe(x, leaves, records))
+    return kind, keys, tuple(children)
+
+
+def classes_in(structure: Structure) -> list[type]:
+    """List the dataclasses and named tuples in a structure, whose methods a function may call."""
+    if type(structure) is not tuple:
+        return []
+    kind, _, children = structure
+    inner = [each for child in children if child is not ... for each in classes_in(child)]
+    return [kind, *inner] if is_record(kind) or hasattr(kind, "_fields") else inner
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -38,12 +99,18 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
-    if structure is None:
-        return None
+    if type(structure) is not tuple:
+        return structure
     kind, keys, children = structure
     if kind is tuple and children.count(...) == len(children):  # Most argument lists.
         return tuple(islice(leaves, len(children)))
     items = [next(leaves) if child is ... else _build(child, leaves) for child in children]
+    if keys is not None and not issubclass(kind, dict):
+        # `__post_init__` is for the user's own values. It might refuse a gradient, or change it.
+        record = object.__new__(kind)
+        for key, item in zip(keys, items):
+            object.__setattr__(record, key, item)
+        return record
     if keys is not None:
         return (
             dict(zip(keys, items)) if hasattr(kind, "default_factory") else kind(zip(keys, items))
@@ -66,7 +133,13 @@ def leaves_up_to(structure: Structure, tree: Tree, what: str, spread: bool = Fal
         return [tree]
     if structure is None:
         return []
-    _, keys, children = structure
+    if type(structure) is str:
+        if not (spread or tree is None or (isinstance(tree, str) and tree == structure)):
+            raise ValueError(f"{what} must keep the string {structure!r}, but has {tree!r} there.")
+        return []
+    kind, keys, children = structure
+    if type(tree) is kind and is_record(kind):
+        tree = attributes(tree)
     if spread and not isinstance(tree, (list, tuple, dict)):
         tree = [tree] * len(children)
     elif keys is not None:
@@ -74,7 +147,8 @@ def leaves_up_to(structure: Structure, tree: Tree, what: str, spread: bool = Fal
             [tree[k] for k in keys] if isinstance(tree, dict) and set(tree) == set(keys) else None
         )
     if not isinstance(tree, (list, tuple)) or len(tree) != len(children):
-        expected = f"a dict with the keys {list(keys)}" if keys else f"{len(children)} entries"
+        holder = f"a {kind.__name__} with the fields" if is_record(kind) else "a dict with the keys"
+        expected = f"{holder} {list(keys)}" if keys else f"{len(children)} entries"
         raise ValueError(
             f"{what} must be nested like the values that it is for: expected {expected}."
         )

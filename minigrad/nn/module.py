@@ -25,6 +25,7 @@ from minigrad.autodiff import (
     value_of,
     wrap,
 )
+from minigrad.autodiff.buffers import FORWARD, SCOPE
 from minigrad.autodiff.tensor import was_made
 from minigrad.data import Names, as_numbers, as_rows, require_columns
 from minigrad.engine.graph import next_number
@@ -78,8 +79,11 @@ class Module:
             args = (as_array(args[0]), *args[1:])
         elif self._input_columns and (args or kwargs):
             require_columns(next(iter(args or kwargs.values())), self._input_columns)
-        first = next_number()
-        return mark_scope(self.forward(*args, **kwargs), type(self).__name__, first)
+        first, token = next_number(), SCOPE.set(FORWARD)
+        try:
+            return mark_scope(self.forward(*args, **kwargs), type(self).__name__, first)
+        finally:
+            SCOPE.reset(token)
 
     def __setattr__(self, attribute: str, value: Any) -> None:
         """Name each parameter by its path, unless it has a name of the user's."""

@@ -397,7 +397,7 @@ class GuardSet:
             self._opened(item)
         elif callable(item) and purity.is_native(kind):
             _require(purity.is_pure(item), item)
-        elif kind.__module__ == "minigrad.compiler.jit":
+        elif kind.__module__ in ("minigrad.compiler.jit", "minigrad.numpy._lists"):
             self.use_all([item.__wrapped__])
         elif kind is not types.CodeType:
             self._visit_object(item)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Tensor, current_mode
-from minigrad.autodiff.trees import unflatten
+from minigrad.autodiff.trees import attributes, is_record, unflatten
 from minigrad.autodiff.types import Structure
 from minigrad.compiler.frontend.source import Source
 
@@ -46,8 +46,14 @@ def matcher(structure: Structure, leaves: Sequence[Any]) -> Callable[[Any, Any],
     def check(x: str, structure: Structure) -> None:
         if structure is None:
             require(f"{x} is None")
+        elif type(structure) is str:
+            require(f"type({x}) is str", f"{x} == {bind(structure)}")
         elif structure is not ...:
             kind, keys, children = structure
+            if is_record(kind):
+                require(f"type({x}) is {bind(kind)}")
+                source.lines.append(f"{x} = {bind(attributes)}({x})")
+                kind = dict
             same = f"tuple({x}) == {bind(keys)}" if keys else f"len({x}) == {len(children)}"
             require(f"type({x}) is {bind(kind)}", same)
             names = [f"x{next(numbers)}" for _ in children]
@@ -77,8 +83,8 @@ def nested(source: Source, structure: Structure, leaves: Sequence[str]) -> str:
     remaining = iter(leaves)
 
     def write(structure: Structure) -> str:
-        if structure is None or structure is ...:
-            return "None" if structure is None else next(remaining)
+        if type(structure) is not tuple:
+            return next(remaining) if structure is ... else repr(structure)
         kind, keys, children = structure
         if kind is dict:
             pairs = [f"{source.bind(key)}: {write(child)}" for key, child in zip(keys, children)]

@@ -1,0 +1,70 @@
+"""Where a new array, such as that of `minigrad.numpy.zeros`, has to be able to take tensors."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+
+import numpy as np
+
+from minigrad.autodiff.batching import is_watched
+from minigrad.autodiff.mode import current_mode, switch
+from minigrad.autodiff.tensor import Tensor, constant
+from minigrad.autodiff.trees import tree_map
+from minigrad.autodiff.types import Tree
+from minigrad.engine.graph import Array, next_number
+from minigrad.engine.tensor import Function
+
+
+class Scope:
+    """A call outside any transform that gets buffers all the same, as a module's `forward` does."""
+
+    has_buffers = False
+
+
+# This is no switch of the mode, since making a new mode for each call of a layer is too slow.
+SCOPE: ContextVar[Scope | None] = ContextVar("minigrad_buffers", default=None)
+FORWARD = Scope()
+
+
+def as_buffer(array: np.ndarray) -> Array:
+    """Return a new array as a tensor, if tensors may be written into it here."""
+    mode, kind = current_mode(), array.dtype.kind
+    # Masks, counts and indices have no gradient, so only a trace has tensors to put in them.
+    if type(array) is not np.ndarray or kind not in ("fciub" if mode.traces else "fc"):
+        return array
+    if not (mode.transforming or mode.traces):
+        if (scope := SCOPE.get()) is None:
+            return array
+        scope.has_buffers = True
+    return constant(array) if array.ndim else Tensor(array)
+
+
+def call_with_buffers(f: Function, /, *args: Tree, **kwargs: Tree) -> Tree:
+    """Call `f` in a scope. Plain arguments still give plain results, unless they need gradients."""
+    token, start = SCOPE.set(scope := Scope()), next_number()
+    try:
+        result = f(*args, **kwargs)
+    finally:
+        SCOPE.reset(token)
+    if not scope.has_buffers or is_watched((*args, *kwargs.values())):
+        return result
+
+    def released(x: Array) -> Array:
+        if not isinstance(x, Tensor) or x.requires_grad or x.node.number < start:
+            return x
+        return np.array(x.node.value)[()]
+
+    return tree_map(released, result)
+
+
+def call_without_buffers(f: Function, /, *args: Tree) -> Tree:
+    """Call a function that sees only plain arrays, such as the forward function of a primitive."""
+    mode = current_mode()
+    if not (mode.transforming or mode.traces or SCOPE.get()):
+        return f(*args)
+    token = SCOPE.set(None)
+    try:
+        with switch(transforming=False, traces=()):
+            return f(*args)
+    finally:
+        SCOPE.reset(token)
