@@ -12,7 +12,9 @@ import numpy as np
 from minigrad.autodiff import Function, Tensor, trees
 
 F = TypeVar("F", bound=Function)
-_PLAIN = frozenset({np.ndarray, int, float, complex, bool, str, type(None), *np.sctypeDict.values()})
+_PLAIN = frozenset(
+    {np.ndarray, int, float, complex, bool, str, type(None), *np.sctypeDict.values()}
+)
 
 
 def names_of(original: ModuleType) -> tuple[Callable[[str], object], Callable[[], list[str]]]:

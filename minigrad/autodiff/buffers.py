@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from minigrad.autodiff.batching import is_watched
-from minigrad.autodiff.mode import current_mode, switch
+from minigrad.autodiff.mode import Mode, current_mode
 from minigrad.autodiff.tensor import Tensor, constant
 from minigrad.autodiff.trees import tree_map
 from minigrad.autodiff.types import Tree
@@ -16,9 +16,14 @@ from minigrad.engine.tensor import Function
 
 
 class Scope:
-    """A call outside any transform that gets buffers all the same, as a module's `forward` does."""
+    """A call that gets buffers even outside a transform, as a module's `forward` does.
 
-    has_buffers = False
+    Args:
+        plain_in: The call gets none instead, until it starts a transform and so leaves this mode.
+    """
+
+    def __init__(self, plain_in: Mode | None = None) -> None:
+        self.plain_in, self.has_buffers = plain_in, False
 
 
 # This is no switch of the mode, since making a new mode for each call of a layer is too slow.
@@ -32,8 +37,10 @@ def as_buffer(array: np.ndarray) -> Array:
     # Masks, counts and indices have no gradient, so only a trace has tensors to put in them.
     if type(array) is not np.ndarray or kind not in ("fciub" if mode.traces else "fc"):
         return array
+    if (scope := SCOPE.get()) and scope.plain_in is mode:
+        return array
     if not (mode.transforming or mode.traces):
-        if (scope := SCOPE.get()) is None:
+        if scope is None or scope.plain_in:
             return array
         scope.has_buffers = True
     return constant(array) if array.ndim else Tensor(array)
@@ -58,13 +65,9 @@ def call_with_buffers(f: Function, /, *args: Tree, **kwargs: Tree) -> Tree:
 
 
 def call_without_buffers(f: Function, /, *args: Tree) -> Tree:
-    """Call a function that sees only plain arrays, such as the forward function of a primitive."""
-    mode = current_mode()
-    if not (mode.transforming or mode.traces or SCOPE.get()):
-        return f(*args)
-    token = SCOPE.set(None)
+    """Call the forward function of a primitive, which may hand its arrays to native code."""
+    token = SCOPE.set(None if Tensor in map(type, args) else Scope(plain_in=current_mode()))
     try:
-        with switch(transforming=False, traces=()):
-            return f(*args)
+        return f(*args)
     finally:
         SCOPE.reset(token)

@@ -9,6 +9,9 @@ from itertools import takewhile
 from types import FrameType, ModuleType
 from typing import NamedTuple
 
+import numpy as np
+
+_DOT = np.empty(0).dot
 _LIBRARIES = {"minigrad", "numpy", "scipy", "pandas", "sklearn", "matplotlib", "torch", "jax"}
 _LIBRARIES |= {"contextlib", "copy", "fractions", "functools", "statistics"}
 _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
@@ -43,6 +46,16 @@ def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def is_users_raise(error: BaseException) -> bool:
+    """Tell whether an error comes from a `raise` of the user's own."""
+    step = error.__traceback__
+    while step and step.tb_next:
+        step = step.tb_next
+    if step is None or _package(step.tb_frame) in _LIBRARIES:
+        return False
+    return dis.opname[step.tb_frame.f_code.co_code[step.tb_lasti]] == "RAISE_VARARGS"
+
+
 def call_site() -> CallSite:
     """Describe the user's innermost line."""
     frame, entry = sys._getframe(), None
@@ -53,7 +66,9 @@ def call_site() -> CallSite:
     steps = _steps_so_far(frame)
     callee = _callee(frame, steps) if steps[-1].opname.startswith("CALL") else None
     is_mirror = str(getattr(callee, "__module__", "")).startswith("minigrad.scipy")
-    if entry and (callee is None or (package_of(callee) == "minigrad" and not is_mirror)):
+    if entry and (
+        callee is None or callee is _DOT or (package_of(callee) == "minigrad" and not is_mirror)
+    ):
         callee = _running(entry)  # As for an operator, or for mg.grad(scipy.linalg.expm)(A).
     line = f"{path}, line {number}" + (f": {text}" if text else "")
     return CallSite(line, callee, _symbol(steps[-1]), _package(entry) if entry else "")
@@ -91,16 +106,23 @@ def _callee(frame: FrameType, steps: list[dis.Instruction]) -> object:
     pairs = zip(steps[start:-1], depths[start + 1 :])
     parts = [pair for pair in pairs if pair[0].opname not in ("PUSH_NULL", "EXTENDED_ARG")]
     if not parts or not parts[0][0].opname.startswith(_VARIABLES):
-        return None
+        return _computed(steps, depths, start)
     path = [step.argval for step, _ in takewhile(lambda x: x[0].opname in _ATTRIBUTES, parts[1:])]
     if any(depth == depths[-1] and x.opname != "LOAD_CONST" for x, depth in parts[len(path) + 1 :]):
-        return None  # It is computed, as in f(x).g(y).
+        return _computed(steps, depths, start)
     item = {**frame.f_builtins, **frame.f_globals, **frame.f_locals}.get(parts[0][0].argval)
     for name in path:
         if isinstance(getattr(type(item), name, None), property):  # That would run it again.
             return None
         item = getattr(item, name, None)
     return item if callable(item) else None
+
+
+def _computed(steps: list[dis.Instruction], depths: list[int], start: int) -> object:
+    """Guess the callee in `f(x).g(y)`. Of native methods, only an ndarray's `dot` is common."""
+    pairs = zip(steps[start:], depths[start:])
+    names = [x.argval for x, depth in pairs if x.opname in _ATTRIBUTES and depth == depths[-1]]
+    return _DOT if names[-1:] == ["dot"] else None
 
 
 def _running(frame: FrameType) -> object:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff.callsite import CallSite, call_site, package_of
+from minigrad.autodiff.callsite import CallSite, call_site, is_users_raise, package_of
+from minigrad.autodiff.mode import UntrackableError
 
 TO_NUMPY = "Bring the pandas object's rows into the right order, then pass its .to_numpy()."
 _BUFFER = "An ndarray cannot hold a tensor. Make the buffer with np.zeros(n, like=t)."
@@ -43,7 +44,9 @@ def _public(item: object, package: str) -> _Name | None:
     home = f"{getattr(item, '__module__', '')}."
     modules = [x for x in list(sys.modules) if x.partition(".")[0] == package and "._" not in x]
     for module in sorted(modules, key=lambda x: (not home.startswith(f"{x}."), len(x))):
-        names = [name for name, x in getattr(sys.modules[module], "__dict__", {}).items() if x is item]
+        names = [
+            name for name, x in getattr(sys.modules[module], "__dict__", {}).items() if x is item
+        ]
         if names := [name for name in names if not name.startswith("_")]:
             own = getattr(item, "__name__", None)
             return _Name(module, own if own in names else names[0])
@@ -78,7 +81,7 @@ def _has_rule(name: _Name) -> bool:
     return not name.method or not (home or "scipy").startswith("scipy")
 
 
-def _no_rule(name: object) -> str:
+def _no_rule(name: object = "It") -> str:
     return f"{name} has no rule in minigrad; use mg.primitive to give it one."
 
 
@@ -89,17 +92,17 @@ def _for_numpy(name: _Name, callee: object) -> str:
         return f"Write t.astype({name})."
     if name.module.startswith("numpy.random"):
         return "Draw with plain numbers, then shift and scale the draws by tensors: mu + sigma * z."
-    if name.name in ("RClass", "CClass") or _has_rule(name._replace(method="")):
+    if _has_rule(name._replace(method="")):
         joins = ", which joins tensors as np.stack does" if name.name == "array" else ""
         return f"Change the import to `import minigrad.numpy as np`{joins}."
-    return _no_rule(name)
+    return _no_rule()
 
 
 def _for_scipy(name: _Name) -> str:
     if name.module == "scipy.sparse" and name.method in _PRODUCTS:
         return _SPARSE
     if not _has_rule(name):
-        return _no_rule(name)
+        return _no_rule()
     return (
         f"minigrad.{name.module} has a rule for it. "
         f"Change the import to `from minigrad.{name.module} import {name.name}`."
@@ -108,7 +111,7 @@ def _for_scipy(name: _Name) -> str:
 
 def _for_math(name: _Name) -> str:
     function = _NOT_UFUNCS.get(name.name, f"np.{name.name}" if hasattr(np, name.name) else None)
-    return f"Write {function} in place of {name}." if function else _no_rule(name)
+    return f"Write {function} in place of {name}." if function else _no_rule()
 
 
 def _remedy(site: CallSite) -> str:
@@ -136,8 +139,8 @@ def _subject(site: CallSite, otherwise: str) -> str:
     if site.callee is None or otherwise == "Pickling":
         return otherwise
     name = _name_of(site.callee)
-    if name.name in ("RClass", "CClass"):
-        return f"np.{name.name[0].lower()}_"
+    if site.symbol == "[]":
+        return str(name._replace(method=""))
     if site.symbol and name.method.startswith("__"):
         return f"The {site.symbol} of {name._replace(method='')}"
     return f"{name}()" if name.module == "builtins" else str(name)
@@ -169,6 +172,22 @@ def located(problem: str) -> str:
     site = call_site()
     what = site.symbol or (site.callee is not None and _name_of(site.callee))
     return f"{problem}\n  {f'in {what}, ' if what else ''}at {site.line}"
+
+
+def no_derivative(what: str) -> str:
+    """Write the message for a NumPy function or a ufunc with no rule, which SciPy may have called."""
+    if call_site().library == "scipy":
+        return lost_tensor(what)
+    problem = f"minigrad has no derivative for {what}. {_no_rule()}"
+    return located(f"{problem} If no gradient should flow through it, pass t.detach().")
+
+
+def unwrapped(error: Exception) -> Exception:
+    """Return our error, if NumPy or SciPy has hidden it behind a vaguer one; otherwise `error`."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, UntrackableError):
+        cause = None if is_users_raise(cause) else cause.__cause__
+    return error if cause is None else cause
 
 
 def sparse_operand() -> str:

@@ -138,6 +138,8 @@ class Reach:
             return [item.__wrapped__]
         if isinstance(item, ModuleType):
             self._namespaces += [vars(item)] if self._is_users(item.__name__) else []
+            if item.__name__ in ("numpy.random", "random"):  # It may go by another name.
+                self._names.add("random")
             return ()
         module = str(kind.__module__)
         if kind.__name__ in _GENERATORS and module.startswith(("numpy.random", "random")):

@@ -11,6 +11,7 @@ import numpy as np
 
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.batching import is_watched, unshared
+from minigrad.autodiff.culprits import unwrapped
 from minigrad.autodiff.foreign import require_plain
 from minigrad.autodiff.forward import tangents_of
 from minigrad.autodiff.mode import current_mode, switch
@@ -97,6 +98,8 @@ class RecordedCall:
                     self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
                 if (loops := current_mode().loops) is not None:
                     self.roots = loops.condense(self.roots, self._start, self.sources)
+        except (ValueError, SystemError) as error:
+            raise unwrapped(error)  # noqa: B904  (`from` would replace the cause of any other error)
         finally:
             running.clear()
             for array in locked or ():

@@ -16,12 +16,12 @@ _DISPATCHING = type(np.concatenate)
 # For these a list holds several arrays, which may differ in shape.
 _TAKE_SEVERAL = {
     *("concatenate", "concat", "stack", "hstack", "vstack", "dstack", "column_stack"),
-    *("select", "choose", "multi_dot", "lexsort", "ravel_multi_index", "histogramdd"),
+    *("select", "choose", "multi_dot", "ravel_multi_index", "histogramdd"),
 }
 # These search nested lists themselves, or hand their arguments on as they are.
 _LEFT_ALONE = {"block", "piecewise", "apply_along_axis", "apply_over_axes"}
 # Of these NumPy asks only the first argument whether it is a tensor.
-_ASK_THE_FIRST = {"take", "pad", "repeat", "roll"}
+_ASK_THE_FIRST = {"take", "pad", "repeat", "roll", "matrix_rank"}
 
 
 def _stacked(x: Array) -> Array:
@@ -42,6 +42,8 @@ def named_like(original: Function, function: Function, module: str = "numpy") ->
     """Give a function the name, signature and docstring of NumPy's, and a home for `pickle`."""
     functools.update_wrapper(function, original, updated=())
     function.__module__, function.__qualname__ = f"minigrad.{module}", original.__name__
+    # NumPy's examples would be collected as our doctests.
+    function.__doc__ = (original.__doc__ or "").partition(">>>")[0].partition("Examples\n")[0]
     return function
 
 

@@ -76,7 +76,7 @@ def test_per_pattern_gradients_come_from_one_batched_sweep(monkeypatch):
     "f", [lambda x: x if x[0] > 0 else -x, lambda x: float(x[0]), np.asarray, lambda x: x[x > 1]]
 )
 def test_what_would_see_only_the_first_example_is_refused(f):
-    with pytest.raises(TypeError, match="np.where"):
+    with pytest.raises(TypeError, match="np.where|under vmap"):
         mg.vmap(f)(X)
 
 

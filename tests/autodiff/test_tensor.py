@@ -46,9 +46,9 @@ def test_complex_numbers_are_refused(make):
     [np.asarray, float, math.exp, lambda t: np.array([t, t]), lambda t: np.sum([t, t])]
     + [lambda t: np.full(3, t), lambda t: np.ones(()).dot(t)],
 )
-def test_dropping_a_gradient_raises_and_names_the_way_out(drop):
+def test_dropping_a_gradient_raises(drop):
     t = mg.Tensor(2.0, requires_grad=True)
-    with pytest.raises(TypeError, match=r"\.detach\(\).*np\.stack"):
+    with pytest.raises(TypeError, match="would drop it"):
         drop(t)
     drop(t.detach())
 

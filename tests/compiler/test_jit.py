@@ -181,12 +181,12 @@ def in_place(x):
 @pytest.mark.parametrize(
     ("f", "reason"),
     [
-        (lambda x: math.exp(x[1]), "np.where"),
+        (lambda x: math.exp(x[1]), "np.exp"),
         (lambda x: np.array([x[0], x[1]]), "np.stack"),
         (in_place, "in place"),
         (lambda x: x.view(np.int64), "no attribute 'view'"),
         (lambda x: np.abs(x.astype(complex)), "complex"),
-        (lambda x: f"{x[0]}", "returns a str"),
+        (lambda x: f"{x[0]}", "as text"),
         (lambda x: x.astype(np.float16), "float16"),
         (lambda x: x * (time.time() > 0), "time"),
         (lambda x: np.abs(x) if isinstance(x, np.ndarray) else x, "ndarray"),

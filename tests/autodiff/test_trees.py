@@ -1,0 +1,190 @@
+"""Dataclasses are containers in every transform, and strings and `None` pass through."""
+
+import warnings
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minigrad as mg
+from minigrad.autodiff.trees import flatten
+
+W = np.array([1.0, 2.0])
+
+
+@dataclass
+class Plain:
+    w: object
+    name: str = "plain"
+    nothing: object = None
+
+    def norm(self):
+        return (self.w**2).sum()
+
+
+@dataclass(frozen=True, slots=True)
+class Frozen:
+    w: object
+    name: str = "frozen"
+
+    def norm(self):
+        return (self.w**2).sum()
+
+
+@dataclass(frozen=True)
+class Checked:
+    w: object
+    name: str = field(init=False, default="checked")
+    unset: object = field(init=False)
+
+    def __post_init__(self):
+        assert self.w.ndim == 1
+
+    def norm(self):
+        return (self.w**2).sum()
+
+
+@dataclass
+class Outer:
+    inner: Frozen
+    rest: dict
+
+
+kinds = pytest.mark.parametrize("kind", [Plain, Frozen, Checked])
+
+
+@pytest.fixture
+def compiles():
+    pytest.importorskip("llvmlite")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        yield
+
+
+@kinds
+def test_derivatives_come_in_the_same_class(kind):
+    p = kind(W)
+    gradient = mg.grad(kind.norm)(p)
+    assert type(gradient) is kind and gradient.name == p.name
+    assert_array_equal(gradient.w, 2 * W)
+    assert_array_equal(mg.hessian(kind.norm)(p).w.w, 2 * np.eye(2))
+    assert mg.jvp(kind.norm, (p,), (p,))[1] == 10
+    assert_array_equal(mg.vjp(lambda w: kind(w * w), W)[1](p)[0], 2 * W * W)
+    assert mg.gradcheck(kind.norm, p)
+
+
+@kinds
+def test_vmap_and_scan_take_and_give_them(kind):
+    batch = mg.vmap(lambda w: kind(2 * w))(np.eye(2))
+    assert_array_equal(mg.vmap(kind.norm)(batch), [4, 4])
+    last, ys = mg.scan(lambda p, x: (kind(p.w + x.w), p), kind(W), batch)
+    assert_array_equal(last.w, W + 2)
+    assert_array_equal(ys.w, [W, W + [2, 0]])
+
+
+def test_nested_strings_and_none_pass_through():
+    p = Outer(Frozen(W), {"a": 3.0, "act": "tanh", "b": None})
+    gradient = mg.grad(lambda p: p.inner.norm() * p.rest["a"] * len(p.rest["act"]))(p)
+    assert gradient.rest == {"a": 20, "act": "tanh", "b": None}
+    assert mg.grad(lambda x: (x, "note"), has_aux=True)(1.0) == (1, "note")
+    assert mg.vmap(lambda x, s: (x, s))(W, "s")[1] == "s"
+    assert mg.gradcheck(lambda s, p: p["w"].sum(), "s", {"s": "s", "w": W})
+
+
+def test_in_axes_may_be_a_dataclass():
+    axes = Outer(None, {"a": 0})
+    found = mg.vmap(lambda p: p.inner.norm() * p.rest["a"], (axes,))(Outer(Frozen(W), {"a": W}))
+    assert_array_equal(found, 5 * W)
+
+
+def test_a_carry_cannot_change_its_string_or_its_class():
+    with pytest.raises(ValueError, match="must keep the string 'plain'"):
+        mg.scan(lambda p, _: (replace(p, name="other"), None), Plain(W), length=2)
+    with pytest.raises(ValueError, match="a Plain with the fields"):
+        mg.scan(lambda p, _: (Frozen(p.w), None), Plain(W), length=2)
+
+
+def test_a_cached_property_is_computed_again():
+    @dataclass
+    class Cached(Plain):
+        total = cached_property(Plain.norm)
+
+    p = Cached(W)
+    assert p.total == 5
+    assert_array_equal(mg.grad(lambda p: p.total)(p).w, 2 * W)
+
+
+def test_a_module_and_a_cycle_are_leaves():
+    @dataclass(eq=False)
+    class Model(mg.Module):
+        w: object
+
+    loop = Plain(W)
+    loop.nothing = loop
+    for x in (Model(W), loop, Plain):
+        assert flatten([x])[0][0] is x
+
+
+def test_vmap_notices_a_draw_in_a_method():
+    @dataclass
+    class Noisy:
+        w: object
+
+        def noisy(self):
+            return self.w + np.random.rand()
+
+    assert len(set(mg.vmap(lambda p: p.noisy())(Noisy(np.zeros(3))))) == 3
+
+
+@kinds
+@pytest.mark.parametrize("make", [lambda p, w: type(p)(w), lambda p, w: replace(p, w=w)])
+def test_jit_hits_its_cache_with_a_fresh_instance(compiles, kind, make):
+    step = mg.jit(lambda p: make(p, p.w - 0.25 * mg.grad(lambda p: p.norm())(p).w))
+    for w in (W, W + 1, W + 2):
+        found = step(kind(w))
+        assert type(found) is kind and found.name == kind(w).name
+        assert_allclose(found.w, w / 2, strict=True)
+    assert step.cache_info() == (2, 1)
+
+
+def test_jit_tells_strings_apart(compiles):
+    f = mg.jit(lambda p: (p.w * len(p.name), p.name))
+    for name in ("a", "bb", "a", "bb"):
+        w, same = f(Plain(W, name))
+        assert same == name and w[0] == len(name)
+    assert f.cache_info() == (2, 2)
+
+
+@pytest.mark.parametrize("passes", [0, 1000])
+def test_jit_watches_what_a_method_reads(compiles, passes):
+    scale = [1.0]
+
+    @dataclass
+    class Scaled:
+        w: object
+
+        def __call__(self):
+            return self.w * scale[0]
+
+    @mg.jit
+    def f(p):
+        for _ in range(passes):
+            pass
+        return p()
+
+    for scale[0] in (1.0, 1.0, 2.0):
+        assert_array_equal(f(Scaled(W)), W * scale[0])
+    assert f.cache_info().hits == 1
+
+
+def test_jit_keeps_a_change_of_a_field():
+    def count(p):
+        p.w = p.w + 1
+
+    p, fast = Plain(W), mg.jit(count)
+    with pytest.warns(UserWarning, match="uncompiled"):
+        for _ in range(4):
+            fast(p)
+    assert_array_equal(p.w, W + 4)
