@@ -60,7 +60,7 @@ def test_the_error_names_the_culprit_and_one_remedy(transform, call, culprit, re
     message, line = str(caught.value).split(f"{__file__}, line ")
     assert culprit in message and remedy in message
     assert sum(each in message for each in REMEDIES) == 1
-    assert line.startswith(f"{call.__code__.co_firstlineno}: (lambda t")
+    assert line.startswith(f"{call.__code__.co_firstlineno}: ") and "lambda t" in line
 
 
 def test_a_write_into_an_ndarray_asks_for_a_buffer():

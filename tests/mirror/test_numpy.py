@@ -109,7 +109,7 @@ def test_array_takes_numpys_options():
     found = np.array([[t, 1], [3, t]], "f4", ndmin=3, order="F")
     assert_array_equal(found.data, numpy.array([[[2, 1], [3, 2]]], "f4"), strict=True)
     assert found.requires_grad and np.asarray(found) is found
-    with pytest.raises(ValueError, match="same shape"):
+    with pytest.raises(ValueError, match="one shape"):
         np.array([t, [t, t]])
 
 

@@ -76,6 +76,7 @@ _REFLECTIVE = {
     *map(id, (getattr, hasattr, setattr, delattr, vars, dir)),
     *map(id, (operator.attrgetter, operator.methodcaller)),
 }
+_REFLECTIVE_CLASSES = operator.attrgetter, operator.methodcaller, types.MemberDescriptorType
 _REFLECTIVE_NAMES = {"__dict__", "__getattribute__", "__setattr__", "__getstate__", "__reduce_ex__"}
 _REFLECTIVE_NAMES |= {"format", "format_map"}
 _CALLED_BY_US = frozenset({"forward", "step", "update", "zero_grad"})
@@ -372,7 +373,7 @@ class GuardSet:
 
     def _visit(self, item: Any) -> None:
         kind: type = type(item)
-        if id(item) in _REFLECTIVE or kind in (operator.attrgetter, operator.methodcaller):
+        if id(item) in _REFLECTIVE or kind in _REFLECTIVE_CLASSES:
             self.reflect()
         elif kind is types.FunctionType:
             self._visit_function(item)
