@@ -20,7 +20,7 @@ from minigrad.autodiff.tensor import Tensor
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import GradAccumulator, Node
 from minigrad.engine.mode import WATCHERS
-from minigrad.engine.tensor import READY, Function
+from minigrad.engine.tensor import READY, Function, typed
 
 _FLOAT = np.float64
 _SETTINGS = READY | {tuple}
@@ -69,7 +69,7 @@ def _call(op: Op, *operands: Any) -> Any:
     for x in operands:
         kind = type(x)
         if kind not in READY and len(args) < (len(operands) - 1 if op.variadic else op.arrays):
-            kind = type(x := as_array(x))
+            kind = type(x := typed(x, operands[: op.arrays]) if kind is complex else as_array(x))
         if kind is Tensor or (kind not in _SETTINGS and isinstance(x, Tensor)):
             node = x._node if x._alias is None and not WATCHERS else x.node
             any_tensor = True
@@ -89,7 +89,7 @@ def _call(op: Op, *operands: Any) -> Any:
     if mode.interpreters:
         return mode.interpreters[-1].apply(op, inputs, args, requires_grad)
     value = op.forward(*args)
-    if op.plain or value.dtype.kind != "f":
+    if op.plain or value.dtype.kind not in "fc":
         return op.record(value, inputs, args, False)
     if requires_grad:
         return recorded(value, op, inputs, args)
@@ -101,7 +101,7 @@ def _call(op: Op, *operands: Any) -> Any:
 
 
 def _operator(op: Op, reflected: bool, general: Function) -> Function:
-    """Make an operator that records itself, for an op whose result is always a float."""
+    """Make an operator that records itself, for an op whose result is never an integer."""
 
     def method(self: Tensor, other: Any) -> Any:
         a, kind, mode = self._node, type(other), current_mode()
@@ -169,7 +169,7 @@ def sweep(nodes: list[Node], grads: SparseAccumulator, keep: Container[Node] | N
     if not may_leak:
         return True
     return all(
-        math.isfinite(np.vdot(g, g))
+        math.isfinite(np.vdot(g, g).real)
         for node, g in grads.items()
         if keep is not None or node.op is None
     )
