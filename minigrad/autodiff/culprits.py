@@ -18,11 +18,6 @@ from minigrad.autodiff.mode import UntrackableError
 TO_NUMPY = "Bring the pandas object's rows into the right order, then pass its .to_numpy()."
 _BUFFER = "An ndarray cannot hold a tensor. Make the buffer with np.zeros(n, like=t)."
 _PLAIN = "For the plain value, pass t.detach()."
-_PRODUCTS = {"dot", "matmul", "multiply", "__matmul__", "__rmatmul__", "__mul__", "__rmul__"}
-_SPARSE = (
-    "Make the matrix with minigrad.scipy.sparse, whose products take tensors: "
-    "`from minigrad.scipy import sparse`, then sparse.csr_array(A)."
-)
 _NOT_UFUNCS = {"fsum": "np.sum", "prod": "np.prod", "lgamma": "scipy.special.gammaln"}
 _NOT_UFUNCS |= {name: f"scipy.special.{name}" for name in ("erf", "erfc", "gamma")}
 
@@ -48,7 +43,7 @@ def _public(item: object, package: str) -> _Name | None:
             name for name, x in getattr(sys.modules[module], "__dict__", {}).items() if x is item
         ]
         if names := [name for name in names if not name.startswith("_")]:
-            own = getattr(item, "__name__", None)
+            own = getattr(item, "__name__", "")
             return _Name(module, own if own in names else names[0])
     return None
 
@@ -99,8 +94,8 @@ def _for_numpy(name: _Name, callee: object) -> str:
 
 
 def _for_scipy(name: _Name) -> str:
-    if name.module == "scipy.sparse" and name.method in _PRODUCTS:
-        return _SPARSE
+    if name.module == "scipy.sparse" and name.method == "multiply":
+        return "Write A * t, where A is a sparse array such as a csr_array."
     if not _has_rule(name):
         return _no_rule()
     return (
@@ -151,7 +146,8 @@ def lost_tensor(use: str, is_traced: bool = False) -> str:
     site = call_site()
     subject = _subject(site, use)
     problem = (
-        f"{subject} needs a plain value, which a tensor does not have under vmap or jit"
+        f"{subject} needs one plain value, but this tensor has one for each example under vmap, "
+        "and one for each call under jit"
         if is_traced
         else f"This tensor needs a gradient. {subject} would drop it"
     )
@@ -175,7 +171,7 @@ def located(problem: str) -> str:
 
 
 def no_derivative(what: str) -> str:
-    """Write the message for a NumPy function or a ufunc with no rule, which SciPy may have called."""
+    """Write the message for a NumPy function with no rule, which SciPy may have called."""
     if call_site().library == "scipy":
         return lost_tensor(what)
     problem = f"minigrad has no derivative for {what}. {_no_rule()}"
@@ -188,11 +184,3 @@ def unwrapped(error: Exception) -> Exception:
     while cause is not None and not isinstance(cause, UntrackableError):
         cause = None if is_users_raise(cause) else cause.__cause__
     return error if cause is None else cause
-
-
-def sparse_operand() -> str:
-    """Write the message for one of SciPy's sparse matrices that meets a tensor."""
-    site = call_site()
-    is_product = site.symbol in ("@", "*") or getattr(site.callee, "__name__", "") in _PRODUCTS
-    remedy = _SPARSE if is_product else "Pass its .toarray()."
-    return located(f"A tensor does not mix with one of SciPy's sparse matrices. {remedy}")

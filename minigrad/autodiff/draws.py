@@ -55,7 +55,9 @@ def is_installed(module: str) -> bool:
 def _state(generator: Any) -> object:
     if not hasattr(generator, "_bit_generator"):
         return generator.getstate()
-    state = generator._bit_generator.state
+    # A RandomState makes normal numbers in pairs, so every other draw leaves its bits alone.
+    is_legacy = hasattr(generator, "get_state")
+    state = generator.get_state(legacy=False) if is_legacy else generator._bit_generator.state
     inner = state.pop("state").values()
     return [x.tobytes() if type(x) is np.ndarray else x for x in (*state.values(), *inner)]
 

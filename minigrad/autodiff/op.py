@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from minigrad.autodiff.culprits import sparse_operand
 from minigrad.autodiff.extension import extend
 from minigrad.autodiff.foreign import refuse_own_arithmetic
 from minigrad.autodiff.paths import FROM_WORKER
@@ -30,7 +29,7 @@ def as_array(x: Array) -> Array:
     if type(x) is not np.ndarray and hasattr(x, "mask") and isinstance(x, np.ndarray):
         refuse_own_arithmetic([type(x)])
     if hasattr(x, "toarray"):
-        raise TypeError(sparse_operand())
+        raise TypeError("minigrad does not support sparse matrices. Pass its .toarray().")
     array = np.asarray(x)
     if array.dtype.kind == "O":  # Fractions, huge integers, mixed columns of a DataFrame.
         numbers = [item if is_complex(item) else float(item) for item in array.flat]

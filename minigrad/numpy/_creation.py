@@ -50,7 +50,7 @@ def _asarray(
     copy: bool | None = None,
     like: Array = None,
 ) -> Array:
-    np.empty(0, device=device)  # type: ignore[call-overload]  # NumPy judges the device.
+    np.empty(0, device=device)  # type: ignore[arg-type]  # NumPy judges the device.
     return _array(a, dtype, copy=copy, order=order)
 
 
@@ -99,7 +99,8 @@ def _full_like(a: Array, fill_value: Array, *args: Any, **kwargs: Any) -> Array:
     return as_buffer(np.full_like(a, fill_value, *args, **kwargs))
 
 
-_LIKE = np.zeros_like, np.ones_like, np.empty_like
+_NEW: tuple[Function, ...] = np.zeros, np.ones, np.empty, np.eye, np.identity
+_LIKE: tuple[Function, ...] = np.zeros_like, np.ones_like, np.empty_like
 _EMPTY = np.empty, np.empty_like
 FUNCTIONS: dict[str, Function] = {
     function.__name__: function
@@ -110,7 +111,7 @@ FUNCTIONS: dict[str, Function] = {
         _converting(np.ascontiguousarray, _contiguous("C")),
         _converting(np.asfortranarray, _contiguous("F")),
         _converting(np.asarray_chkfinite, _finite),
-        *map(_making, (np.zeros, np.ones, np.empty, np.eye, np.identity, *_LIKE)),
+        *map(_making, _NEW + _LIKE),
         named_like(np.full, _full),
         named_like(np.full_like, _full_like),
     )

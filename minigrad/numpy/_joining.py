@@ -23,7 +23,7 @@ class Joiner:
         self._name, self._settings = name, settings
 
     def __getitem__(self, key: Any) -> Array:
-        items = key if isinstance(key, tuple) else (key,)
+        items: Any = key if isinstance(key, tuple) else (key,)
         ends = [(x.start, x.stop) for x in items if isinstance(x, slice)]
         if not holds_tensor(items, ends):
             return getattr(np, self._name)[key]
@@ -31,7 +31,7 @@ class Joiner:
         if isinstance(items[0], str):
             if items[0] in ("r", "c"):
                 raise TypeError("A tensor cannot be an np.matrix. Write '0,2' in place of 'r'.")
-            given, items = list(map(int, items[0].split(","))), items[1:]
+            given, items = [int(x) for x in items[0].split(",")], items[1:]
         axis, ndmin, place = *given, *self._settings[len(given) :]
         parts = list(map(_part, items))
         # Python's numbers adapt to the arrays, so that float32 stays float32.
@@ -49,8 +49,9 @@ def _part(item: Any) -> Array:
     if isinstance(item.step, (complex, np.complexfloating)):
         start = 0 if item.start is None else item.start
         return np.linspace(start, item.stop, int(abs(item.step)))
-    ends = (np.asarray(x)[()] if isinstance(x, Tensor) else x for x in (item.start, item.stop))
-    return np.r_[slice(*ends, item.step)]
+    ends = item.start, item.stop
+    start, stop = (np.asarray(x)[()] if isinstance(x, Tensor) else x for x in ends)
+    return np.r_[start : stop : item.step]
 
 
 def _with_axes(x: Array, ndmin: int, place: int) -> Array:

@@ -10,8 +10,8 @@ import pytest
 import minigrad as mg
 
 pd = pytest.importorskip("pandas")
-linalg, sparse, stats = (pytest.importorskip(f"scipy.{x}") for x in ("linalg", "sparse", "stats"))
-FRAME, MATRIX, ONES = pd.DataFrame(np.eye(2)), sparse.csr_array(np.eye(2)), np.ones(2)
+linalg, stats = pytest.importorskip("scipy.linalg"), pytest.importorskip("scipy.stats")
+FRAME, ONES = pd.DataFrame(np.eye(2)), np.ones(2)
 REMEDIES = ("from minigrad", "import minigrad.numpy", "mg.primitive", "to_numpy", "like=t", "Write")
 
 
@@ -41,8 +41,6 @@ CASES = [
     (lambda t: linalg.logm(np.diag(t)), "scipy.linalg.logm", "mg.primitive"),
     (lambda t: FRAME @ t, "@ of pandas.DataFrame", "to_numpy"),
     (lambda t: FRAME * t, "in *", "to_numpy"),
-    (lambda t: MATRIX @ t, "@ of scipy.sparse.csr_array", "from minigrad.scipy import sparse"),
-    (lambda t: t @ MATRIX, "in @", "from minigrad.scipy import sparse"),
     (lambda t: abs(math.exp(t[0] if len(t) else 0)), "math.exp", "Write np.exp"),
     (lambda t: np.array([t, t]), "np.array", "import minigrad.numpy as np"),
     (lambda t: np.linalg.norm([t, t]), "np.linalg.norm", "import minigrad.numpy as np"),

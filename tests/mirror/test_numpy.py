@@ -3,13 +3,13 @@
 import pickle
 import warnings
 
+import minigrad.numpy.random as npr
 import numpy
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 import minigrad.numpy as np
-import minigrad.numpy.random as npr
 from minigrad.mirroring import holds_tensor
 
 X = numpy.array([1.0, 2.0, 3.0])
@@ -133,6 +133,12 @@ def test_vmap_notices_draws():
 
     for f in (lambda x: x + np.random.rand(), lambda x: x + npr.rand(), lambda x: x + rand()):
         assert len(set(mg.vmap(f)(numpy.zeros(4)))) == 4
+
+
+def test_vmap_notices_a_normal_number_that_was_made_with_the_last():
+    npr.seed(0)
+    npr.randn()
+    assert len(set(mg.vmap(lambda x: x + npr.randn())(numpy.zeros(4)))) == 4
 
 
 class TestUnderJit:

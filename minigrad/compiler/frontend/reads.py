@@ -16,7 +16,7 @@ import re
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
@@ -98,6 +98,12 @@ def _namespace(item: object) -> Mapping[str, Any]:
         return object.__getattribute__(item, "__dict__")
     except AttributeError:
         return ()  # type: ignore[return-value]
+
+
+def _lazy_names(module: types.ModuleType) -> Container[str]:
+    """Return the names that a module may make on first use, or take from the one it mirrors."""
+    is_mirror = module.__name__.startswith(("minigrad.numpy", "minigrad.scipy"))
+    return dir(module) if is_mirror else vars(module).get("__all__", ())
 
 
 def _is_fixed(kind: type) -> bool:
@@ -348,10 +354,10 @@ class GuardSet:
         """Use those of these attributes that an object has."""
         kinds = (*(owner.__mro__ if _is(owner, type) else ()), *type(owner).__mro__)
         kinds = tuple(kind for kind in kinds if not _is_fixed(kind))
+        lazy = _lazy_names(owner) if _is(owner, types.ModuleType) else ()
         for name in names:
             homes = [kind for kind in kinds if name in vars(kind)]
-            is_lazy = _is(owner, types.ModuleType) and name in _namespace(owner).get("__all__", ())
-            if homes or is_lazy or name in _namespace(owner):
+            if homes or name in lazy or name in _namespace(owner):
                 self.use(self._look_up(owner, name))
             for kind in homes[1:]:  # For `super`.
                 self.use(self._look_up(kind, name))
