@@ -32,7 +32,7 @@ class Joiner:
             if items[0] in ("r", "c"):
                 raise TypeError("A tensor cannot be an np.matrix. Write '0,2' in place of 'r'.")
             given, items = [int(x) for x in items[0].split(",")], items[1:]
-        axis, ndmin, place = *given, *self._settings[len(given) :]
+        axis, ndmin, place = given + list(self._settings[len(given) :])
         parts = list(map(_part, items))
         # Python's numbers adapt to the arrays, so that float32 stays float32.
         dtype = np.result_type(*[getattr(x, "dtype", x) for x in parts])
@@ -48,7 +48,7 @@ def _part(item: Any) -> Array:
         return item if type(item) in (bool, int, float, complex) else as_array(item)
     if isinstance(item.step, (complex, np.complexfloating)):
         start = 0 if item.start is None else item.start
-        return np.linspace(start, item.stop, int(abs(item.step)))
+        return np.linspace(start, item.stop, int(np.abs(item.step)))
     ends = item.start, item.stop
     start, stop = (np.asarray(x)[()] if isinstance(x, Tensor) else x for x in ends)
     return np.r_[start : stop : item.step]

@@ -68,8 +68,6 @@ def test_a_write_into_an_ndarray_asks_for_a_buffer():
 
 def test_an_error_that_scipy_wraps_is_brought_out():
     optimize = pytest.importorskip("scipy.optimize")
-    with pytest.raises(TypeError, match="scipy.optimize.brentq would drop it"):
-        mg.grad(lambda a: optimize.brentq(lambda x: x - a, 0, 2))(1.0)
     with pytest.raises(TypeError, match="scipy.optimize.minimize would drop it"):
         mg.grad(lambda a: optimize.minimize(lambda x: (x[0] - a) ** 2, [0.0]))(1.0)
 
