@@ -55,7 +55,9 @@ def is_installed(module: str) -> bool:
 def _state(generator: Any) -> object:
     if not hasattr(generator, "_bit_generator"):
         return generator.getstate()
-    state = generator._bit_generator.state
+    # A RandomState makes normal numbers in pairs, so every other draw leaves its bits alone.
+    is_legacy = hasattr(generator, "get_state")
+    state = generator.get_state(legacy=False) if is_legacy else generator._bit_generator.state
     inner = state.pop("state").values()
     return [x.tobytes() if type(x) is np.ndarray else x for x in (*state.values(), *inner)]
 
@@ -138,6 +140,8 @@ class Reach:
             return [item.__wrapped__]
         if isinstance(item, ModuleType):
             self._namespaces += [vars(item)] if self._is_users(item.__name__) else []
+            if item.__name__ in ("numpy.random", "random"):  # It may go by another name.
+                self._names.add("random")
             return ()
         module = str(kind.__module__)
         if kind.__name__ in _GENERATORS and module.startswith(("numpy.random", "random")):
