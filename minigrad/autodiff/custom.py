@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.buffers import call_without_buffers
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.mode import UntrackableError, current_mode
 from minigrad.autodiff.op import KINDS, Op, as_array, is_complex
@@ -45,7 +46,7 @@ def _own(x: Array) -> Array:
 
 
 def _value(name: str, kind: str | None, forward: Function, smooth: bool, *args: Any) -> Any:
-    result = forward(*map(_own, args))
+    result = call_without_buffers(forward, *map(_own, args))
     if result is None or isinstance(result, tuple):
         raise TypeError(f"The forward function of {name} must return one array, not {result!r}.")
     result = as_array(result)

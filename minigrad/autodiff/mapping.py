@@ -15,7 +15,7 @@ from minigrad.autodiff.mode import UntrackableError, current_mode, switch
 from minigrad.autodiff.op import as_array
 from minigrad.autodiff.paths import paths
 from minigrad.autodiff.tensor import Tensor, value_of
-from minigrad.autodiff.trees import flatten, leaves_up_to, unflatten
+from minigrad.autodiff.trees import classes_in, flatten, leaves_up_to, unflatten
 from minigrad.engine.graph import Array
 from minigrad.engine.tensor import Function, wrap
 
@@ -61,7 +61,8 @@ class _Mapping:
         Args:
             keep_graph: Results that depend on a tensor that needs a gradient stay tensors.
         """
-        reach, trace = Reach([self.f, *self.shared]), Example(self.size)
+        classes = classes_in(self.structure) + classes_in(self.keywords)
+        reach, trace = Reach([self.f, *self.shared, *classes]), Example(self.size)
         runs: list[list[Batch]] = []
 
         def settle(results: list[Batch]) -> None:

@@ -73,7 +73,7 @@ def widened(x: Any) -> Any:
 def _paths(tree: Tree, path: Path = ()) -> list[Path]:
     """List the keys that lead to each leaf, in the order of `flatten`."""
     if not isinstance(tree, (dict, list, tuple)):
-        return [] if tree is None else [path]
+        return [] if tree is None or type(tree) is str else [path]
     keys = map(Attribute, tree._fields) if hasattr(tree, "_fields") else range(len(tree))
     items: Any = tree.items() if isinstance(tree, dict) else zip(keys, tree)
     return [leaf for key, item in items for leaf in _paths(item, (*path, key))]
@@ -97,7 +97,7 @@ class Program:
         self.order = 0  # How often the result is differentiated.
         self.in_place = self.lifts = False
         self.args = as_arrays(tuple(args))
-        self.leaves, self.structure = flatten(self.args)
+        self.leaves, self.structure = flatten(self.args, records=False)
         self.names = argument_names(f, len(args))
         self._given, self._others = args, others
         self._parts = [list(walk(leaf)) for leaf in self.leaves]

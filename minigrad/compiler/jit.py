@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minigrad.autodiff import Tensor, current_mode, trees, value_of
+from minigrad.autodiff.buffers import call_with_buffers
 from minigrad.autodiff.draws import Reach
 from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.calls import PlainCall
@@ -98,7 +99,7 @@ class Compiled:
         if (
             mode.interpreters or mode.observed or (mode.transforming and self._is_passing)
         ):  # Those have to see each op.
-            return self.__wrapped__(*args, **kwargs)
+            return call_with_buffers(self.__wrapped__, *args, **kwargs)
         kind, switches = self._latest, (mode.grad, mode.evaluating, mode.transforming)
         if kind.switches != switches or (leaves := kind.match(args, kwargs)) is None:
             leaves, found = self._look_up(args, kwargs, switches)
@@ -118,7 +119,7 @@ class Compiled:
         elif (avoids := self._worth_compiling(kind, entries)) is not None:
             return self._miss(args, kwargs, switches, avoids)
         self._misses += 1
-        return self.__wrapped__(*args, **kwargs)
+        return call_with_buffers(self.__wrapped__, *args, **kwargs)
 
     def _try_others(self, kind: _Kind, entries: Sequence[CacheEntry], leaves: Sequence[Any]) -> Any:
         kind.ledger.hit(entries[0].cost, kind.quick_hits)
@@ -213,12 +214,13 @@ class Compiled:
         leaves, structure = trees.flatten((args, kwargs))
         in_a_graph = any(isinstance(x, Tensor) and not is_input(x) and x.node.op for x in leaves)
         if in_a_graph or (self._streak > _PATIENCE and self._streak & (self._streak - 1)):
-            return f(*args, **kwargs)
-        kind, roots = self._kind(switches, structure, leaves), [f, *filterfalse(is_input, leaves)]
+            return call_with_buffers(f, *args, **kwargs)
+        kind = self._kind(switches, structure, leaves)
+        roots = [f, *filterfalse(is_input, leaves), *trees.classes_in(structure)]
 
         def call(leaves: Sequence[Any]) -> Any:
             args, kwargs = trees.unflatten(structure, leaves)
-            return f(*args, **kwargs)
+            return call_with_buffers(f, *args, **kwargs)
 
         def refuse(reason: object, guards: GuardSet | None) -> None:
             kind.refusal = _Refusal(reason, guards)
@@ -237,7 +239,7 @@ class Compiled:
             guards = GuardSet(roots)
         except Uncompilable as reason:
             refuse(reason, None)
-            return f(*args, **kwargs)
+            return call_with_buffers(f, *args, **kwargs)
         building = import_module("minigrad.compiler.runtime.building")  # And the code generator.
         if not (avoids or current_mode().transforming) and Reach(roots).may_scan():
             with contextlib.suppress(Uncompilable):
@@ -247,7 +249,7 @@ class Compiled:
                     return result
 
         observer = Observer(guards, stops=False, inputs=filter(is_input, leaves))
-        result = observer.call(lambda: f(*args, **kwargs))
+        result = observer.call(lambda: call_with_buffers(f, *args, **kwargs))
         after, new_structure = trees.flatten((args, kwargs))
         if observer.refusal is not None:
             refuse(observer.refusal, guards)

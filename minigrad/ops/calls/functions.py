@@ -22,6 +22,7 @@ from minigrad.autodiff import (
     current_mode,
     node_of,
 )
+from minigrad.autodiff.culprits import located, no_derivative
 from minigrad.autodiff.mutation import View, rebind
 from minigrad.autodiff.tensor import alias_of
 from minigrad.autodiff.trees import tree_map
@@ -84,11 +85,7 @@ def _plain(x: Array, what: str) -> Array:
     if not isinstance(x, Tensor):
         return x
     if x.requires_grad and current_mode().grad:
-        raise UntrackableError(
-            f"minigrad has no derivative for {what}. Write it with other NumPy "
-            "functions, define it with mg.primitive, or, if no gradient should flow through "
-            "it, pass .data or .detach()."
-        )
+        raise UntrackableError(no_derivative(what))
     value = np.array(concrete(x, what))
     value.flags.writeable = False  # A write into it would never reach the tensor.
     return value
@@ -129,9 +126,10 @@ def write_into(out: Array, result: Any) -> Array:
         return out._update(result)
     if isinstance(result, Tensor) and result.requires_grad:
         raise UntrackableError(
-            "An ndarray cannot hold a gradient, so a tensor cannot be written into it. Write "
-            "a = a + t in place of a += t, or make the buffer with np.zeros(n, like=t) or "
-            "np.full(n, t, like=t)."
+            located(
+                "An ndarray cannot hold a gradient, so a tensor cannot be written into it. Write "
+                "a = a + t in place of a += t, or make the buffer with np.zeros(n, like=t)."
+            )
         )
     np.copyto(out, np.asarray(result))
     return out
