@@ -14,6 +14,7 @@ from minigrad.autodiff.foreign import (
     refuse_pandas,
     takes_operator,
 )
+from minigrad.autodiff.sparse import interface_for_scipy, operate
 from minigrad.autodiff.types import DType, IndexLike
 from minigrad.engine.graph import Array
 from minigrad.engine.tensor import RULES, Function, Tensor
@@ -35,10 +36,10 @@ def _binary(ufunc: np.ufunc, own: Function | None = None) -> tuple[Function, Fun
     def forward(self: Any, other: Any) -> Any:
         if type(other) in FAMILIAR:
             return (own or RULES[ufunc])(self, other)
-        return NotImplemented if takes_operator(other) else ufunc(self, other)
+        return NotImplemented if takes_operator(other) else operate(ufunc, self, other)
 
     def reflected(self: Any, other: Any) -> Any:
-        return (RULES[ufunc] if type(other) in FAMILIAR else ufunc)(other, self)
+        return RULES[ufunc](other, self) if type(other) in FAMILIAR else operate(ufunc, other, self)
 
     def in_place(self: Any, other: Any) -> Any:
         result = forward(self, other)
@@ -112,6 +113,7 @@ class ArrayLike(Tensor):
     __pos__ = _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
     __pandas_priority__ = property(refuse_pandas)  # pandas asks before any operator of its own.
+    __array_interface__ = property(interface_for_scipy)
 
     all, any = _method(np.all), _method(np.any)
     argmax, argmin = _method(np.argmax), _method(np.argmin)

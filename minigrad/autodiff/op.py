@@ -28,7 +28,7 @@ def as_array(x: Array) -> Array:
     if type(x) is not np.ndarray and hasattr(x, "mask") and isinstance(x, np.ndarray):
         refuse_own_arithmetic([type(x)])
     if hasattr(x, "toarray"):
-        raise TypeError("minigrad does not support sparse matrices. Pass its .toarray().")
+        raise TypeError("This takes no sparse matrix. Write a product with @, or pass .toarray().")
     array = np.asarray(x)
     if array.dtype.kind == "O":  # Fractions, huge integers, mixed columns of a DataFrame.
         array = np.array([float(item) for item in array.flat]).reshape(array.shape)
