@@ -63,6 +63,15 @@ def _method(function: Function) -> Function:
     return method
 
 
+def _part(function: Function) -> property:
+    def assign(self: Any, value: Array) -> None:
+        if function is np.imag and self.dtype.kind != "c":
+            raise TypeError("A real tensor has no imaginary part. Make it with dtype=complex.")
+        function(self)[...] = value
+
+    return property(_method(function), assign)
+
+
 def _packed(sizes: tuple[Any, ...]) -> Any:
     """Read `f(2, 3)` and `f((2, 3))` alike."""
     return sizes[0] if len(sizes) == 1 else sizes
@@ -126,11 +135,10 @@ class ArrayLike(Tensor):
     trace, diagonal = _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat, choose = _method(np.take), _method(np.repeat), _method(np.choose)
-    conj = conjugate = _method(np.real)  # Of a real array, both are the array itself.
     flat = property(_Flat)
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
-    real, imag = property(_method(np.real)), property(_method(np.imag))
+    real, imag = _part(np.real), _part(np.imag)
 
     itemsize = property(lambda self: self._node.value.itemsize)
     nbytes = property(lambda self: self._node.value.nbytes)
@@ -148,6 +156,12 @@ class ArrayLike(Tensor):
         if casting != "unsafe":
             np.empty(0, self.dtype).astype(dtype, casting=casting)  # NumPy judges the cast.
         return RULES[np.astype](self, dtype, copy=copy)
+
+    def conjugate(self) -> Array:
+        """Return the complex conjugate. That of a real tensor is the tensor itself."""
+        return RULES[np.conjugate](self) if self.dtype.kind == "c" else self
+
+    conj = conjugate
 
     def flatten(self, order: str = "C") -> Any:
         """Return a copy with one axis."""
