@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from types import FrameType
 
 import numpy as np
 
@@ -16,17 +17,16 @@ from minigrad.engine.tensor import Operand
 
 _NO_ARRAY = np.empty((), object)
 _NO_ARRAY.flags.writeable = False
-_OPERATORS = {"__matmul__", "__mul__", "__rmul__", "__truediv__"}
+_OPERATORS = {"__matmul__", "dot", "__mul__", "__rmul__", "__truediv__"}
 
 
 def interface_for_scipy(tensor: object) -> dict[str, object]:
     """Be `__array_interface__`, which NumPy tries before `__array__`, for SciPy's operators."""
-    frame = sys._getframe(1)
-    if (
-        frame.f_globals.get("__name__") == "scipy.sparse._base"
-        and frame.f_back is not None
-        and frame.f_back.f_code.co_name in _OPERATORS
-    ):
+    frame: FrameType | None = sys._getframe(1)
+    entry = None  # The function by which SciPy's sparse package was entered.
+    while frame and frame.f_globals.get("__package__") == "scipy.sparse":
+        entry, frame = frame.f_code.co_name, frame.f_back
+    if entry in _OPERATORS:
         return _NO_ARRAY.__array_interface__
     raise AttributeError("__array_interface__")
 

@@ -120,7 +120,8 @@ def _rearrange(original: Function, blocks: Operand, *args: Operand, **kwargs: Op
 def _kron(original: Function, A: Array, B: Array, format: str | None = None) -> SparseTensor:
     a, b = SparseTensor.of(A), SparseTensor.of(B)
     rows, columns = (
-        np.add.outer(i * n, j).ravel() for i, j, n in zip(a.pattern.coords, b.pattern.coords, b.shape)
+        np.add.outer(i * n, j).ravel()
+        for i, j, n in zip(a.pattern.coords, b.pattern.coords, b.shape)
     )
     values, shape = np.outer(a.values, b.values).ravel(), np.multiply(a.shape, b.shape)
     kind = "matrix" if a.is_matrix and b.is_matrix else "array"

@@ -78,7 +78,9 @@ def _columns_batch(op: Op, batched: Sequence[bool], values: Array, x: Array, how
     if batched[0]:
         return loop_batch(op, batched, values, x, how)
     columns = np.moveaxis(x, 0, 1)
-    result = op(values, columns.reshape(len(columns), len(x) * np.prod(x.shape[2:], dtype=int)), how)
+    result = op(
+        values, columns.reshape(len(columns), len(x) * np.prod(x.shape[2:], dtype=int)), how
+    )
     return np.moveaxis(result.reshape(len(result), *columns.shape[1:]), 1, 0)
 
 

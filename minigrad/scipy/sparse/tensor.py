@@ -108,7 +108,9 @@ class SparseTensor:
         (major, minor), (count, length) = self.pattern.coords[order], self.shape[order]
         keys, places = np.unique(major * length + minor, return_inverse=True)
         layout = keys % max(length, 1), np.searchsorted(keys, np.arange(count + 1) * length)
-        template = getattr(sparse, f"{format}_array")((np.ones(len(keys), bool), *layout), self.shape)
+        template = getattr(sparse, f"{format}_array")(
+            (np.ones(len(keys), bool), *layout), self.shape
+        )
         values = _added_up(self.values, keys.shape, places)
         return SparseTensor(values, Pattern(template), format, self.is_matrix)
 
@@ -179,7 +181,9 @@ class SparseTensor:
 
     def mean(self, axis: int | None = None) -> Array:
         """Average all entries, or those along an axis."""
-        return self.sum(axis) / (self.shape[0] * self.shape[1] if axis is None else self.shape[axis])
+        return self.sum(axis) / (
+            self.shape[0] * self.shape[1] if axis is None else self.shape[axis]
+        )
 
     def diagonal(self, k: int = 0) -> Array:
         """Return the entries `A[i, i + k]`."""
@@ -249,7 +253,9 @@ class SparseTensor:
             return dense
         if np.broadcast_shapes(dense.shape, self.shape) != self.shape:
             raise ValueError(f"The shape {dense.shape} must broadcast to the sparse {self.shape}.")
-        index = [at if n > 1 else 0 for at, n in zip(self.pattern.coords[-dense.ndim :], dense.shape)]
+        index = [
+            at if n > 1 else 0 for at, n in zip(self.pattern.coords[-dense.ndim :], dense.shape)
+        ]
         return dense[tuple(index)]
 
     def multiply(self, other: Operand) -> SparseTensor:
@@ -268,7 +274,9 @@ class SparseTensor:
     def __rmul__(self, other: Operand) -> Matrix:
         if issparse(other):
             return SparseTensor.of(other) * self
-        return self.__rmatmul__(other) if self.is_matrix and np.ndim(other) else self.multiply(other)
+        return (
+            self.__rmatmul__(other) if self.is_matrix and np.ndim(other) else self.multiply(other)
+        )
 
     def __truediv__(self, other: Operand) -> SparseTensor:
         return self._with(self.values / self._entries_of(other))
@@ -298,7 +306,9 @@ class SparseTensor:
         i = np.repeat(np.arange(len(rows)), counts)
         j = np.arange(len(i)) + (starts[inner + 1] - np.cumsum(counts))[i]
         shape = self.shape[0], other.shape[1]
-        pairs = self._at(self.values[i] * other.values[j], rows[i], other.pattern.coords[1][j], shape)
+        pairs = self._at(
+            self.values[i] * other.values[j], rows[i], other.pattern.coords[1][j], shape
+        )
         return pairs.asformat("csc" if self.format == "csc" else "csr")
 
     def _no_comparison(self, *_: object) -> NoReturn:

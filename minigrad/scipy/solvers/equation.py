@@ -1,0 +1,119 @@
+"""A function of a real vector and of parameters, and its linearization at a point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from minigrad.autodiff import Array, Tensor, as_array, jvp, switch, vjp, vmap
+from minigrad.autodiff.recording import RecordedCall
+from minigrad.scipy.solvers.layout import Layout
+
+Values = Sequence[Array]
+Rule = Callable[[Array, Array, Values], Array]
+_FEW = 6  # Up to so many sweeps are quicker one by one than batched.
+_unrecorded = switch(grad=False)
+
+
+class Equation:
+    """The right-hand side of an ODE, or the residual whose root is sought.
+
+    Args:
+        rule: `rule(t, x, values)` gives a vector as long as `x`. A residual ignores `t`.
+        size: The length of `x`.
+        examples: An array or a tensor like each parameter.
+        free: Which parameters need a gradient; by default, as the examples do.
+
+    Attributes:
+        layout: Packs the parameters.
+        positions: The places of the free ones among those.
+    """
+
+    def __init__(
+        self, rule: Rule, size: int, examples: Values, free: list[int] | None = None
+    ) -> None:
+        if free is None:
+            free = [i for i, x in enumerate(examples) if x.requires_grad]
+        self.rule, self.size, self.examples, self.free = rule, size, list(examples), free
+        self.layout, self.free_layout = Layout(examples), Layout([examples[i] for i in free])
+        self.positions = self.layout.positions(free)
+
+    def varied(self, t: Array, values: Values) -> tuple[Callable[..., Array], list[Array]]:
+        """Return the rule as a function of `x` and the free parameters, and their values."""
+
+        def function(x: Array, *free: Array) -> Array:
+            given = list(values)
+            for i, value in zip(self.free, free):
+                given[i] = value
+            return self.rule(t, x, given)
+
+        return function, [values[i] for i in self.free]
+
+    def tangent(self) -> Equation:
+        """Return the ODE for (x, dx), whose parameters are these and the free ones' tangents."""
+        n, count = self.size, len(self.examples)
+
+        def rule(t: Array, both: Array, values: Values) -> Array:
+            function, free = self.varied(t, values[:count])
+            return np.concatenate(jvp(function, (both[:n], *free), (both[n:], *values[count:])))
+
+        examples = self.examples + [self.examples[i] for i in self.free]
+        return Equation(rule, 2 * n, examples, [*self.free, *range(count, len(examples))])
+
+    def transposed(self) -> Equation:
+        """Return the residual Jᵀ u - g of u, whose parameters are g, x and these."""
+
+        def rule(t: Array, u: Array, values: Values) -> Array:
+            g, x, *rest = values
+            return vjp(lambda x: self.rule(t, x, rest), x)[1](u)[0] - g
+
+        vector = np.zeros(self.size)
+        free = [0, 1, *[i + 2 for i in self.free]]
+        return Equation(rule, self.size, [vector, vector, *self.examples], free)
+
+
+class Linearization:
+    """An equation's value and derivatives at one point, all in plain arrays."""
+
+    def __init__(self, equation: Equation, t: Array, x: np.ndarray, values: Values) -> None:
+        function, free = equation.varied(t, values)
+        self._equation, self._free = equation, free
+        self._call = RecordedCall(function, (x, *free), {}, range(1 + len(free)), False, later=True)
+        self.value: np.ndarray = self._call.roots[0].value
+
+    def pull(self, u: np.ndarray) -> np.ndarray:
+        """Return uᵀ ∂f/∂x, followed by uᵀ ∂f/∂p for the free parameters."""
+        with _unrecorded:
+            by_x, *by_free = self._call.pull([u])
+        return np.concatenate([by_x, self._equation.free_layout.pack(by_free)])
+
+    def push(self, v: np.ndarray) -> np.ndarray:
+        """Return ∂f/∂x v."""
+        with _unrecorded:
+            return self._call.push([v, *map(np.zeros_like, self._free)])[0]
+
+    def matrix(self, rows: int | None = None) -> np.ndarray:
+        """Return the matrix that `pull` multiplies by, or its first rows."""
+        n = self._equation.size
+        if n <= _FEW:
+            return np.array([self.pull(u)[:rows] for u in np.eye(n)]).reshape(n, -1).T
+        # In blocks, since each sweep of a batch holds a gradient for every parameter.
+        count = max(1, 2**22 // (n + self._equation.free_layout.size))
+        blocks = [np.eye(min(count, n - start), n, start) for start in range(0, n, count)]
+        return np.concatenate([vmap(lambda u: self.pull(u)[:rows])(x) for x in blocks]).T
+
+
+def as_vector(result: Array, state: Layout) -> Array:
+    """Pack what the user's function returned as the state is packed."""
+    result = as_array(result)
+    if result.dtype.kind == "c" and state.size == result.size:
+        raise TypeError(
+            "The function gives complex values for a real state. Start from a complex one."
+        )
+    return state.pack([result])
+
+
+def has_tensor(*values: Array) -> bool:
+    """Tell whether a VJP is being recorded."""
+    return Tensor in map(type, values)
