@@ -15,19 +15,21 @@ import numpy as np
 from minigrad.engine.graph import Array
 from minigrad.engine.tensor import Operand
 
-_NO_ARRAY = np.empty((), object)
+_NO_ARRAY, _UNUSED = np.empty((), object), np.empty(0, object)
 _NO_ARRAY.flags.writeable = False
-_OPERATORS = {"__matmul__", "dot", "__mul__", "__rmul__", "__truediv__"}
+_COO = "scipy.sparse._coo"
+_OPERATORS = {"__matmul__", "__mul__", "__rmul__", "__truediv__"}
 
 
 def interface_for_scipy(tensor: object) -> dict[str, object]:
     """Be `__array_interface__`, which NumPy tries before `__array__`, for SciPy's operators."""
     frame: FrameType | None = sys._getframe(1)
-    entry = None  # The function by which SciPy's sparse package was entered.
+    if frame and frame.f_code.co_name == "dot" and frame.f_globals.get("__name__") == _COO:
+        return _UNUSED.__array_interface__  # It only tries the conversion, and goes on to `@`.
     while frame and frame.f_globals.get("__package__") == "scipy.sparse":
-        entry, frame = frame.f_code.co_name, frame.f_back
-    if entry in _OPERATORS:
-        return _NO_ARRAY.__array_interface__
+        if frame.f_code.co_name in _OPERATORS:
+            return _NO_ARRAY.__array_interface__
+        frame = frame.f_back
     raise AttributeError("__array_interface__")
 
 

@@ -62,17 +62,18 @@ def _recorded(
         rate = as_array(callback(point(t, *state.unpack(y)), values))
         return as_vector(rate if rate.size == n else np.broadcast_to(rate, (n,)), state)
 
-    def value(z: np.ndarray) -> np.ndarray:
+    def value(z: np.ndarray, y0: np.ndarray, times: np.ndarray, values: Values) -> np.ndarray:
         found = first
         if not np.array_equal(z, given, equal_nan=True):
-            y0, times, values = flow.split(z)
-            found = callback.again(lambda *f: solve(*f, *state.unpack(y0), times), values)
+            found = callback.again(
+                lambda f, args: solve(f, args, state.unpack(y0)[0], times), values
+            )
         if found.failure and is_mapped:
             raise RuntimeError(f"{callback.solver} failed for an example of vmap: {found.failure}")
         return np.hstack([found.rows.real, found.rows.imag]) if state.size > n else found.rows
 
     equation = Equation(rule, state.size, callback.tensors)
-    z = np.concatenate([state.pack([y0]), times, equation.layout.pack(callback.tensors)])
+    z: Array = np.concatenate([state.pack([y0]), times, equation.layout.pack(callback.tensors)])
     given, is_mapped = z.node.value, is_traced(z.node)
     timed = getattr(times, "requires_grad", False)
     flow = Flow(callback, equation, accuracy, len(times), timed, value)
@@ -104,7 +105,7 @@ def odeint(
 
     start, outputs = plain(y0), plain(t)
     first, info = callback.watch(lambda f, args: run(f, args, start, outputs), y0, t)
-    result = first.rows
+    result: Array = first.rows
     if callback.is_tracked(y0, t):
         rtol, atol, tcrit, ml, mu = map(options.get, ("rtol", "atol", "tcrit", "ml", "mu"))
         rtol, atol = (_ODEINT_TOLERANCE if x is None else x for x in (rtol, atol))

@@ -63,7 +63,7 @@ def _solved(
         return state.pack([np.asarray(found)])
 
     equation = Equation(rule, state.size, callback.tensors)
-    z = np.concatenate([equation.layout.pack(callback.tensors), starts.pack(guesses)])
+    z: Array = np.concatenate([equation.layout.pack(callback.tensors), starts.pack(guesses)])
     given, is_mapped = z.node.value, is_traced(z.node)
     solution = Root(callback, equation, value)
     solution.failure = failure

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
+from minigrad.compiler import NotCompiledWarning
 
 scipy = pytest.importorskip("scipy")
 from minigrad.scipy import integrate, optimize  # noqa: E402
@@ -63,7 +64,7 @@ def test_each_method_has_gradients_by_the_span_and_t_eval(method):
         return z[0] * np.exp(-z[1] * (z[4:] - z[2])) @ z[4:]
 
     z = np.array([1.5, 0.7, 2.0, 0.0, 1.5, 0.5])
-    assert_allclose(mg.grad(solved)(z), mg.grad(exact)(z), 2e-5)
+    assert_allclose(mg.grad(solved)(z), mg.grad(exact)(z), 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("largest", [2000, 0])
@@ -72,7 +73,9 @@ def test_a_stiff_system_has_an_accurate_gradient(k, largest, monkeypatch):
     monkeypatch.setattr(adjoint, "_LARGEST", largest)
 
     def solved(p):
-        return odeint(lambda y, t, p: p[0] * (p[1] * np.cos(t) - y), 0.0, [0, 20], (p,))[1, 0]
+        return odeint(
+            lambda y, t, p: p[0] * (p[1] * np.cos(t) - y), 0.0, [0, 20], (p,), mxstep=9999
+        )[1, 0]
 
     def exact(p):
         return p[1] * p[0] * (p[0] * np.cos(20) + np.sin(20)) / (p[0] ** 2 + 1)
@@ -99,14 +102,27 @@ def test_a_short_pulse_is_not_stepped_over():
     )
 
 
+@pytest.mark.parametrize("method", ["RK45", "LSODA"])
+@pytest.mark.parametrize(
+    "rate",
+    [
+        lambda t, y, p: np.where(t < p, 1.0, -y),
+        lambda t, y, p: p + y if y[0] < 0.5 else -0.1 * y + 1,
+    ],
+)
+def test_a_jump_that_moves_with_the_state_or_a_parameter_raises(rate, method):
+    with pytest.raises(RuntimeError, match="jumps at t = 0"):
+        mg.grad(lambda p: solve_ivp(rate, (0, 2), [0.0], method, args=(p,)).y[0, -1])(0.7)
+
+
 def test_a_module_that_is_closed_over_gets_gradients_even_after_its_weights_move_on():
     net, y0 = mg.MLP([2, 3, 2], seed=0), np.array([1.0, -1.0])
     y = y0
-    for _ in range(20):  # The classical Runge-Kutta method.
+    for _ in range(50):  # The classical Runge-Kutta method.
         a = net(y)
-        b = net(y + a / 40)
-        c = net(y + b / 40)
-        y = y + (a + 2 * b + 2 * c + net(y + c / 20)) / 120
+        b = net(y + a / 100)
+        c = net(y + b / 100)
+        y = y + (a + 2 * b + 2 * c + net(y + c / 50)) / 300
     expected = mg.gradients(y.sum(), net.parameters())
     loss = solve_ivp(lambda t, y: net(y), (0, 1), y0, **TIGHT).y[:, -1].sum()
     for p in net.parameters():
@@ -210,9 +226,23 @@ def test_events_and_dense_output_are_refused_with_a_gradient(option):
 def test_jit_never_freezes_a_result(f):
     for g in f, mg.grad(f):
         fast = mg.jit(g)
-        with pytest.warns(mg.NotCompiledWarning):
+        with pytest.warns(NotCompiledWarning):
             found = [fast(np.float64(k)) for k in (1, 2, 3)]
         assert_allclose(found, [g(np.float64(k)) for k in (1, 2, 3)])
+
+
+def test_fit_trains_a_module_that_solves_an_ode():
+    class Decay(mg.Module):
+        def __init__(self):
+            super().__init__()
+            self.k = mg.Tensor(0.5, requires_grad=True)
+
+        def forward(self, x):
+            return odeint(lambda y, t: -self.k * y, x[:, 0], [0, 1], rtol=1e-4)[1][:, None]
+
+    model, X = Decay(), np.array([[1.0], [2.0]])
+    mg.fit(model, X, X / np.e, epochs=20, lr=1.0, optimizer="sgd", standardize=False)
+    assert_allclose(model.k.data, 1, 1e-2)
 
 
 @pytest.mark.parametrize("method", ["hybr", "lm", "broyden1", "krylov"])

@@ -17,7 +17,7 @@ from scipy import integrate, sparse
 from minigrad.autodiff import Array
 from minigrad.scipy.solvers.equation import Equation, Linearization, Values
 
-_TIGHTER = 0.1  # The errors of two solves add up in a gradient.
+_SHARE = 0.01  # Of the user's tolerances, which bound each step's error and not their sum.
 _LARGEST = 2000  # LSODA sets aside a dense Jacobian, so it gets no more unknowns than this.
 _TINY = 1e-100
 
@@ -38,8 +38,9 @@ class Accuracy(NamedTuple):
     structure: dict[str, object]
 
     @property
-    def tight_rtol(self) -> float:
-        return max(self.rtol * _TIGHTER, 1e-13)
+    def finer_rtol(self) -> float:
+        """A share of `rtol`, but no less than a solver can reach."""
+        return max(self.rtol * _SHARE, 1e-13)
 
 
 def _fail(message: str) -> NoReturn:
@@ -97,8 +98,8 @@ class Trajectory:
                     y,
                     asked.method,
                     dense_output=True,
-                    rtol=asked.tight_rtol,
-                    atol=np.resize(asked.atol, len(y)) * _TIGHTER,
+                    rtol=asked.finer_rtol,
+                    atol=np.resize(asked.atol, len(y)) * _SHARE,
                     max_step=longest,
                     **asked.structure,
                 )
@@ -130,7 +131,8 @@ class Adjoint:
         self._latest: tuple[float, Linearization] | None = None
         # `atol` is in the units of y. The gradient by p is in those of y / p.
         size = max(np.abs(path.outputs).max(initial=0), np.abs(path.y0).max(), _TINY)
-        share = min(accuracy.atol.min() / size * _TIGHTER, accuracy.tight_rtol)
+        self._rtol = accuracy.finer_rtol
+        share = min(accuracy.atol.min() / size * _SHARE, self._rtol)
         p = np.abs(equation.layout.pack(values)[equation.positions])
         units = np.concatenate([np.ones(equation.size), size / np.maximum(p, 1)])
         self._atol = np.maximum(share * units, _TINY)
@@ -164,7 +166,7 @@ class Adjoint:
         inner = path.sign * start - np.array(path.steps[first + 2 : last : 4][::-1])
         inner = inner[(inner > 1e-9 * length) & (inner < (1 - 1e-9) * length)]
         stops = np.concatenate([[0], inner, [length]])
-        options = {"args": (start, end), "rtol": asked.tight_rtol, "atol": self._atol}
+        options = {"args": (start, end), "rtol": self._rtol, "atol": self._atol}
         if len(state) <= _LARGEST:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", integrate.ODEintWarning)

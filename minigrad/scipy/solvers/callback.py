@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import TypeVar
 
 import numpy as np
@@ -33,7 +34,7 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.batching import Example
 from minigrad.autodiff.interpreters import interpreting
-from minigrad.autodiff.mutation import View, rebind
+from minigrad.autodiff.mutation import View, restoring
 from minigrad.autodiff.tensor import alias_of
 from minigrad.engine.graph import next_number
 from minigrad.engine.mode import WATCHERS
@@ -97,6 +98,11 @@ class _Uses:
             alias.base.node  # noqa: B018  (It was read from pending writes, not from its base.)
 
 
+def _names_in(code: CodeType) -> set[str]:
+    inner = [_names_in(each) for each in code.co_consts if type(each) is CodeType]
+    return set(code.co_names).union(*inner)
+
+
 def _as_bound_now(function: Function) -> Function:
     """Copy a function, so that its outer variables keep their objects when a loop moves on."""
     if type(function) is not FunctionType:
@@ -107,10 +113,16 @@ def _as_bound_now(function: Function) -> Function:
             cells.append(CellType(cell.cell_contents))
         except ValueError:  # It has no value yet.
             cells.append(cell)
-    names = dict(function.__globals__)
+    # With all the globals, each pass of a training loop would keep the last one's graph alive.
+    wanted = _names_in(function.__code__) | {"__builtins__", "__name__", "__package__"}
+    names = {name: function.__globals__[name] for name in wanted if name in function.__globals__}
     twin = FunctionType(function.__code__, names, None, function.__defaults__, tuple(cells))
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
+
+
+def _own_handle(x: Array) -> Array:
+    return wrap(x.node) if type(x) is Tensor else x
 
 
 def _numbers(result: Tree) -> np.ndarray:
@@ -132,7 +144,8 @@ class Callback:
         self._leaves, self._structure = trees.flatten(args)
         self._places = [i for i, x in enumerate(self._leaves) if isinstance(x, Tensor)]
         self.tensors: list[Tensor] = [wrap(self._leaves[i].node) for i in self._places]
-        self._closed: list[Tensor] = []
+        self._closed: list[Tensor] = []  # The user's own handles.
+        self._slots: list[int] = []  # The place of each in `tensors`.
         self._samples: list[tuple[Point, Tree]] = []
         self._calls, self._stride, self._records = 0, 1, True
 
@@ -142,9 +155,17 @@ class Callback:
         self._refuse_compilers([*self.tensors, *trees.flatten(others)[0]])
         with switch(transforming=bool(current_mode().traces)), _Uses() as self._uses:
             result = solve(self._sampled, args)
-        self._closed = [tensor for tensor, _ in self._uses.found.values()]
-        self.tensors += [wrap(node) for _, node in self._uses.found.values()]
-        self._refuse_compilers(self._closed)
+        slots: dict[Node, int] = {}
+        while self._uses.found:
+            tensor, node = self._uses.found.popitem()[1]
+            slots.setdefault(node, len(self.tensors) + len(slots))
+            if (
+                sys.getrefcount(tensor) > 2
+            ):  # A transform in `f` makes passing handles on old nodes.
+                self._closed.append(tensor)
+                self._slots.append(slots[node])
+        self.tensors += map(wrap, slots)
+        self._refuse_compilers(self.tensors)
         return result
 
     def _refuse_compilers(self, inputs: Sequence[object]) -> None:
@@ -196,17 +217,22 @@ class Callback:
         self._probe = point
         self._expected = self._at_probe()
 
+    def _numbers_at(self, point: Point, args: Tree) -> np.ndarray:
+        return _numbers(self._function(*map(copy.copy, point), *args))
+
     def _at_probe(self) -> tuple[np.ndarray, set[int]]:
-        with apart, np.errstate(all="ignore"), self.bound(self._values) as (f, args):
+        with apart, np.errstate(all="ignore"), self._bound(self._values) as args:
             with _Uses(self._closed) as uses, contextlib.suppress(Exception):
-                return _numbers(f(*map(copy.copy, self._probe), *args)), set(uses.found)
+                return self._numbers_at(self._probe, args), uses.found.keys() & map(
+                    id, self._closed
+                )
             return np.zeros(0, bool), set()  # The point is outside its domain.
 
     def verify(self) -> None:
         """Raise unless `f` still gives what it gave."""
         now, used = self._at_probe()
-        with apart, np.errstate(all="ignore"), self.bound(self._values) as (f, args):
-            found = [_numbers(f(*map(copy.copy, point), *args)) for point, _ in self._samples]
+        with apart, np.errstate(all="ignore"), self._bound(self._values) as args:
+            found = [self._numbers_at(point, args) for point, _ in self._samples]
         expected = [_numbers(result) for _, result in self._samples]
         if now.size or self._expected[0].size:
             found.append(now)
@@ -226,41 +252,36 @@ class Callback:
         return np.allclose(a, b, 0, eps**0.75 * sizes + 10 * eps * sizes.max(), equal_nan=True)
 
     @contextlib.contextmanager
-    def bound(self, values: Sequence[Array]) -> Iterator[tuple[Function, Tree]]:
-        """Give `f` and its `args` for a block, with these values in the place of `tensors`."""
-        leaves, count = list(self._leaves), len(self._places)
+    def _bound(self, values: Sequence[Array], is_plain: bool = True) -> Iterator[Tree]:
+        """Give the `args` for a block, with these values in the place of `tensors`."""
+        leaves = list(self._leaves)
         for i, value in zip(self._places, values):
             leaves[i] = wrap(value.node) if isinstance(value, Tensor) else value.copy()
         args = trees.unflatten(self._structure, leaves) or ()
-        nodes = [x.node if isinstance(x, Tensor) else Node(x) for x in values[count:]]
-        if not nodes and Tensor in map(type, values):
-            yield self._function, args  # A watcher slows each op, and plain calls had one.
+        if not (self._closed or is_plain):
+            yield args  # A watcher slows each op, and the plain calls have had one.
             return
-        with _swapping if nodes else contextlib.nullcontext(), _Uses(self._closed) as uses:
-            before = [(x, node_of(x), alias_of(x)) for x in self._closed]
-            try:
-                for tensor, node in zip(self._closed, nodes):
-                    rebind(tensor, node)
-                yield self._function, args
-            finally:
-                for state in before:
-                    rebind(*state)
-        if Tensor not in map(type, values) and uses.found.keys() - map(id, self._closed):
+        with _swapping if self._closed else contextlib.nullcontext(), _Uses(self._closed) as uses:
+            given = map(values.__getitem__, self._slots)
+            with restoring(self._closed, [x.node if type(x) is Tensor else Node(x) for x in given]):
+                yield args
+        if is_plain and uses.found.keys() - map(id, self._closed):
             raise RuntimeError(_CHANGED.format(self.solver))
 
     def again(self, solve: Callable[[Function, Tree], T], values: Sequence[Array]) -> T:
         """Return `solve(f, args)`, with these plain values in the place of `tensors`."""
-        with apart, self.bound(values) as (f, args):
-            return solve(with_plain_result(f), args)
+        with apart, self._bound(values) as args:
+            return solve(with_plain_result(self._function), args)
 
     def __call__(self, point: Point, values: Sequence[Array]) -> Tree:
         """Return `f` at a point. The result holds tensors only if the arguments do."""
-        with self.bound(values) as (f, args):
-            result = f(*[wrap(x.node) if type(x) is Tensor else x for x in point], *args)
-            if Tensor not in map(type, (*point, *values)):
+        is_plain = Tensor not in map(type, (*point, *values))
+        with self._bound(values, is_plain) as args:
+            result = self._function(*map(_own_handle, point), *args)
+            if is_plain:
                 return plain(result)
             # A view, or a tensor that `f` closes over, is read before the handles go back.
-            return trees.tree_map(lambda x: wrap(x.node) if type(x) is Tensor else x, result)
+            return trees.tree_map(_own_handle, result)
 
     def is_tracked(self, *others: Tree) -> bool:
         """Tell whether anything is being recorded for `tensors`, or for the solver's `others`."""

@@ -14,6 +14,7 @@ from minigrad.autodiff import Array, switch, value_of, vjp
 from minigrad.scipy.solvers.adjoint import Accuracy, Adjoint, Trajectory
 from minigrad.scipy.solvers.callback import Callback, SolverOp, apart
 from minigrad.scipy.solvers.equation import Equation, Values, has_tensor
+from minigrad.scipy.solvers.jumps import refuse_moving_jumps
 
 
 class Flow:
@@ -22,7 +23,7 @@ class Flow:
     Args:
         count: The number of times: the start, the end of the span, then the outputs.
         timed: The times need gradients.
-        solve: Finds the value from z. By default it is read off the trajectory.
+        solve: Finds the value from z and its three parts. By default it is read off the trajectory.
 
     Attributes:
         op: `op(z, guide)`, where the guide is the solution that this one is a derivative of.
@@ -36,7 +37,7 @@ class Flow:
         accuracy: Accuracy,
         count: int,
         timed: bool,
-        solve: Callable[[np.ndarray], np.ndarray] | None = None,
+        solve: Callable[[np.ndarray, np.ndarray, np.ndarray, Values], np.ndarray] | None = None,
     ) -> None:
         self._callback, self._equation, self._accuracy = callback, equation, accuracy
         self._count, self._timed, self._solve = count, timed, solve
@@ -48,7 +49,7 @@ class Flow:
     def op(self) -> SolverOp:
         return SolverOp(self._callback.solver, self._value, [self._vjp, None])
 
-    def split(self, z: Array) -> tuple[Array, Array, Values]:
+    def _split(self, z: Array) -> tuple[Array, Array, Values]:
         """Return the start, the times and the parameters."""
         n, end = self._equation.size, self._equation.size + self._count
         return z[:n], z[n:end], self._equation.layout.unpack(z[end:])
@@ -57,21 +58,25 @@ class Flow:
         self._callback.verify()
         latest = self._latest  # The rows of a Jacobian share it.
         if latest is None or not np.array_equal(latest[0], z):
-            y0, times, values = self.split(z := z.copy())
+            (y0, times, values), rule = self._split(z := z.copy()), self._equation.rule
             path = Trajectory(
-                lambda t, y: self._equation.rule(t, y.copy(), values),
+                lambda t, y: rule(t, y.copy(), values),
                 y0,
                 np.delete(times, 1),
                 guide,
                 self._accuracy,
             )
+            if self._solve is not None:  # The flows of its tangents have the same jumps.
+                refuse_moving_jumps(self._equation, values, path)
             self._latest = latest = z, path
         return latest[1]
 
     def _value(self, z: Array, guide: Array) -> np.ndarray:
         z = np.asarray(z)
         with apart:
-            return self._solve(z) if self._solve else self._trajectory(z, np.asarray(guide)).outputs
+            if self._solve is not None:
+                return self._solve(z, *self._split(z))
+            return self._trajectory(z, np.asarray(guide)).outputs
 
     def _vjp(self, g: Array, out: Array, z: Array, guide: Array) -> Array:
         if self.failure is not None:
@@ -88,17 +93,19 @@ class Flow:
         scale, equation, n = np.abs(g).max(initial=0), self._equation, self._equation.size
         if not 0 < scale < np.inf:
             return np.full(z.shape, scale * 0)
-        (y0, times, values), gradient, g = self.split(z), np.zeros(z.shape), g / scale
+        (y0, times, values), gradient, g = self._split(z), np.zeros(z.shape), g / scale
         with apart:
-            adjoint = Adjoint(equation, values, self._trajectory(z, out), self._accuracy)
+            path = self._trajectory(z, out)
+            adjoint = Adjoint(equation, values, path, self._accuracy)
             state, ends = np.zeros(n + len(equation.positions)), np.delete(times, 1).tolist()
             for i in reversed(range(len(g))):
                 state[:n] += g[i]
                 state = adjoint.back(state, ends[i + 1], ends[i])
             if self._timed:
                 gradient[n] = -state[:n] @ equation.rule(times[0], y0.copy(), values)
-                for i in np.flatnonzero(g.any(1)):
-                    gradient[n + 2 + i] = g[i] @ equation.rule(times[2 + i], out[i].copy(), values)
+                for i in np.flatnonzero(g.any(1)).tolist():
+                    rate = equation.rule(times[2 + i], path.outputs[i].copy(), values)
+                    gradient[n + 2 + i] = g[i] @ rate
         gradient[:n], gradient[n + self._count + equation.positions] = state[:n], state[n:]
         return gradient * scale
 
@@ -114,7 +121,7 @@ class Flow:
         largest = np.max(np.abs(value_of(v)) / np.maximum(np.abs(value_of(z)), 1))
         scale = np.where(largest > 0, largest, 1.0)
         v = v / scale
-        (y0, times, values), dy0 = self.split(z), v[:n]
+        (y0, times, values), dy0 = self._split(z), v[:n]
         if self._timed:
             dy0 = dy0 - v[n] * self._rate(times[0], y0, values)
         both = self._tangent.op(np.concatenate([y0, dy0, z[n:], v[end + equation.positions]]), out)

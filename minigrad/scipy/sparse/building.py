@@ -69,7 +69,8 @@ class _StandIn(ABCMeta):
 
 def stand_in(original: type) -> type:
     """Make the class that takes the place of one of SciPy's."""
-    names = {"original": original, "__doc__": original.__doc__, "__module__": __package__}
+    doc = f"SciPy's `{original.__name__}`, or for values that are a tensor, a `SparseTensor`."
+    names = {"original": original, "__doc__": doc, "__module__": __package__}
     return _StandIn(original.__name__, (original,), names)
 
 

@@ -23,7 +23,7 @@ if find_spec("scipy"):
     sample(lambda v, x: (coo(v) @ x, x.T @ csc(v)), real("6"), real("3 n"))
     sample(lambda v, x: sparse.csr_array((v, AT)) @ x, real("6"), real("3"))
     sample(
-        lambda v, c: (PLAIN * c - coo(v).T @ csc(v) / 2)[[2, 0]][:, 1:].toarray(),
+        lambda v, c: (PLAIN * c - coo(v).T @ csc(v) * 0.5)[[2, 0]][:, 1:].toarray(),
         real("6"),
         real(""),
     )
@@ -47,6 +47,7 @@ if find_spec("scipy"):
     sample(
         lambda c: optimize.root(lambda x, c: x**3 + x - c, [1, 1], (c,), tol=1e-11).x,
         positive("2"),
+        complex=False,
         dtypes=[np.float64],
     )
     sample(
