@@ -146,6 +146,18 @@ def test_views_buffers_and_tensors_of_a_late_branch_are_found():
     assert_allclose(mg.grad(solved)(np.ones(2)), [1, math.sin(1) - math.sin(0.5)], 1e-5)
 
 
+def test_a_buffer_like_the_state_takes_a_tensor_that_is_closed_over():
+    k = mg.Tensor(2.0, requires_grad=True)
+
+    def rate(y, t):
+        dy = np.zeros_like(y)
+        dy[0] = -k * y[0]
+        return dy
+
+    odeint(rate, 1.0, [0, 1])[1, 0].backward()
+    assert_allclose(k.grad, -np.exp(-2), 1e-7)
+
+
 def test_a_loop_variable_and_an_array_in_args_keep_their_values():
     def total(ks):
         result, c = 0, np.ones(1)

@@ -183,7 +183,10 @@ class Callback:
         if self._records:
             try:
                 result = self._function(*args)
-            except UntrackableError:  # Outside a transform, np.zeros is no buffer for gradients.
+            except (UntrackableError, ValueError):
+                # An ndarray as a buffer takes a tensor only if that records nothing.
+                if not self._uses.found:
+                    raise
                 self._records = False
         if not self._records:
             with switch(grad=False):
