@@ -31,7 +31,8 @@ _UNREPEATABLE |= {"FloatingPointError", "ArithmeticError"}
 _PLAIN_TYPES = frozenset({"ndarray", "float", "floating", "generic", "number", "Number", "Real"})
 _MOST_ITEMS = 256  # The rest of a longer container is taken to be like these.
 _NUMERICAL = ("minigrad", "numpy", "scipy")
-_HOLDERS = ("minigrad.nn", "scipy.stats", "types", "argparse")
+_STATS = ("scipy.stats", "minigrad.scipy.stats")
+_HOLDERS = ("minigrad.nn", *_STATS, "types", "argparse")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -54,7 +55,9 @@ def is_installed(module: str) -> bool:
 def _state(generator: Any) -> object:
     if not hasattr(generator, "_bit_generator"):
         return generator.getstate()
-    state = generator._bit_generator.state
+    # A RandomState makes normal numbers in pairs, so every other draw leaves its bits alone.
+    is_legacy = hasattr(generator, "get_state")
+    state = generator.get_state(legacy=False) if is_legacy else generator._bit_generator.state
     inner = state.pop("state").values()
     return [x.tobytes() if type(x) is np.ndarray else x for x in (*state.values(), *inner)]
 
@@ -111,7 +114,7 @@ class Reach:
     def _is_users(self, module: object) -> bool:
         package = str(module).partition(".")[0]
         if package in _NUMERICAL:
-            self._has_foreign_code |= str(module).startswith("scipy.stats")
+            self._has_foreign_code |= str(module).startswith(_STATS)
             return False
         if not (self._home or package in sys.stdlib_module_names):
             self._home = package
@@ -137,6 +140,8 @@ class Reach:
             return [item.__wrapped__]
         if isinstance(item, ModuleType):
             self._namespaces += [vars(item)] if self._is_users(item.__name__) else []
+            if item.__name__ in ("numpy.random", "random"):  # It may go by another name.
+                self._names.add("random")
             return ()
         module = str(kind.__module__)
         if kind.__name__ in _GENERATORS and module.startswith(("numpy.random", "random")):

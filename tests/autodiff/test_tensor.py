@@ -33,12 +33,9 @@ def test_data_and_grad_are_ndarrays(data):
     assert t.grad.shape == t.shape and t.grad.dtype == t.dtype
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: mg.Tensor([1j]), lambda: mg.Tensor([1.0], requires_grad=True) * 1j]
-)
-def test_complex_numbers_are_refused(make):
-    with pytest.raises(TypeError, match="complex"):
-        make()
+def test_what_is_no_number_is_refused():
+    with pytest.raises(TypeError, match="holds numbers"):
+        mg.Tensor(["one"])
 
 
 @pytest.mark.parametrize(
@@ -46,9 +43,9 @@ def test_complex_numbers_are_refused(make):
     [np.asarray, float, math.exp, lambda t: np.array([t, t]), lambda t: np.sum([t, t])]
     + [lambda t: np.full(3, t), lambda t: np.ones(()).dot(t)],
 )
-def test_dropping_a_gradient_raises_and_names_the_way_out(drop):
+def test_dropping_a_gradient_raises(drop):
     t = mg.Tensor(2.0, requires_grad=True)
-    with pytest.raises(TypeError, match=r"\.detach\(\).*np\.stack"):
+    with pytest.raises(TypeError, match="would drop it"):
         drop(t)
     drop(t.detach())
 

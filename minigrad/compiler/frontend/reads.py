@@ -16,7 +16,7 @@ import re
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
@@ -76,6 +76,7 @@ _REFLECTIVE = {
     *map(id, (getattr, hasattr, setattr, delattr, vars, dir)),
     *map(id, (operator.attrgetter, operator.methodcaller)),
 }
+_REFLECTIVE_CLASSES = operator.attrgetter, operator.methodcaller, types.MemberDescriptorType
 _REFLECTIVE_NAMES = {"__dict__", "__getattribute__", "__setattr__", "__getstate__", "__reduce_ex__"}
 _REFLECTIVE_NAMES |= {"format", "format_map"}
 _CALLED_BY_US = frozenset({"forward", "step", "update", "zero_grad"})
@@ -97,6 +98,12 @@ def _namespace(item: object) -> Mapping[str, Any]:
         return object.__getattribute__(item, "__dict__")
     except AttributeError:
         return ()  # type: ignore[return-value]
+
+
+def _lazy_names(module: types.ModuleType) -> Container[str]:
+    """Return the names that a module may make on first use, or take from the one it mirrors."""
+    is_mirror = module.__name__.startswith(("minigrad.numpy", "minigrad.scipy"))
+    return dir(module) if is_mirror else vars(module).get("__all__", ())
 
 
 def _is_fixed(kind: type) -> bool:
@@ -347,10 +354,10 @@ class GuardSet:
         """Use those of these attributes that an object has."""
         kinds = (*(owner.__mro__ if _is(owner, type) else ()), *type(owner).__mro__)
         kinds = tuple(kind for kind in kinds if not _is_fixed(kind))
+        lazy = _lazy_names(owner) if _is(owner, types.ModuleType) else ()
         for name in names:
             homes = [kind for kind in kinds if name in vars(kind)]
-            is_lazy = _is(owner, types.ModuleType) and name in _namespace(owner).get("__all__", ())
-            if homes or is_lazy or name in _namespace(owner):
+            if homes or name in lazy or name in _namespace(owner):
                 self.use(self._look_up(owner, name))
             for kind in homes[1:]:  # For `super`.
                 self.use(self._look_up(kind, name))
@@ -372,7 +379,7 @@ class GuardSet:
 
     def _visit(self, item: Any) -> None:
         kind: type = type(item)
-        if id(item) in _REFLECTIVE or kind in (operator.attrgetter, operator.methodcaller):
+        if id(item) in _REFLECTIVE or kind in _REFLECTIVE_CLASSES:
             self.reflect()
         elif kind is types.FunctionType:
             self._visit_function(item)
@@ -397,7 +404,7 @@ class GuardSet:
             self._opened(item)
         elif callable(item) and purity.is_native(kind):
             _require(purity.is_pure(item), item)
-        elif kind.__module__ == "minigrad.compiler.jit":
+        elif kind.__module__ in ("minigrad.compiler.jit", "minigrad.numpy._lists"):
             self.use_all([item.__wrapped__])
         elif kind is not types.CodeType:
             self._visit_object(item)
