@@ -166,7 +166,7 @@ def literal(x: complex, digits: int = 4) -> Term:
     """Write a number, with the minus sign of the formulas."""
     text = number(x, digits).replace("-", "−")
     if is_complex(x) and x.real and x.imag:
-        return f"({text})", _ATOM
+        return text, _LOGIC  # As an operand it always has parentheses.
     return text, _PRODUCT if text.startswith("−") else _ATOM
 
 

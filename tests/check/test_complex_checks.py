@@ -111,7 +111,7 @@ def test_right_handwritten_gradients_pass():
         (misfit, Z, {"grad": lambda z: gradient(z).conj()}, "is the conjugate of"),
         (misfit, Z, {"grad": lambda z: gradient(z).conj() / 2}, "half the conjugate"),
         (misfit, Z, {"grad": lambda z: gradient(z) / 2}, "factor of 2"),
-        (misfit, Z, {"grad": lambda z: 2 * A.T @ (A @ z - B)}, "conjugate is missing.*matmul"),
+        (misfit, Z, {"grad": lambda z: 2 * A.T @ (A @ z - B)}, "conjugate is missing.*dot"),
         (misfit, Z.real, {"grad": lambda z: (2 * A.T @ (A @ z - B)).real}, "conjugate is missing"),
         (misfit, Z, {"grad": lambda z: gradient(z).real}, r"z\[\d\]\.imag"),
         (misfit, Z, {"grad": lambda z: gradient(z)[:2]}, r"shape \(2,\), not \(3,\)"),
