@@ -13,6 +13,7 @@ from minigrad.ops.calls.functions import name_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "numpy.md"
 HEADING = "## What is covered\n"
+MIRRORS = "special stats linalg signal fft sparse sparse.linalg integrate optimize".split()  # noqa: SIM905
 # Not every supported NumPy has these, and the page is the same with each.
 COME_AND_GO = {"Ufuncs": {"matvec", "vecmat"}, "Other functions in `np`": {"fix"}}
 
@@ -25,12 +26,24 @@ def _family(function):
     return f"`{name_of(function).rpartition('.')[0]}`"
 
 
+def _mirrored(name):
+    """List the names for which a mirror module has a rule of its own."""
+    ours, original = import_module(f"minigrad.{name}"), import_module(name)
+    return [
+        key
+        for key, rule in vars(ours).items()
+        if key in original.__all__ and rule is not getattr(original, key) and key != "linalg"
+    ]
+
+
 def page():
     """Return the page with its list made afresh from the registry."""
     import_module("minigrad.ops.elementwise.scipy")
     families = {family: set(names) for family, names in COME_AND_GO.items()}
     for function in sorted(filter(callable, RULES.keys() - {operator.getitem}), key=_family):
         families.setdefault(_family(function), set()).add(function.__name__)
+    for name in MIRRORS:
+        families.setdefault(f"`scipy.{name}`", set()).update(_mirrored(f"scipy.{name}"))
     shared = set(dir(mg.Tensor)) & set(dir(np.ndarray))
     families["Attributes and methods"] = {name for name in shared if not name.startswith("_")}
     parts = [PAGE.read_text(encoding="utf-8").partition(HEADING)[0] + HEADING]
