@@ -54,8 +54,8 @@ def as_numbers(values: Any, name: str, dtype: DType = np.float64, kinds: str = "
         ) from None
     if array.dtype != dtype and "c" not in kinds:
         raise ValueError(
-            f"{name} must hold real numbers here, but it is complex. Give the real and the "
-            "imaginary parts as columns of their own, or write an mg.Module that takes them."
+            f"{name} must hold real numbers here, but it is complex. Pass its .real, .imag or abs. "
+            "To train on complex data, write an mg.Module for it."
         )
     return array
 

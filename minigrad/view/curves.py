@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigrad.autodiff import Array, switch, value_of
+from minigrad.autodiff import Array, is_complex, switch, value_of
 from minigrad.autodiff.transforms import jvp
 from minigrad.nn.activations import Activation
 
@@ -37,7 +37,10 @@ def as_curve(f: Activation, points: np.ndarray) -> Curve:
 
 def values(curve: Curve, points: np.ndarray) -> np.ndarray:
     """Return a row of results for each point."""
-    return np.reshape(value_of(curve(points)), (len(points), -1))
+    results = np.reshape(value_of(curve(points)), (len(points), -1))
+    if is_complex(results):
+        raise TypeError("A plot needs real values, but these are complex. Plot abs or .real.")
+    return results
 
 
 def slopes(curve: Curve, points: np.ndarray) -> np.ndarray:

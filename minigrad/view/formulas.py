@@ -25,7 +25,7 @@ from minigrad.ops.linalg.products import dot_op
 from minigrad.ops.neural.fused import LOSS_OPS
 from minigrad.ops.registry import OPS
 from minigrad.view.numbers import number
-from minigrad.view.plain_rules import PLAIN_RULES
+from minigrad.view.plain_rules import COMPLEX_RULES, PLAIN_RULES
 
 _LOGIC, _COMPARISON, _SUM, _MATMUL, _PRODUCT, _POWER, _ATOM = range(7)
 # An operator's sign, how tightly it binds, and how tightly its left and right operands must.
@@ -194,7 +194,8 @@ def applied(name: str, operands: Sequence[Term]) -> Term:
 def _plainest_vjp(node: Any, position: int, g: Tensor, out: Tensor, *args: Array) -> Array:
     """Apply the textbook's rule if it holds at these values, and else the op's own."""
     own = dict(pull_back(node, g, out, args, {node.inputs[position]}))[position]
-    for rule in PLAIN_RULES.get(node.op, ())[position : position + 1]:
+    rules = COMPLEX_RULES if is_complex(args[position]) else PLAIN_RULES
+    for rule in rules.get(node.op, ())[position : position + 1]:
         plain = rule(g, out, *args)
         if np.allclose(value_of(plain), value_of(own), rtol=1e-3, atol=1e-30, equal_nan=True):
             return plain
@@ -260,8 +261,8 @@ def _is_number(x: object) -> bool:
     )
 
 
-def _operand(x: object) -> Term:
-    return literal(x) if isinstance(x, (complex, np.complexfloating)) else (_constant(x), _ATOM)
+def _operand(x: Array) -> Term:
+    return literal(x) if is_complex(x) else (_constant(x), _ATOM)
 
 
 def _constant(x: object) -> str:

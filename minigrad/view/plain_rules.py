@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Op, is_complex
+from minigrad.autodiff import Array, Function, Op
 from minigrad.ops.neural.activations import sigmoid, softmax
 from minigrad.ops.registry import OPS
 
@@ -29,8 +29,6 @@ _LARGER = [lambda g, out, a, b: g * (a > b), lambda g, out, a, b: g * (b > a)]
 _SMALLER = _LARGER[::-1]
 _BY_NAME: dict[str, list[Function]] = {
     "power": [_power_base, lambda g, out, x, n: g * out * np.log(x)],
-    "absolute": [lambda g, out, x: g * x.conj() / out if is_complex(x) else g * np.sign(x)],
-    "angle": [lambda g, out, z: g * -1j / z],
     "arcsin": [lambda g, out, x: g / np.sqrt(1 - x**2)],
     "arccos": [lambda g, out, x: -g / np.sqrt(1 - x**2)],
     "arctan": [lambda g, out, x: g / (1 + x**2)],
@@ -61,3 +59,7 @@ _BY_NAME: dict[str, list[Function]] = {
     "cross_entropy": [lambda g, out, z, t, w, axes: g * w * (softmax(z) - t)],
 }
 PLAIN_RULES: dict[Op, list[Function]] = {OPS[name]: rules for name, rules in _BY_NAME.items()}
+COMPLEX_RULES: dict[Op, list[Function]] = PLAIN_RULES | {
+    OPS["absolute"]: [lambda g, out, z: g * z.conj() / out],
+    OPS["angle"]: [lambda g, out, z: g * -1j / z],
+}

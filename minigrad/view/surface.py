@@ -12,6 +12,7 @@ from minigrad.autodiff.backward import gradients
 from minigrad.data import as_numbers, read_targets
 from minigrad.nn import Module, sse
 from minigrad.nn.module import float_type
+from minigrad.nn.parts import require_real
 from minigrad.view.layers import NOTATIONS, read_layers
 
 
@@ -25,6 +26,7 @@ class Surface:
     def __init__(
         self, model: Module, X: Table, T: Table, weights: tuple[int, int], loss: Any
     ) -> None:
+        require_real(model, "error_surface")
         self._model, self._loss = copy.deepcopy(model).eval(), loss or sse
         self._X = Tensor(self._model._read(X, float_type(model)))
         self._T = as_numbers(T, "T")

@@ -12,7 +12,7 @@ import minigrad as mg
 from minigrad.autodiff.pullback import SparseGrad
 from minigrad.autodiff.tensor import value_of
 from minigrad.autodiff.trees import flatten
-from minigrad.check.program import Program
+from minigrad.check.program import Program, in_double
 from minigrad.check.rules import passed_back
 from minigrad.check.trial import RecordedProgram
 from minigrad.ops.registry import OPS
@@ -94,7 +94,7 @@ def _candidates(rank, function, xs):
                 zero = not passed_back(node, i, g, node.value, node.args).any()
                 yield rule, (zero, rank, len(found)), Host(function, xs, zero)
             elif parent not in found and rule in RULES and not node.op.variadic:
-                host = Host(partial(_alone, node, i), [np.asarray(arg, float)], False)
+                host = Host(partial(_alone, node, i), [in_double(np.asarray(arg))], False)
                 yield rule, (True, 9, -np.size(arg)), host
 
 
@@ -102,6 +102,7 @@ def _candidates(rank, function, xs):
 def hosts():
     """Find, for each rule, the smallest sample that depends on it."""
     variants = [variant for sample in samples() for variant in _variants(sample)]
+    variants.append((0, OPS["complex"], [np.arange(3.0), np.ones(3)]))  # It has no name in NumPy.
     with np.errstate(all="ignore"):
         candidates = [each for variant in variants for each in _candidates(*variant)]
     return {rule: host for rule, _, host in sorted(candidates, key=itemgetter(1), reverse=True)}

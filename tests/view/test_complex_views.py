@@ -35,3 +35,9 @@ def test_the_diagram_of_neurons_refuses_complex_weights():
     layer.weight = mg.Tensor([[1j]], True)
     with pytest.raises(TypeError, match="weight is complex"):
         mg.draw(layer)
+
+
+def test_a_plot_refuses_complex_values():
+    pytest.importorskip("matplotlib")
+    with pytest.raises(TypeError, match="these are complex"):
+        mg.plot.function(lambda x: np.exp(1j * x))
