@@ -13,6 +13,8 @@ from minigrad.compiler.passes.tiling import Nest
 from minigrad.compiler.target import arithmetic
 from minigrad.compiler.target.llvm import Builder, Reg
 
+_CACHED, _PAGE = 2**23, 4096
+
 
 class Span(NamedTuple):
     """The part of one loop that a tile covers. `start` and `done` are numbers or registers."""
@@ -29,6 +31,22 @@ Point = tuple[int, ...]  # An offset from the start of the tile, for each loop.
 def distance(point: Point, strides: Sequence[int]) -> int:
     """Return how many entries a point lies from the corner of its tile."""
     return sum(map(int.__mul__, point, strides))
+
+
+def _next_rows(nest: Nest) -> dict[int, int]:
+    """For one access to each row of a stack that outgrows the caches, the bytes to the next."""
+    found = {}
+    for number, step in enumerate(nest.steps):
+        row = step.buffer.memory.row if number in nest.access else None
+        if (
+            row
+            and row.loop.passes
+            and row.rows.nbytes() > _CACHED
+            and step.buffer.nbytes() >= _PAGE
+        ):
+            direction = -row.step if row.loop.passes.reverse else row.step
+            found[step.buffer.memory] = number, direction * step.buffer.nbytes()
+    return dict(found.values())
 
 
 class TileWriter:
@@ -50,6 +68,7 @@ class TileWriter:
                 start = nest.access[number].offset if number in nest.access else 0
                 memory = step.buffer.memory
                 self.memories[memory] = min(start, self.memories.get(memory, start))
+        self._ahead = _next_rows(nest)
         self.tile = nest.tile()
         self.panels: dict[int, int] = {}
         self.panel_bytes = 0
@@ -134,6 +153,9 @@ class TileWriter:
                 if number in corners:
                     corner, strides = corners[number]
                     offset = distance(point, strides)
+                    if number in self._ahead and strides[vector] == 1:
+                        ahead = offset * step.dtype.itemsize + self._ahead[number]
+                        code.prefetch(code.offset(corner, ahead))
                     if step.op == "store":
                         self._store(
                             code.offset(corner, offset, step.dtype.itemsize),
