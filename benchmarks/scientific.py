@@ -158,7 +158,7 @@ def phase_retrieval(side=256):
         numpy.testing.assert_allclose(calls["minigrad"](), calls["JAX"](), 0, 1e-10)
     ours, peers = best_times(calls, quick=False).values()
     print(
-        f"\nPhase retrieval, compiled: {1e6 * ours:,.0f} µs, JAX {1e6 * peers:,.0f} µs, {peers / ours:.2f}×"
+        f"\nPhase retrieval, compiled: {1e6 * ours:,.0f} µs, {peers / ours:.2f} times JAX's speed"
     )
 
 
@@ -169,9 +169,8 @@ def main():
     warnings.simplefilter("ignore")
     ours, theirs = library("minigrad", "sparse", "optimize"), library("autograd")
     import_module("minigrad.scipy.sparse.linalg")
-    print(
-        "| function | small, µs | speedup | large, µs | speedup | against |\n|---|--:|--:|--:|--:|---|"
-    )
+    print("| function | small, µs | speedup | large, µs | speedup | against |")
+    print("|---|--:|--:|--:|--:|---|")
     for label, case in CASES.items():
         if any(word in label for word in words):
             found = [row(case, sizes, ours, theirs) for sizes in SIZES.values()]

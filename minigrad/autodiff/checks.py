@@ -19,8 +19,11 @@ def _verify(condition: Array, where: Quantifier, error: type[Exception], message
     return np.True_
 
 
-# A batch is judged as a whole.
-check = Op("check", _verify, [None], batch=lambda op, batched, *args: op(*args), raises=True)
+def _as_a_whole(op: Op, batched: object, *args: Array) -> Array:
+    return op(*args)
+
+
+check = Op("check", _verify, [None], batch=_as_a_whole, raises=True)
 
 
 def require(
@@ -35,5 +38,5 @@ def _passes(*values: Array) -> np.bool_:
 
 
 # These two hold only in compiled code, which gives up unless the value is as given, or true.
-guard = Op("guard", _passes, [None, None], batch=check.batch, raises=True)
-expect = Op("expect", _passes, [None], batch=check.batch, raises=True)
+guard = Op("guard", _passes, [None, None], batch=_as_a_whole, raises=True)
+expect = Op("expect", _passes, [None], batch=_as_a_whole, raises=True)

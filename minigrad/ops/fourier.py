@@ -24,6 +24,8 @@ _TRANSPOSES = {
 _FROM_REAL, _TO_REAL = ("rfft", "ihfft"), ("irfft", "hfft")
 _OTHER_WAY = {None: "forward", "backward": "forward", "forward": "backward"}
 
+_LARGE = 4096
+
 Integers = Sequence[int] | None
 
 
@@ -120,9 +122,10 @@ def _by_numpy(x: Array, transform: Transform) -> Array:
         return np.fft.irfftn(x.conj(), sizes, axes, _OTHER_WAY.get(norm, norm))  # type: ignore[arg-type]
     if name == "ihfft":
         return np.fft.rfftn(x, sizes, axes, _OTHER_WAY.get(norm, norm)).conj()  # type: ignore[arg-type]
-    if name in ("fft", "ifft") and x.dtype.kind == "c" and sizes == tuple(x.shape[i] for i in axes):
-        # Each further axis is then done in place, in half the time that fresh memory takes.
-        return getattr(np.fft, f"{name}n")(x, sizes, axes, norm, np.empty_like(x))
+    if name in ("fft", "ifft") and sizes == tuple(x.shape[i] for i in axes) and x.size > _LARGE:
+        # In place, and with rows that lie no power of two apart, it takes a third of the time.
+        room = np.empty((*x.shape[:-1], x.shape[-1] + 4), np.result_type(x, 1j))
+        return getattr(np.fft, f"{name}n")(x, sizes, axes, norm, room[..., :-4]).copy()
     return getattr(np.fft, f"{name}n")(x, sizes, axes, norm)
 
 

@@ -43,8 +43,7 @@ def _divide(z: Parts, w: Parts) -> Parts:
     if d is None:
         return Parts(a / c, b / c)
     is_wide = abs(c) >= abs(d)
-    large, small = np.where(is_wide, c, d), np.where(is_wide, d, c)
-    a, b = np.where(is_wide, a, b), np.where(is_wide, b, a)
+    large, small, a, b = (np.where(is_wide, *pair) for pair in ((c, d), (d, c), (a, b), (b, a)))
     ratio = np.where(large == 0, 0, small / large)
     scale = np.where(large == 0, 0, large + small * ratio)
     imag = (b - a * ratio) / scale
@@ -97,7 +96,7 @@ def _power(z: Parts, exponent: Parts) -> Parts | None:
     if exponent.imag is not None or not isinstance(n, np.generic) or n not in range(-8, 9) or not n:
         return None
     result = reduce(_multiply, [z] * abs(int(n)))
-    return result if n > 0 else _divide(Parts(n.dtype.type(1)), result)
+    return result if int(n) > 0 else _divide(Parts(n.dtype.type(1)), result)
 
 
 def _equal(z: Parts, w: Parts) -> Array:

@@ -43,7 +43,10 @@ def student_log_density(df: Array, x: Array) -> Array:
 
 def _student_log_density(df: Array, x: Array) -> Array:
     half = 0.5 * df
-    peak = np.log(special.poch(half, 0.5) / np.sqrt(math.pi * df))
+    if may_hold(df > 100):  # There the two logarithms would cancel.
+        peak = np.log(special.poch(half, 0.5) / np.sqrt(math.pi * df))
+    else:
+        peak = special.gammaln(half + 0.5) - special.gammaln(half) - 0.5 * np.log(math.pi * df)
     return peak - (half + 0.5) * np.log1p(x * x / df)
 
 
