@@ -56,10 +56,11 @@ def sweep(
     if keep is not None and inline_calls(seeds):
         nodes = between([node for node in nodes if node in keep], seeds)
     looped = mode.loops is not None and mode.loops.are_among(nodes)
-    rule = careful_rule(nodes, seeds, create_graph, live, looped)
+    spared: list[Node] = []
+    rule = careful_rule(nodes, seeds, create_graph, live, looped, spared)
     with interpreting(grad=create_graph, anomaly=False):
         grads = graph.sweep(nodes, seeds, rule, SparseAccumulator)
-    for node in nodes if looped else ():  # Marks do not pass through a loop.
+    for node in nodes if looped or spared else ():  # No marks have passed through those.
         if node.op is None if keep is None else node in keep:
             mode.loops.expect(~np.isnan(grads[node]))
     return grads
@@ -71,15 +72,25 @@ def careful_rule(
     create_graph: bool,
     live: dict[Node, Any] | None,
     looped: bool,
+    spared: list[Node],
 ) -> Callable[..., Parts]:
-    """Return the rule for one step of `sweep`. Where it is `looped`, a kink is only looked for."""
+    """Return the rule for one step of `sweep`. Where it is `looped`, a kink is only looked for.
+
+    The large nodes at which compiled code takes no care of NaN are added to `spared`.
+    """
     mode, wanted = current_mode(), set(nodes)
-    selection = Selection(wanted, seeds, live or {})
+
+    def spares(node: Node) -> bool:
+        if is_spared := mode.loops is not None and mode.loops.spares(node):
+            spared.append(node)
+        return is_spared
+
+    selection = Selection(wanted, seeds, live or {}, spares)
     suspects, kinks = overflow.suspects(nodes, seeds), Kinks(wanted, gradients_of)
 
     def rule(node: Node, g: Array, *_: object) -> Parts:
         out, args = operands(node, create_graph)
-        if node in suspects:
+        if node in suspects and not spares(node):
             parts = overflow.pull_back(selection.pull_back, node, g, out, args)
         else:
             parts = selection.pull_back(node, g, out, args)

@@ -110,6 +110,10 @@ class Unrolled:
         """Tell whether any of these nodes stands for a whole loop."""
         return False
 
+    def spares(self, node: Node) -> bool:
+        """Tell whether a sweep may leave out a node's marks, and look for NaN at its end instead."""
+        return False
+
 
 def _shape(x: Array) -> Shape:
     return x.shape if isinstance(x, _ARRAYS) else np.shape(x)

@@ -7,7 +7,7 @@ only moves or picks entries moves the marks with its own VJP, and no sum can can
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,16 @@ def masked_vjp(op: Op, feeds: Function | None = None) -> Op:
 
 
 class Selection:
-    """Which entries of each node reach the roots of a sweep."""
+    """Which entries of each node reach the roots of a sweep: of a product that it `spares`, all."""
 
-    def __init__(self, wanted: set[Node], roots: Iterable[Node], live: dict[Node, Any]) -> None:
-        self.wanted = wanted
+    def __init__(
+        self,
+        wanted: set[Node],
+        roots: Iterable[Node],
+        live: dict[Node, Any],
+        spares: Callable[[Node], bool],
+    ) -> None:
+        self.wanted, self.spares = wanted, spares
         self.whole = {root for root in roots if root not in live}  # All their entries do.
         self.marks = SparseAccumulator()
         for root, mask in live.items():
@@ -56,6 +62,8 @@ class Selection:
                 self.whole.update(node.inputs)
             return [(0, op.vjps[0](g, out, *args, used=used))]
 
+        if marks is not None and op.kind == "bilinear" and self.spares(node):
+            marks = None  # Marks would triple its work.
         if (marks is None and not op.selects) or not _follows_entries(node):
             self.whole.update(node.inputs)
             return pull_back(node, g, out, args, self.wanted)

@@ -180,3 +180,15 @@ def test_a_compiled_function_keeps_none_of_the_arrays_of_its_trace():
     kept = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert kept < x.nbytes
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_nan_in_unselected_rows_of_a_large_product_stays_out(hidden):
+    x, w = rng.normal(size=(100, 3)), rng.normal(size=(3, 50))
+    holed = np.where(x[:, :1] > 1, np.nan, x)
+    f = mg.grad(lambda w, x: np.sum(1 / (1 + np.exp(np.where(x[:, :1] <= 1, x @ w * 900, 0)))))
+    fast = mg.jit(f)
+    with np.errstate(all="ignore"):
+        for each in (holed if hidden else x / 1e3, holed, holed, x):
+            assert_same(fast(w, each), f(w, each))
+    assert fast.cache_info().hits >= 2

@@ -25,6 +25,7 @@ from minigrad.compiler.loops.scanning import trace_scan
 from minigrad.engine.graph import next_number
 
 _FEW_PASSES = 2
+_LARGE = 4096  # Entries. On fewer, marks cost less than the risk of compiling twice.
 
 
 class Loops(Unrolled):
@@ -108,6 +109,11 @@ class Loops(Unrolled):
 
     def are_among(self, nodes: Iterable[Node]) -> bool:
         return self.used and any(isinstance(node.op, LoopOp) for node in nodes)
+
+    def spares(self, node: Node) -> bool:
+        is_spared = node.value.size >= _LARGE and self._is_on()
+        self.used |= is_spared
+        return is_spared
 
     def interned(self, op: LoopOp) -> LoopOp:
         """Return one op for all equal loops, so that an outer loop finds them alike."""

@@ -209,7 +209,7 @@ def _sweep(nodes: list[Node], seeds: dict[Node, Array], create_graph: bool) -> d
         for op in ops
     )
     if risky and any(op.selects and op.kind != "linear" for op in ops):
-        rule = careful_rule(nodes, seeds, create_graph, None, looped=True)
+        rule = careful_rule(nodes, seeds, create_graph, None, looped=True, spared=[])
         return graph.sweep(nodes, seeds, rule, SparseAccumulator)
     wanted = set(nodes)
 
