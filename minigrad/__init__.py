@@ -56,7 +56,11 @@ if TYPE_CHECKING:
         mse,
         sse,
     )
+    from minigrad.nn.convolution import AvgPool2d, Conv1d, Conv2d, Flatten, MaxPool2d
+    from minigrad.nn.embedding import Embedding
+    from minigrad.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
     from minigrad.nn.rbf import RBF
+    from minigrad.nn.recurrent import GRU, LSTM, RNN
     from minigrad.storage import load, save
     from minigrad.train import SGD, Adam, History, Optimizer, RMSprop, Rprop, fit
     from minigrad.view import draw, explain, plot
@@ -70,6 +74,8 @@ __all__ = [
     "softmax", "log_softmax", "logsumexp", "squared_distance",
     "Module", "Linear", "Sequential", "Dropout", "MLP", "RBF", "activation",
     "sse", "mse", "mae", "huber", "cross_entropy", "binary_cross_entropy",
+    "Conv1d", "Conv2d", "MaxPool2d", "AvgPool2d", "Flatten", "Embedding",
+    "BatchNorm1d", "BatchNorm2d", "LayerNorm", "RNN", "GRU", "LSTM",
     "Optimizer", "SGD", "Adam", "RMSprop", "Rprop", "fit", "History",
     "gradcheck", "check_delta_rule", "Report", "GradientError", "textbook",
     "draw", "explain", "plot", "save", "load", "datasets",
@@ -82,6 +88,10 @@ _HOMES = {
     "sse mse mae huber cross_entropy binary_cross_entropy",
     "nn.rbf": "RBF",
     "train": "Optimizer SGD Adam RMSprop Rprop fit History",
+    "nn.convolution": "Conv1d Conv2d MaxPool2d AvgPool2d Flatten",
+    "nn.embedding": "Embedding",
+    "nn.normalization": "BatchNorm1d BatchNorm2d LayerNorm",
+    "nn.recurrent": "RNN GRU LSTM",
     "compiler": "jit",
     "check": "gradcheck check_delta_rule Report GradientError",
     "view": "draw explain",

@@ -108,7 +108,7 @@ class Reach:
         return (asks or "isscalar" in self._names) and "Tensor" not in self._names
 
     def may_scan(self) -> bool:
-        """Tell whether the code names `scan`, by that name or by another."""
+        """Tell whether the code names `scan`, by that name or another, or a recurrent layer."""
         return "scan" in self._names
 
     def _is_users(self, module: object) -> bool:
@@ -146,6 +146,8 @@ class Reach:
         module = str(kind.__module__)
         if kind.__name__ in _GENERATORS and module.startswith(("numpy.random", "random")):
             self._generators.append(item)
+        if getattr(kind, "_scans", None) is True:
+            self._names.add("scan")
         self._has_iterator = self._has_iterator or hasattr(kind, "__next__")
         bases = (item if isinstance(item, type) else kind).__mro__[:-1]
         own = [vars(base) for base in bases if self._is_users(base.__module__)]

@@ -12,7 +12,7 @@ from minigrad.autodiff import Array, DType, Seed, Tensor, as_array, assign, node
 from minigrad.autodiff.batching import example_number
 from minigrad.data import as_rows
 from minigrad.nn.activations import Activation, activation
-from minigrad.nn.module import Module
+from minigrad.nn.module import Module, is_builtin, takes_floats
 from minigrad.nn.parameters import as_mask, checksums, freeze, frozen
 from minigrad.ops.neural.fused import affine_op
 
@@ -162,6 +162,8 @@ def _scrambled(bits: Any) -> Any:
 class Sequential(Module):
     """Modules, functions and activations by name, applied one after the other.
 
+    Of the pair that a recurrent layer returns, a built-in layer or activation gets the outputs.
+
     >>> mg.Sequential(mg.Linear(2, 8), "relu", mg.Dropout(0.1), mg.Linear(8, 1), np.tanh)
     Sequential(Linear(2, 8), relu, Dropout(0.1), Linear(8, 1), tanh)
     """
@@ -178,9 +180,13 @@ class Sequential(Module):
 
     def forward(self, x: Array) -> Array:
         """Pass `x` through each layer."""
-        for layer in self.layers:
-            x = layer(x)
+        for position, layer in enumerate(self.layers):
+            x = layer(x[0] if position and type(x) is tuple and _takes_one_array(layer) else x)
         return x
+
+    @property
+    def _takes_floats(self) -> bool:  # type: ignore[override]
+        return any(isinstance(first, Module) and takes_floats(first) for first in self.layers[:1])
 
     def __getitem__(self, index: int) -> Any:
         return self.layers[index]
@@ -193,3 +199,9 @@ class Sequential(Module):
 
     def __repr__(self) -> str:
         return f"Sequential({', '.join(map(repr, self.layers))})"
+
+
+def _takes_one_array(layer: Module | Activation) -> bool:
+    if isinstance(layer, Sequential):
+        return any(map(_takes_one_array, layer.layers[:1]))
+    return layer.function is None if isinstance(layer, Activation) else is_builtin(layer)

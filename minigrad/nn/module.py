@@ -60,6 +60,8 @@ class Module:
     # Attributes that are no part of the state, or that files keep apart from it.
     _bookkeeping: tuple[str, ...] = ("_drawn", "_dropout_key", "_n_in", "_reassigned", "_training")
     _n_in: int | None = None
+    _takes_floats = False  # Whether it turns integers into floats, though it has no `_n_in`.
+    _scans = False  # Whether it is a recurrent layer.
     _training = True
     # The `checksums` of the constructor's random weights, or zeros once others were loaded. As a
     # tensor, it can change without making compiled code trace anew.
@@ -206,7 +208,8 @@ class Module:
             raise UntrackableError("predict drops the gradient. Call model.eval(), then model(x).")
         if not is_tracked(X):
             X = wrap(Node(self._read(X, float_type(self))))
-        return evaluate(self, as_rows(X, self._n_in))
+        output = evaluate(self, as_rows(X, self._n_in))
+        return output[0] if type(output) is tuple and is_builtin(self) else output  # See `LSTM`.
 
     def _read(self, X: object, dtype: np.dtype) -> np.ndarray:
         """Return one pattern or rows of them, in the type that `forward` takes."""
@@ -288,7 +291,7 @@ def is_builtin(module: Module) -> bool:
 
 def takes_floats(model: Module) -> bool:
     """Tell whether the input goes straight into one of minigrad's layers of weights."""
-    return model._n_in is not None and is_builtin(model)
+    return (model._n_in is not None or model._takes_floats) and is_builtin(model)
 
 
 def float_type(model: Module) -> Any:

@@ -1,0 +1,224 @@
+"""Layers that carry a state along a sequence. Each is one step's formula, given to `scan`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from minigrad.autodiff import Array, DType, Seed, Tensor, scan
+from minigrad.nn.layers import Dropout
+from minigrad.nn.standard import StandardLayer, read_size, uniform
+from minigrad.ops.neural.activations import relu, sigmoid
+from minigrad.options import read_amount, read_name
+
+State = tuple[Array, ...]  # The hidden units' outputs, and for an LSTM its cells too.
+
+
+class Recurrent(StandardLayer):
+    """The base of `RNN`, `GRU` and `LSTM`."""
+
+    _scans = True
+    _gates = _states = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        last: bool = False,
+        seed: Seed = None,
+        dtype: DType = np.float64,
+    ) -> None:
+        if not batch_first:
+            raise ValueError(
+                "Sequences are (batch, time, features) here. Leave out batch_first, and pass "
+                "X.swapaxes(0, 1) if time comes first."
+            )
+        self.input_size = read_size("input_size", input_size)
+        self.hidden_size = read_size("hidden_size", hidden_size)
+        self.num_layers = read_size("num_layers", num_layers)
+        self.bias, self.batch_first = bool(bias), True
+        self.dropout = read_amount("dropout", dropout, 1)
+        self.bidirectional, self.last = bool(bidirectional), bool(last)
+        if dropout and num_layers == 1:
+            raise ValueError("dropout acts between layers, and there is one. Use mg.Dropout.")
+        rng, rows = np.random.default_rng(seed), self._gates * hidden_size
+        for layer in range(num_layers):
+            n_in = hidden_size * len(self._names(layer)) if layer else input_size
+            shapes = {"weight_ih": (rows, n_in), "weight_hh": (rows, hidden_size)}
+            biases = {"bias_ih": (rows,), "bias_hh": (rows,)} if bias else {}
+            for name in self._names(layer):
+                for kind, shape in (shapes | biases).items():
+                    setattr(self, f"{kind}_{name}", uniform(rng, shape, hidden_size, dtype))
+        self._between = Dropout(dropout, rng) if dropout else None
+
+    def _names(self, layer: int) -> list[str]:
+        """Return how the names of a layer's weights end, for each direction."""
+        return [f"l{layer}", f"l{layer}_reverse"] if self.bidirectional else [f"l{layer}"]
+
+    def _step(self, state: State, given: Array, fed_back: Array) -> State:
+        """Return the next state, from the gates' net inputs by way of the input and the state."""
+        raise NotImplementedError
+
+    def forward(self, x: Array, hx: Array | Sequence[Array] | None = None) -> Array:
+        """Return the top layer's output at each step, and each layer's last state.
+
+        Args:
+            x: Sequences of shape (batch, time, features), or one of shape (time, features).
+            hx: The first state, in the form of the last. By default zeros.
+        """
+        x = self._floats(x, vars(self)["weight_ih_l0"])
+        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[-2]:
+            hint = " Did you mean X[..., None]?" if self.input_size == 1 and x.ndim < 3 else ""
+            raise ValueError(
+                f"{self} takes (batch, time, {self.input_size}) with one or more steps, but its "
+                f"input has shape {x.shape}.{hint}"
+            )
+        starts, ends = self._first_states(x, hx), []
+        x = x.swapaxes(0, -2)
+        for layer in range(self.num_layers):
+            if layer and self._between is not None:
+                x = self._between(x)
+            runs = [self._run(name, x, starts.pop(0)) for name in self._names(layer)]
+            ends += [state for state, _ in runs]
+            x = _side_by_side([outputs for _, outputs in runs])
+        if self.last:
+            return _side_by_side([state[0] for state, _ in runs])
+        state = tuple(map(np.stack, zip(*ends)))
+        return x.swapaxes(0, -2), state if self._states > 1 else state[0]
+
+    def _first_states(self, x: Array, hx: Array | Sequence[Array] | None) -> list[State]:
+        """Return one for each layer and direction."""
+        shape = (self.num_layers * len(self._names(0)), *x.shape[:-2], self.hidden_size)
+        if hx is None:
+            return [(np.zeros(shape[1:], x.dtype),) * self._states] * shape[0]
+        given = hx if self._states > 1 and isinstance(hx, (tuple, list)) else [hx]
+        parts = [self._floats(part, x) for part in given]
+        if (found := [part.shape for part in parts]) != [shape] * self._states:
+            form = "a pair (h, c), each of" if self._states > 1 else "of"
+            raise ValueError(
+                f"The first state must be {form} shape {shape}, with a row for each layer and "
+                f"direction; not {' and '.join(map(str, found))}."
+            )
+        return [tuple(part[i] for part in parts) for i in range(shape[0])]
+
+    def _run(self, name: str, x: Array, start: State) -> tuple[State, Array]:
+        """Take one layer in one direction along `x`, whose first axis is time."""
+        given = x.reshape(-1, x.shape[-1]) @ getattr(self, f"weight_ih_{name}").T
+        weight, bias = getattr(self, f"weight_hh_{name}").T, None
+        if self.bias:
+            outer, bias = self._biases(*(getattr(self, f"bias_{k}_{name}") for k in ("ih", "hh")))
+            given = given + outer
+
+        def step(state: State, given: Array) -> tuple[State, Array]:
+            fed_back = state[0] @ weight
+            state = self._step(state, given, fed_back if bias is None else fed_back + bias)
+            return state, state[0]
+
+        given = given.reshape(*x.shape[:-1], given.shape[-1])
+        return scan(step, start, given, reverse=name.endswith("reverse"))
+
+    def _biases(self, of_input: Tensor, of_state: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return what is added before the loop, and what has to be added in each step."""
+        return of_input + of_state, None
+
+    def _by_gate(self, net: Array) -> list[Array]:
+        size = self.hidden_size
+        return [net[..., i * size : (i + 1) * size] for i in range(self._gates)]
+
+
+def _side_by_side(parts: list[Array]) -> Array:
+    return np.concatenate(parts, -1) if len(parts) > 1 else parts[0]
+
+
+class RNN(Recurrent):
+    """Elman's network, h ← f(W x + U h + b), where `nonlinearity` is "tanh" or "relu".
+
+    It returns `(outputs, h)`. The other arguments are those of `LSTM`.
+
+    >>> outputs, h = mg.RNN(3, 8, seed=0)(np.ones((5, 20, 3)))
+    >>> outputs.shape, h.shape
+    ((5, 20, 8), (1, 5, 8))
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        last: bool = False,
+        seed: Seed = None,
+        dtype: DType = np.float64,
+    ) -> None:
+        self.nonlinearity = read_name("nonlinearity", nonlinearity, ("tanh", "relu"))
+        shared = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(*shared, last=last, seed=seed, dtype=dtype)
+
+    def _step(self, state: State, given: Array, fed_back: Array) -> State:
+        net = given + fed_back
+        return (np.tanh(net) if self.nonlinearity == "tanh" else relu(net),)
+
+
+class GRU(Recurrent):
+    """Gated recurrent units. The weights' rows are those of the reset, update and new gates.
+
+    It returns `(outputs, h)`. The arguments are those of `LSTM`.
+
+    >>> mg.GRU(3, 8, bidirectional=True, last=True, seed=0)(np.ones((5, 20, 3))).shape
+    (5, 16)
+    """
+
+    _gates = 3
+
+    def _biases(self, of_input: Tensor, of_state: Tensor) -> tuple[Tensor, Tensor | None]:
+        return of_input, of_state  # The reset gate scales a part of the second.
+
+    def _step(self, state: State, given: Array, fed_back: Array) -> State:
+        (x_r, x_z, x_n), (h_r, h_z, h_n) = self._by_gate(given), self._by_gate(fed_back)
+        reset, update = sigmoid(x_r + h_r), sigmoid(x_z + h_z)
+        new = np.tanh(x_n + reset * h_n)
+        return (new + update * (state[0] - new),)
+
+
+class LSTM(Recurrent):
+    """Long short-term memory. The weights' rows are those of the input, forget, cell, output gates.
+
+    It returns `(outputs, (h, c))`. The outputs are (batch, time, directions × hidden_size), and the
+    last states (layers × directions, batch, hidden_size). All weights start uniform within
+    ±1/√hidden_size.
+
+    Args:
+        input_size: The features at each step.
+        hidden_size: The units in each layer and direction.
+        num_layers: How many are stacked.
+        bias: Whether there are `bias_ih_l0` and `bias_hh_l0`, beside `weight_ih_l0` and so on.
+        batch_first: It can only be `True`.
+        dropout: The probability of dropping an output on its way to the next layer.
+        bidirectional: Run a second set of units from the end to the start.
+        last: Return only the top layer's last `h`, as (batch, directions × hidden_size).
+        seed: Fixes the first weights and the dropout.
+        dtype: That of the weights, in which the layer computes.
+
+    >>> net = mg.Sequential(mg.LSTM(3, 8, last=True, seed=0), mg.Linear(8, 1, seed=0))
+    >>> net.predict(np.ones((5, 20, 3))).shape
+    (5, 1)
+    """
+
+    _gates, _states = 4, 2
+
+    def _step(self, state: State, given: Array, fed_back: Array) -> State:
+        write, keep, new, show = self._by_gate(given + fed_back)
+        cell = sigmoid(keep) * state[1] + sigmoid(write) * np.tanh(new)
+        return sigmoid(show) * np.tanh(cell), cell

@@ -1,0 +1,117 @@
+"""From PyTorch's weights, each layer gives PyTorch's values, gradients and state."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same':UserWarning")
+
+IMAGES, SIGNALS, SEQUENCES = (3, 4, 7, 8), (3, 4, 9), (3, 5, 4)
+CASES = [
+    ("Conv1d", (4, 2, 3), {}, SIGNALS),
+    ("Conv1d", (4, 6, 3, 2, 2, 2, 2, False), {}, SIGNALS),
+    ("Conv1d", (4, 2, 4), {"padding": "same"}, SIGNALS[1:]),
+    ("Conv2d", (4, 2, 3), {"padding": "valid"}, IMAGES),
+    ("Conv2d", (4, 2, 1), {}, IMAGES[1:]),
+    ("Conv2d", (4, 6, (2, 3), (2, 1), (1, 2), (1, 2), 2), {}, IMAGES),
+    ("Conv2d", (4, 4, (4, 2)), {"padding": "same", "dilation": (1, 3), "groups": 4}, IMAGES),
+    *[
+        ("Conv2d", (4, 2, (3, 4)), {"padding": padding, "padding_mode": mode}, IMAGES)
+        for mode, padding in [("reflect", (1, 2)), ("replicate", 2), ("circular", "same")]
+    ],
+    ("MaxPool2d", (2,), {}, IMAGES),
+    ("MaxPool2d", (3, 2, 1), {}, IMAGES),
+    ("MaxPool2d", ((2, 3), 1, 0, 2), {}, IMAGES[1:]),
+    ("MaxPool2d", (3,), {"ceil_mode": True}, IMAGES),
+    ("MaxPool2d", (2, 2, 1), {"ceil_mode": True}, IMAGES),
+    ("AvgPool2d", (2,), {}, IMAGES),
+    ("AvgPool2d", (3, 2, 1), {}, IMAGES[1:]),
+    ("AvgPool2d", (3, 2, 1, True), {}, IMAGES),
+    ("AvgPool2d", (3, 2, 1, True, False), {}, IMAGES),
+    ("AvgPool2d", ((2, 3),), {"ceil_mode": True, "divisor_override": 5}, IMAGES),
+    ("Flatten", (), {}, IMAGES),
+    ("Flatten", (0, -2), {}, IMAGES),
+    ("Embedding", (6, 3), {}, SEQUENCES),
+    ("Embedding", (6, 3, -2), {}, (20,)),
+    ("BatchNorm1d", (4,), {}, (6, 4)),
+    ("BatchNorm1d", (4, 1e-3, None, False), {}, SIGNALS),
+    ("BatchNorm2d", (4,), {"momentum": 0.3}, IMAGES),
+    ("BatchNorm2d", (4,), {"track_running_stats": False}, IMAGES),
+    ("LayerNorm", (4,), {}, SEQUENCES),
+    ("LayerNorm", ([7, 8],), {"bias": False}, IMAGES),
+    ("LayerNorm", (4, 0.1, False), {}, (4,)),
+    ("RNN", (4, 3, 2, "relu"), {"batch_first": True}, SEQUENCES),
+    *[
+        (name, (4, 3), {"batch_first": True, **options}, shape)
+        for name in ("RNN", "GRU", "LSTM")
+        for options, shape in [
+            ({}, SEQUENCES),
+            ({"num_layers": 2, "bidirectional": True}, SEQUENCES),
+            ({"bias": False, "bidirectional": True}, SEQUENCES[1:]),
+        ]
+    ],
+]
+
+
+def leaves(x):
+    return [leaf for part in x for leaf in leaves(part)] if isinstance(x, tuple) else [x]
+
+
+def twins(name, args, options):
+    """Return PyTorch's layer with random weights, and ours with the same."""
+    torch.manual_seed(0)
+    theirs = getattr(torch.nn, name)(*args, **options).double()
+    for p in theirs.parameters():
+        torch.nn.init.normal_(p, std=0.5)
+    ours = getattr(mg, name)(*args, **options)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+def assert_same(ours, theirs):
+    np.testing.assert_allclose(
+        mg.Tensor(ours).data, theirs.detach().numpy(), 1e-9, 1e-11, strict=True
+    )
+
+
+def compare(ours, theirs, *arrays, pack=lambda *xs: xs):
+    rng = np.random.default_rng(1)
+    mine = [mg.Tensor(x, requires_grad=x.dtype == float) for x in arrays]
+    torchs = [torch.tensor(x, requires_grad=x.dtype == float) for x in arrays]
+    pairs = list(zip(leaves(ours(*pack(*mine))), leaves(theirs(*pack(*torchs))), strict=True))
+    weights = [rng.normal(size=y.shape) for y, _ in pairs]
+    sum((y * w).sum() for (y, _), w in zip(pairs, weights)).backward()
+    sum((y * torch.tensor(w)).sum() for (_, y), w in zip(pairs, weights)).backward()
+    inputs = zip([*mine, *ours.parameters()], [*torchs, *theirs.parameters()], strict=True)
+    pairs += [(a.grad, b.grad) for a, b in inputs if a.requires_grad]
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    for a, b in [*pairs, *zip(ours.state_dict().values(), theirs.state_dict().values())]:
+        assert_same(a, b)
+
+
+@pytest.mark.parametrize(("name", "args", "options", "shape"), CASES, ids=str)
+def test_values_gradients_and_state_agree_in_training_and_after(name, args, options, shape):
+    ours, theirs = twins(name, args, options)
+    rng = np.random.default_rng(0)
+    for training in (True, True, False):
+        x = rng.integers(6, size=shape) if name == "Embedding" else rng.normal(1, 2, shape)
+        compare(ours.train(training), theirs.train(training), x)
+    assert_same(ours.predict(x), leaves(theirs(torch.tensor(x)))[0])
+
+
+@pytest.mark.parametrize("args", [(2,), (3, 2, 1), ((2, 3), 1, 0, 2)])
+def test_the_first_of_equal_entries_gets_the_gradient_of_max_pooling(args):
+    compare(*twins("MaxPool2d", args, {}), np.random.default_rng(0).integers(2, size=IMAGES) * 1.0)
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_a_first_state_is_used_and_gets_its_gradient(name):
+    layers = twins(name, (4, 2, 2), {"batch_first": True, "bidirectional": True})
+    rng = np.random.default_rng(0)
+    x, (h, c) = rng.normal(size=SEQUENCES), rng.normal(size=(2, 4, 3, 2))
+    if name == "LSTM":
+        compare(*layers, x, h, c, pack=lambda x, h, c: (x, (h, c)))
+    else:
+        compare(*layers, x, h)
