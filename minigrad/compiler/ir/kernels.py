@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autodiff import Shape
-from minigrad.compiler.ir.values import Eliminate, Value, whole
+from minigrad.compiler.ir.values import Eliminate, Steps, Value, whole
 
 IN_REGISTERS = 512  # Bytes. A value in a loop that is no larger need not be in memory.
 
@@ -22,6 +22,7 @@ class Buffer:
         pinned: It has to stay in C order.
         base: The buffer whose memory this one shares, if any.
         place: Its offset in the arena; for an `external` buffer, that of the pointer to it.
+        steps: How its axes go through those of `base`, if it lies as that does.
         row: For a row that moves with the passes of a loop, where it lies.
         private: Only a loop uses it, so it need not be in the arena.
     """
@@ -35,6 +36,7 @@ class Buffer:
         )
         self.order = tuple(range(len(self.shape)))
         self.pinned = self.external = self.private = False
+        self.steps: Steps | None = None
         self.row: MovingRow | None = None
         self.base: Buffer | None = None
         self.place = -1
@@ -44,8 +46,21 @@ class Buffer:
     def memory(self) -> Buffer:
         return self if self.base is None else self.base.memory
 
+    def laid_out(self, axis: int = 0) -> tuple[Buffer, int | None]:
+        """Return the buffer whose `order` holds for this one, and the axis there that is this."""
+        if self.base is None or not (self.steps or self.base.shape == self.shape):
+            return self, axis
+        if self.steps:
+            axis, step = self.steps[axis]
+            if step != 1:
+                return self.base.laid_out()[0], None
+        return self.base.laid_out(axis)
+
     def strides(self) -> list[int]:
         """Return the step along each axis, in entries."""
+        if self.base is not None and (self.steps or self.base.shape == self.shape):
+            given = self.base.strides()
+            return [given[axis] * step for axis, step in self.steps] if self.steps else given
         strides, stride, padding = [0] * len(self.shape), 1, self.padding
         for axis in reversed(self.order):
             strides[axis], stride, padding = stride, stride * self.shape[axis] + padding, 0
@@ -123,6 +138,8 @@ class Kernel:
         if self.body or [step.op for step in self.epilogue] != ["load", "store"]:
             return None
         shape = tuple(self.sizes)
+        if any(step.buffer.laid_out()[0].shape != shape for step in self.epilogue):
+            return None
         if any((step.buffer.shape, step.index) != (shape, whole(shape)) for step in self.epilogue):
             return None
         return self.epilogue[0].buffer, self.epilogue[1].buffer

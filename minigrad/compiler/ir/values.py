@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # `axis` of whatever reads it. `axis` is None where the position is fixed.
 Index = tuple[tuple[int | None, int, int], ...]
 FIXED = (None, 0, 0)
+Steps = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,16 @@ class View:
 @dataclass(frozen=True)
 class Reshape:
     """The same memory as its input, row by row. One complex number may be two real ones."""
+
+
+@dataclass(frozen=True)
+class Strided:
+    """The same memory as its input. Each axis steps along one of the input's, and steps add up.
+
+    So a window x[i + k] is read in place. For each axis: that of the input, and the step.
+    """
+
+    steps: Steps
 
 
 @dataclass(frozen=True)
@@ -148,7 +159,7 @@ class Result:
 
 
 Operation = (Slot | Literal | View | Reshape | Map | Reduce | Gather | Scatter | Assemble) | (
-    Eliminate | HostCall | Loop | Result
+    Strided | Eliminate | HostCall | Loop | Result
 )
 
 
@@ -215,6 +226,20 @@ def whole(shape: Shape) -> Index:
     return tuple(FIXED if length == 1 else (axis, 1, 0) for axis, length in enumerate(shape))
 
 
+def splits(whole_shape: Shape, shape: Shape) -> Steps | None:
+    """Return how `shape` steps through `whole_shape`, if it only splits the axes of that."""
+    steps, axis, rest = [], -1, 1
+    for length in shape:
+        while rest == 1 and length > 1:
+            axis += 1
+            rest = whole_shape[axis]
+        if rest % length:
+            return None
+        rest //= length
+        steps.append((max(axis, 0), rest))
+    return tuple(steps)
+
+
 def compose(inner: Index, outer: Index) -> Index:
     """Return the index of reading through `outer`, then through `inner`."""
     return tuple(
@@ -257,7 +282,7 @@ class Graph(list[Value]):
         """Add a value of another graph, with other inputs, which may have become views."""
         if isinstance(value.op, View):
             return self.view(inputs[0], value.shape, value.op.index)
-        if isinstance(value.op, (Reshape, Gather, HostCall, Loop)):
+        if isinstance(value.op, (Reshape, Strided, Gather, HostCall, Loop)):
             whole = inputs[:1] if isinstance(value.op, Gather) else inputs
             inputs = [*map(self.stored, whole), *inputs[len(whole) :]]
         return self.add(value.op, value.shape, value.dtype, *inputs)
@@ -297,6 +322,17 @@ class Graph(list[Value]):
             return self.view(x, shape, tuple(FIXED if n == 1 else (next(long), 1, 0) for n in old))
         return self.add(Reshape(), shape, self[x].dtype, self.stored(x))
 
+    def windows(self, x: int, axis: int, width: int) -> int:
+        """Return the windows along an axis, with their entries along a new last one."""
+        value, steps = self[x], tuple((i, 1) for i in range(len(self[x].shape)))
+        if isinstance(value.op, Strided):
+            (x,), steps = value.inputs, value.op.steps
+        else:  # In memory of its own, it can lie in the order that suits the windows.
+            x = self.stored(x, apart=True)
+        shape = [*value.shape, width]
+        shape[axis] -= width - 1
+        return self.add(Strided((*steps, steps[axis])), shape, value.dtype, x)
+
     def parts(self, x: int) -> list[int]:
         """Return the real and the imaginary part of a complex value; or a real value alone."""
         value = self[x]
@@ -331,7 +367,7 @@ class Graph(list[Value]):
     def stored(self, x: int, apart: bool = False) -> int:
         """Return `x` as a value that has memory; with `apart`, memory that no other value has."""
         value = self[x]
-        if isinstance(value.op, (View, Literal, Slot, Reshape) if apart else (View, Literal)):
+        if isinstance(value.op, (View, Literal, Strided, *((Slot, Reshape) if apart else ()))):
             return self.add(Map("copy"), value.shape, value.dtype, x)
         return x
 

@@ -59,6 +59,11 @@ def _is_well_typed(value: Value, inputs: Sequence[Value]) -> bool:
             return x.dtype == value.dtype and _stays_inside(index, value.shape, x.shape)
         case ir.Reshape(), [x]:
             return _in_reals(x, flat=True) == _in_reals(value, flat=True)
+        case ir.Strided(steps), [x]:
+            ends = [0] * len(x.shape)
+            for (axis, step), length in zip(steps, value.shape, strict=True):
+                ends[axis] += step * (length - 1)
+            return x.dtype == value.dtype and all(map(int.__lt__, ends, x.shape))
         case ir.Map(), [_, *_]:
             return all(x.shape == value.shape for x in inputs)
         case ir.Reduce(_, axes), [x]:

@@ -133,7 +133,7 @@ _RULES: dict[str, Callable[..., Parts | Array | None]] = {
 # These only move, pick or add entries, so each part goes through them by itself.
 _BY_PARTS = {"add", "subtract", "negative", "positive", "where", "sum", "copy", "reshape"}
 _BY_PARTS |= {"transpose", "broadcast_to", "concatenate", "getitem", "setitem", "scatter"}
-_BY_PARTS |= {"gather", "scatter_add", "put"}
+_BY_PARTS |= {"gather", "scatter_add", "put", "windows", "overlap_add"}
 
 
 def _by_parts(op: Op, *args: Parts | object) -> Parts:

@@ -6,7 +6,7 @@ So a product takes in the bias and activation that follow it, or the optimizer's
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,15 +27,18 @@ from minigrad.compiler.ir.values import (
     Result,
     Scatter,
     Slot,
+    Strided,
     Value,
     View,
     ancestors,
     compose,
+    splits,
     whole,
 )
 from minigrad.compiler.passes.placement import place_results
 
 _MAX_STEPS = 200  # LLVM's time per instruction grows with the length of a loop's body.
+_IMAGES = 4  # With so many axes, C order is seldom the best.
 _COMPUTED = Map, Gather, Reduce  # These can be done inside the loops of their user.
 _CHEAP = Map("add"), Map("subtract"), Map("multiply")
 Key = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
@@ -60,6 +63,7 @@ class _Fuser:
         self.in_memory: set[int] = set()  # Read as a whole, so it needs a kernel of its own.
         self.kernels: list[Kernel] = []
         self.results: dict[int, dict[int, Buffer]] = defaultdict(dict)  # Those read, of each loop.
+        self.readers: Counter[int] = Counter()
         # These are read where the graph reads them, so that the write can be in place.
         self.overwritten = {value.inputs[0] for value in graph if isinstance(value.op, Scatter)}
 
@@ -167,7 +171,9 @@ class _Fuser:
         if isinstance(value.op, _COMPUTED):
             self._compute(x, self.start(value.shape), store=True)
         elif isinstance(value.op, Reshape):
-            buffer.base, buffer.pinned = self.whole_buffer(value.inputs[0], True), True
+            self._reshape(x, value.inputs[0])
+        elif isinstance(value.op, Strided):
+            buffer.base, buffer.steps = self.whole_buffer(value.inputs[0], False), value.op.steps
         elif isinstance(value.op, HostCall):
             self.start(()).kernel.host = (
                 value.op.number,
@@ -197,6 +203,24 @@ class _Fuser:
                 if added:
                     use.steps().append(KernelOp("sum", "add", value.dtype, ("old", key)))
                     use.steps().append(KernelOp("old", "load", value.dtype, (), buffer, at))
+
+    def _reshape(self, x: int, source: int) -> None:
+        """Give two values one memory. It need not be in C order where one only splits the other."""
+        value, buffer, given = self.graph[x], self.buffer(x), self.whole_buffer(source, False)
+        is_free = value.dtype == given.dtype and not (buffer.pinned or given.pinned)
+        is_free = is_free and min(len(value.shape), len(given.shape)) >= _IMAGES
+        is_computed = isinstance(self.graph[source].op, (*_COMPUTED, Assemble))
+        if is_free and (steps := splits(given.shape, value.shape)):
+            buffer.base, buffer.steps = given, steps
+        elif (
+            is_free
+            and is_computed
+            and self.readers[source] == 1
+            and (steps := splits(value.shape, given.shape))
+        ):
+            given.base, given.steps = buffer, steps
+        else:
+            buffer.base, buffer.pinned, given.pinned = given, True, True
 
     def _copy(self, x: int, buffer: Buffer, row: int | None = None) -> Buffer:
         """Add a kernel that writes `x` into a buffer, or into one row of it."""
@@ -270,8 +294,12 @@ def fuse(
     """Return the kernels, in order, that give each of some buffers its value."""
     fuser = _Fuser(graph, slots)
     kept = {value for _, value in results}
+    needed = ancestors(graph, kept, {})
+    fuser.readers.update([*kept, *[i for x in needed for i in graph[x].inputs]])
     for x in reversed(range(len(graph))):
         fuser.visit(x, x in kept)
+    for buffer in fuser.buffers.values():
+        buffer.laid_out()[0].pinned |= buffer.pinned
     for kernel in fuser.kernels:
         kernel.body.reverse()
         kernel.epilogue.reverse()

@@ -14,17 +14,20 @@ from minigrad.compiler.target.machine import Machine
 CACHE_LINE = 64
 
 
-def _moves(kernels: Iterable[Kernel]) -> list[dict[Buffer, int]]:
-    """Group the axes that kernels run through together, as for a weight and its moments."""
+def _moves(kernels: Iterable[Kernel], across: bool) -> list[dict[Buffer, int]]:
+    """Group the axes that kernels run through together, as for a weight and its moments.
+
+    With `across`, a group goes on through sums and products, as the batch of images does.
+    """
     links: dict[Any, list[Any]] = defaultdict(list)
     for kernel in kernels:
         for step in kernel.accesses():
-            loops = frozenset(axes_of(step.index))
-            if len(loops) > 1 and not step.buffer.pinned:
+            loops, buffer = frozenset(axes_of(step.index)), step.buffer.laid_out()[0]
+            if len(loops) > 1 and not buffer.pinned and (not across or len(buffer.shape) > 3):
                 for axis, (loop, _, _) in enumerate(step.index):
-                    if loop is not None:
-                        links[step.buffer, axis].append((kernel, loops, loop))
-                        links[kernel, loops, loop].append((step.buffer, axis))
+                    if loop is not None and (own := step.buffer.laid_out(axis))[1] is not None:
+                        links[own].append(link := (kernel, across or loops, loop))
+                        links[link].append(own)
     moves, seen = [], set()
     for start in links:
         if start not in seen:
@@ -45,16 +48,17 @@ def choose_orders(kernels: Sequence[Kernel], machine: Machine) -> None:
     users: dict[Buffer, dict[Kernel, None]] = defaultdict(dict)
     for kernel in kernels:
         for buffer in kernel.buffers():
-            users[buffer][kernel] = None
+            users[buffer.laid_out()[0]][kernel] = None
     known: dict[Any, float] = {}
 
     def cycles(kernel: Kernel) -> float:
-        key = kernel, *[buffer.order for buffer in kernel.buffers()]
+        key = kernel, *[buffer.laid_out()[0].order for buffer in kernel.buffers()]
         if key not in known:
             known[key] = Nest(kernel, machine).cycles * times[kernel]
         return known[key]
 
-    for move in _moves(kernels) * 2:  # Twice, since one move can make an earlier one pay.
+    # Twice, since one move can make an earlier one pay.
+    for move in _moves(kernels, across=True) + _moves(kernels, across=False) * 2:
         affected = {kernel: None for buffer in move for kernel in users[buffer]}
         before, orders = sum(map(cycles, affected)), [buffer.order for buffer in move]
         for buffer, axis in move.items():

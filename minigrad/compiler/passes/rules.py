@@ -24,6 +24,7 @@ _REDUCERS = {
     "any": "bitwise_or",
     "all": "bitwise_and",
 }
+_MOST_SLICES = 64
 _LONG_SUM = 4096  # NumPy sums pairwise; to be as accurate, longer float32 sums run in float64.
 
 
@@ -109,6 +110,36 @@ def _matmul(lowering: Lowering, node: Node) -> int:
     return graph.reshape(
         graph.reduce("add", terms, [len(graph[terms].shape) - 2]), node.value.shape
     )
+
+
+def _dot(lowering: Lowering, node: Node) -> int | None:
+    """With many axes, as in a convolution, the operands are read where they lie."""
+    graph, (*arrays, (*terms, out)), dtype = lowering.graph, node.args, node.value.dtype
+    if max(x.ndim for x in (*arrays, node.value)) < 4:
+        return None
+    lengths = dict(zip(sum(terms, ()), sum((x.shape for x in arrays), ())))
+    labels = [*out, *[label for label in lengths if label not in out]]
+    shape = [lengths[label] for label in labels]
+    factors = [
+        graph.view(x, shape, tuple((labels.index(label), 1, 0) for label in term))
+        for x, term in zip(lowering.operands(node, 2, dtype), terms)
+    ]
+    total = graph.reduce("add", graph.map("multiply", dtype, *factors), range(len(out), len(shape)))
+    return graph.reshape(total, node.value.shape)
+
+
+def _overlap_add(lowering: Lowering, node: Node) -> int | None:
+    graph, shape, axis = lowering.graph, node.value.shape, node.args[1]
+    if (width := node.args[0].shape[-1]) > _MOST_SLICES:
+        return None
+    (x,), parts = (
+        lowering.operands(node, 1),
+        [(graph.literal(0, node.value.dtype, shape), whole(shape), False)],
+    )
+    for j in range(width):
+        part = graph.view(x, graph[x].shape[:-1], _basic_index(graph[x].shape, (..., j)))
+        parts.append((part, _basic_index(shape, (*[slice(None)] * axis, slice(j, None))), True))
+    return _assembled(graph, node, parts)
 
 
 def _basic_index(shape: Shape, index: Sequence[Any]) -> Index:
@@ -218,6 +249,9 @@ _RULES: dict[str, Callable[[Lowering, Node], int | None]] = {
     "copy": _astype,
     **dict.fromkeys(_REDUCERS, _reduction),
     "matmul": _matmul,
+    "dot": _dot,
+    "windows": lambda low, node: low.graph.windows(*low.operands(node, 1), *node.args[1:]),
+    "overlap_add": _overlap_add,
     "reshape": lambda low, node: low.graph.reshape(low.operands(node, 1)[0], node.value.shape),
     "transpose": lambda low, node: low.graph.transpose(low.operands(node, 1)[0], node.args[1]),
     "broadcast_to": lambda low, node: low.graph.broadcast(

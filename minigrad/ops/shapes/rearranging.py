@@ -33,7 +33,6 @@ from minigrad.ops.shapes.reshaping import (
     concatenate_op,
     one_axis,
     reshape_op,
-    stack,
     stand_in,
     transpose,
 )
@@ -215,25 +214,47 @@ def triu(m: Array, k: int = 0) -> Array:
     return np.where(_lower(m, k - 1), m.dtype.type(0), m)
 
 
+def _overlap_add(windows: Array, axis: int) -> Array:
+    """Add entry (start, offset) to start + offset: one slice for each of whichever are fewer."""
+    if windows.shape[-1] > windows.shape[axis]:
+        windows = np.swapaxes(windows, axis, -1)
+    *shape, few = windows.shape
+    many, shape[axis] = shape[axis], shape[axis] + few - 1
+    total = np.zeros(shape, windows.dtype)
+    for j in range(few):
+        total[along(axis, slice(j, j + many))] += windows[..., j]
+    return total
+
+
+# The windows along one axis, with their entries along a new last one; and the transpose of that.
+windows_op: Op = define(
+    "windows",
+    lambda x, axis, width: sliding_window_view(x, width, axis),
+    lambda g, out, x, axis, width: overlap_add_op(g, axis),
+    kind="linear",
+    batch=axis_batch,
+)
+overlap_add_op: Op = define(
+    "overlap_add",
+    _overlap_add,
+    lambda g, out, windows, axis: windows_op(g, axis, windows.shape[-1]),
+    kind="linear",
+    batch=axis_batch,
+)
+
+
+def _windows(x: Array, setting: tuple[int, int]) -> Array:
+    return windows_op(x, *setting)
+
+
 @implements(sliding_window_view, view=True)
 def sliding_windows(
     x: Array, window_shape: Any, axis: Axis = None, *, subok: bool = False
 ) -> Array:
     sliding_window_view(stand_in(x), window_shape, axis)  # NumPy judges the arguments.
-    return strided_view(sliding_window_view, _stacked_windows, x, as_shape(window_shape), axis)
-
-
-def _stacked_windows(x: Array, widths: tuple[int, ...], axis: Axis) -> Array:
-    axes = (
-        range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
-    )
-    for i, width in zip(axes, widths):
-        # Entry (start, offset) is x[start + offset]: one slice for each of whichever are fewer.
-        starts = x.shape[i] - width + 1
-        few, many = sorted((width, starts)) if width else (starts, 0)
-        slices = stack([getitem_op(x, along(i, slice(j, j + many))) for j in range(few)])
-        x = np.moveaxis(slices, 0, -1)
-        x = x if few == width else np.swapaxes(x, i, -1)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    for setting in zip(axes, as_shape(window_shape)):
+        x = view(_windows, x, setting)
     return x
 
 
