@@ -111,7 +111,7 @@ class Unrolled:
         return False
 
     def spares(self, node: Node) -> bool:
-        """Tell whether a sweep may leave out a node's marks, and look for NaN at its end instead."""
+        """Tell whether a sweep may leave out a node's marks, and look for NaN at its end."""
         return False
 
 

@@ -43,7 +43,8 @@ def _divide(z: Parts, w: Parts) -> Parts:
     if d is None:
         return Parts(a / c, b / c)
     is_wide = abs(c) >= abs(d)
-    large, small, a, b = (np.where(is_wide, x, y) for x, y in ((c, d), (d, c), (a, b), (b, a)))
+    pick: Callable[[Array, Array], Array] = partial(np.where, is_wide)
+    large, small, a, b = pick(c, d), pick(d, c), pick(a, b), pick(b, a)
     ratio = np.where(large == 0, 0, small / large)
     scale = np.where(large == 0, 0, large + small * ratio)
     imag = (b - a * ratio) / scale
