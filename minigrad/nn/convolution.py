@@ -9,12 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
-from minigrad.autodiff import Array, DType, Seed, Shape, Tensor, as_array, value_of
+from minigrad.autodiff import Array, DType, Seed, Shape, Tensor, as_array, current_mode, value_of
 from minigrad.nn.standard import StandardLayer, read_size, read_sizes, uniform
 from minigrad.options import read_name
 
 Sizes = int | Sequence[int]  # One for each axis of the window, or one for all.
 Margins = list[tuple[int, int]]  # What is added before and after each of those axes.
+_BLOCK = 2**21  # NumPy copies the windows, so a prediction takes about this many entries at once.
 _PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -41,7 +42,9 @@ def _windows(x: Array, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
     return windows[(..., *[slice(None, None, n) for n in steps])] if max(steps) > 1 else windows
 
 
-class _Convolution(StandardLayer):
+class Convolution(StandardLayer):
+    """The base of `Conv1d` and `Conv2d`."""
+
     _axes: tuple[str, ...]
 
     def __init__(
@@ -95,7 +98,11 @@ class _Convolution(StandardLayer):
                 f"has shape {x.shape}.{hint}"
             )
         if x.ndim == rank + 1:
-            return _Convolution.forward(self, x[None])[0]
+            return Convolution.forward(self, x[None])[0]
+        rows = max(_BLOCK // (math.prod((*x.shape[1:], *self.kernel_size)) or 1), 1)
+        if len(x) > rows and not (current_mode().grad or current_mode().traces):
+            blocks = (x[start : start + rows] for start in range(0, len(x), rows))
+            return np.concatenate([Convolution.forward(self, block) for block in blocks])
         x = _padded(x, self._margins(), _PAD_MODES[self.padding_mode])
         weight, group, at, within = self.weight, "", "yx"[-rank:], "ij"[-rank:]
         if groups > 1:
@@ -113,7 +120,7 @@ class _Convolution(StandardLayer):
         return [] if isinstance(self.padding, str) else [(n, n) for n in self.padding]
 
 
-class Conv1d(_Convolution):
+class Conv1d(Convolution):
     """Filters that slide along signals of shape (batch, channels, length). See `Conv2d`.
 
     >>> mg.Conv1d(2, 4, 3, padding="same", seed=0)(np.ones((5, 2, 10))).shape
@@ -123,7 +130,7 @@ class Conv1d(_Convolution):
     _axes = ("length",)
 
 
-class Conv2d(_Convolution):
+class Conv2d(Convolution):
     """Filters that slide over images of shape (batch, channels, height, width), unflipped.
 
     The weights and biases start uniform within ±1/√n, where a filter has n weights.
@@ -163,13 +170,8 @@ class _Pooling(StandardLayer):
         if any(2 * margin > size for margin, size in zip(self.padding, self.kernel_size)):
             raise ValueError(f"padding={padding} is more than half of kernel_size={kernel_size}.")
 
-    def __repr__(self) -> str:
-        text = super().__repr__()
-        if self.stride != self.kernel_size:
-            return text
-        return text.replace(
-            f", stride={self.stride[0] if len(set(self.stride)) == 1 else self.stride}", ""
-        )
+    def settings(self) -> dict[str, object]:
+        return super().settings() | ({"stride": None} if self.stride == self.kernel_size else {})
 
     def _margins(self, shape: Shape, dilation: Shape) -> Margins:
         if len(shape) not in (3, 4):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from numbers import Number
 from typing import Any, NamedTuple, TypeVar
@@ -154,9 +155,15 @@ class Module:
         """Take over what `state_dict` returned. If it does not fit, nothing changes.
 
         It needs a value for each tensor. Arrays and statistics that it lacks stay as they are.
+        PyTorch's names do too, such as "0.weight" for a `Sequential`'s "layers.0.weight".
         """
         tensors = self._state()
         places = _places(self)
+        lacking = {_unlisted(path): path for path in tensors if path not in state}
+        state = {
+            name if name in tensors or name in places else lacking.pop(_unlisted(name), name): value
+            for name, value in state.items()
+        }
         others = {
             path: places[path].fitted(path, state[path])
             for path in state.keys() & places.keys() - tensors.keys()
@@ -318,6 +325,11 @@ def is_parameter(x: object) -> bool:
 def _is_leaf(tensor: Tensor) -> bool:
     """Tell a tensor that a module owns from a result that `forward` left in an attribute."""
     return node_of(tensor).op is None or node_of(tensor).note("original") is not None
+
+
+def _unlisted(path: str) -> str:
+    """Leave out each "layers." before a number, which PyTorch's `Sequential` does not have."""
+    return re.sub(r"\blayers\.(?=\d)", "", str(path))
 
 
 def _is_table(x: Array) -> bool:

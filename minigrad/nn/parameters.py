@@ -67,10 +67,10 @@ def fill(tensors: Mapping[str, Tensor], state: Mapping[str, Any]) -> None:
     for name, tensor in tensors.items():
         if np.iscomplexobj(value_of(state[name])) and tensor.dtype.kind != "c":
             raise ValueError(f"{name} is complex in the state, but {tensor.dtype} here.")
-    values = {
-        name: np.array(
-            concrete(dropped_into(tensor, state[name]), "load_state_dict"), tensor.dtype, order="C"
-        )
+    values = {  # PyTorch's tensors warn if `np.array` asks them for a copy.
+        name: np.asarray(
+            concrete(dropped_into(tensor, state[name]), "load_state_dict"), tensor.dtype
+        ).copy()
         for name, tensor in tensors.items()
     }
     for name, value in values.items():

@@ -18,6 +18,7 @@ State = tuple[Array, ...]  # The hidden units' outputs, and for an LSTM its cell
 class Recurrent(StandardLayer):
     """The base of `RNN`, `GRU` and `LSTM`."""
 
+    _bookkeeping = (*StandardLayer._bookkeeping, "dropout")  # As a `Dropout`'s, it is not loaded.
     _scans = True
     _gates = _states = 1
 

@@ -20,7 +20,7 @@ from minigrad.nn.parameters import as_mask, freeze, frozen
 from minigrad.nn.parts import to_pairs
 from minigrad.nn.rbf import RBF
 from minigrad.ops.elementwise.parts import complex_op
-from minigrad.storage import files
+from minigrad.storage import chains, files
 from minigrad.storage.contents import LEARNED, Arrays, Reader, Writer, layout
 from minigrad.train.optimizers import Optimizer
 
@@ -50,6 +50,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
             f"This MLP has {part}. To load it, build the same network and pass it as into=.",
             stacklevel=2,
         )
+    architecture = architecture or chains.describe(model, _architecture)
     tensors = model.named_tensors()
     memory = {} if optimizer is None else optimizer.state_dict()
     groups = {
@@ -94,7 +95,7 @@ def load(
 
     Args:
         path: A file that `save` wrote.
-        into: A model built like the saved one, to fill. Only an MLP or RBF can do without.
+        into: A model built like the saved one, to fill. Only your own code needs it.
         optimizer: An optimizer of `into`, built like the saved one, to take over its state.
 
     Raises:
@@ -169,6 +170,8 @@ def _build(description: dict[str, Any], arrays: Arrays) -> Module:
             f"It holds the weights of a {description['class']}, but not its code. "
             "Build the same model, and pass it as into=."
         )
+    if plan["type"] in chains.TYPES:
+        return chains.build(plan, arrays, lambda part, own: _build({"architecture": part}, own))
     sizes = plan["sizes"]
     names = {"RBF": ["centers", "output.weight"], "MLP": []}[plan["type"]]
     names = names or [f"layers.{i}.weight" for i in range(len(sizes) - 1)]

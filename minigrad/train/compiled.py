@@ -20,12 +20,18 @@ from minigrad.train.optimizers import Optimizer
 
 _MOST_TRACES = 50  # A callback that changes the model more often than this is not worth following.
 _EVALUATED_AT_ONCE = 256
+_REUSE = 10  # About how much more such a step takes, beside the time to compile it.
 _FEWEST_REPLAYED = 100  # Tracing takes as long as some 50 steps.
 _MOST_WEIGHTS_REPLAYED = 30_000  # Past this the time is NumPy's, and updates in blocks are faster.
 
 
-def fastest(loop: Epochs, epochs: int, parameters: Sequence[Tensor], jit: int | str) -> Epochs:
-    """Return the loop that will be fastest for this many epochs. `jit` is as for `fit`."""
+def fastest(
+    loop: Epochs, epochs: int, parameters: Sequence[Tensor], jit: int | str, reuses: bool = False
+) -> Epochs:
+    """Return the loop that will be fastest for this many epochs. `jit` is as for `fit`.
+
+    A model that `reuses` its weights along an image or a sequence is slower than their number says.
+    """
     if not isinstance(loop.optimizer, Optimizer):
         if jit is True:
             raise Uncompilable("Only a subclass of mg.Optimizer is compiled. Leave out jit=True.")
@@ -37,6 +43,8 @@ def fastest(loop: Epochs, epochs: int, parameters: Sequence[Tensor], jit: int | 
     steps = epochs * math.ceil(len(loop.arrays[0]) / loop.batch_size)
     weights = sum(p.size for p in parameters)
     seconds_in_numpy = steps * (40e-6 + weights * (3e-9 + loop.batch_size * 1e-10))
+    if reuses:
+        seconds_in_numpy *= _REUSE
     if jit is True or (jit and seconds_in_numpy > 0.04 and steps > 20 and available()):
         return TracedEpochs(loop, native=True, insists=jit is True)
     replay_pays = steps >= _FEWEST_REPLAYED and weights <= _MOST_WEIGHTS_REPLAYED

@@ -9,6 +9,8 @@ import numpy as np
 
 from minigrad.autodiff import Tensor
 from minigrad.data import sample, spread_rows
+from minigrad.nn.convolution import Convolution
+from minigrad.nn.embedding import Embedding
 from minigrad.nn.parts import to_pairs
 from minigrad.train.epochs import Epochs
 from minigrad.train.objective import Objective, total_weight
@@ -79,10 +81,15 @@ def learning_rate(
 ) -> float:
     """Return a rate that suits the size of the model, and for "sgd" that of its inputs."""
     fan_in = max(p.shape[-1] if p.ndim > 1 else 1 for p in objective.parameters)
+    layers = objective.model.modules()
+    filters = [math.prod(x.weight.shape[1:]) for x in layers if isinstance(x, Convolution)]
+    fan_in = max([fan_in, *filters])
     if method != "sgd":  # A step moves every weight about equally, so a net input by fan_in times.
         return min(0.01, 0.3 / fan_in) * (1 - momentum)
     # Steepest descent is stable below 2 / curvature, which grows with a layer's squared input.
     X = sample(objective.arrays[0])
+    if objective.arrays[0].dtype.kind == "i" and any(isinstance(x, Embedding) for x in layers):
+        X = np.ones((1, fan_in))  # The size of an index says nothing.
     if units and units[0].weight is objective.parameters[0]:
         X = (X - units[0].mean) * (units[0].factor[0] / units[0].spread[0])
     curvature = max(np.square(to_pairs(X)).sum() / len(X) + 1, fan_in / 2, 4)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Function, Tensor, assign_grad, value_of
+from minigrad.nn.convolution import Convolution
 from minigrad.options import read_amount
 from minigrad.train.compiled import fastest
 from minigrad.train.epochs import Epochs
@@ -86,9 +87,10 @@ class Descent:
         self.snapshot = snapshots(objective.model, memory)
         self.longest = max(_CHUNK_ENTRIES // (self.n if self.rng else 1), 1) if is_ours else 1
         eager = Epochs(make_step(objective, optimizer), objective.arrays, batch_size, optimizer)
-        self.epochs = fastest(eager, expected, objective.parameters, jit)
-        weights = objective.n_weights
-        patterns = 3 * 10**10 // (weights + 3000) if self.epochs.compiled else 256
+        self.reuses = any(x._scans or isinstance(x, Convolution) for x in objective.model.modules())
+        self.epochs = fastest(eager, expected, objective.parameters, jit, self.reuses)
+        is_quick = self.epochs.compiled and not self.reuses
+        patterns = 3 * 10**10 // (objective.n_weights + 3000) if is_quick else 256
         self.affordable = max(patterns // self.n, 1)
         objective.model.zero_grad()
 
@@ -124,7 +126,8 @@ class Descent:
     def advance(self, history: History, most: int, rules: Sequence[StoppingRule]) -> list[float]:
         if history.epochs >= self.expected and not self.epochs.compiled:
             # A run that has gone on for this long may go on for as long again.
-            self.epochs = fastest(self.epochs, history.epochs, self.objective.parameters, self.jit)
+            parameters = self.objective.parameters
+            self.epochs = fastest(self.epochs, history.epochs, parameters, self.jit, self.reuses)
             self.expected, self.compiled_at = history.epochs * 5 // 4 + 1, history.epochs
         if not self.epochs.compiled:  # Compiling changes the rounding, so the clock has no say.
             most = min(most, self.expected - history.epochs)

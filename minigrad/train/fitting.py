@@ -10,6 +10,7 @@ import numpy as np
 
 from minigrad.autodiff import Seed, Table, current_mode, switch
 from minigrad.nn import Dropout, Module
+from minigrad.nn.normalization import BatchNorm
 from minigrad.options import read_amount, read_choice, read_count, read_name
 from minigrad.train import defaults
 from minigrad.train.advice import review, warn_of_twins
@@ -56,7 +57,7 @@ def fit(
 
     Args:
         model: Any `Module`.
-        X: The patterns, one in each row.
+        X: The patterns, one in each row. A pattern may be an image, a sequence or integers.
         T: A row of targets for each pattern, or one number: its value where there is one output,
             and its class where there are several.
         loss: A name, or a function `loss(output, target)`. By default "cross_entropy" for a
@@ -152,7 +153,7 @@ def fit(
     moved = bool(units) and wanted != "steps" and move_start(objective, units, wanted != "auto")
     objective.inform_model()
 
-    with _training(model, rng if is_seeded else None):
+    with _training(model, rng if is_seeded else None, batch_size):
         runner: Descent | WholeBatch
         if problem is not None:
             runner, usual_patience = WholeBatch(problem, units), 10 if method == "lm" else 30
@@ -201,7 +202,7 @@ def fit(
 
 
 @contextmanager
-def _training(model: Module, rng: np.random.Generator | None) -> Iterator[None]:
+def _training(model: Module, rng: np.random.Generator | None, batch_size: int) -> Iterator[None]:
     """Switch gradients and dropout on for a while. `rng` starts the dropout afresh."""
     modes = [(module, module._training) for module in model.modules()]
     try:
@@ -209,11 +210,15 @@ def _training(model: Module, rng: np.random.Generator | None) -> Iterator[None]:
             module.training = True
             if isinstance(module, Dropout) and rng is not None:
                 module.reseed(rng)
+            if isinstance(module, BatchNorm):
+                module._takes_leftover = batch_size > 1
         with switch(grad=True, evaluating=False):
             yield
     finally:
         for module, mode in modes:
             module.training = mode
+            if isinstance(module, BatchNorm):
+                module._takes_leftover = False
 
 
 def _adopt(optimizer: Any, objective: Objective, lr: Any) -> None:

@@ -19,8 +19,8 @@ from minigrad.autodiff import (
     vmap,
 )
 from minigrad.compiler.target.machine import blas_at_rest
-from minigrad.data import read_weights, require_columns, sample, training_data, two_labels
-from minigrad.nn import losses
+from minigrad.data import alike, read_weights, require_columns, sample, training_data, two_labels
+from minigrad.nn import Embedding, losses
 from minigrad.nn.integers import as_model_takes
 from minigrad.nn.module import Module, evaluate, float_type, takes_floats
 from minigrad.nn.parameters import frozen
@@ -74,6 +74,7 @@ class Objective:
             X = min(forms, key=partial(misfit, model))
         else:
             X = as_model_takes(model, X, self.dtype)
+        _try_extremes(model, X)
         self.output = Probe(model, self.parameters, X)
         self.width = math.prod(self.output.shape)
         self.name = _loss_name(loss, self.output)
@@ -126,9 +127,10 @@ class Objective:
         X, T = self._read(X, T)
         self._require_real(T)
         known = self.arrays[0]
-        if X[0].size != known[0].size:
+        if X[0].size != known[0].size or (X.ndim > 2 and not alike(X.shape[1:], known.shape[1:])):
             raise ValueError(f"X has shape {X.shape}, but the training X has {known.shape}.")
         X = as_model_takes(self.model, X.reshape(len(X), *known.shape[1:]), self.dtype)
+        _try_extremes(self.model, X)
         return X, self._targets(T)
 
     def _users_loss(self, x: Tensor, t: Tensor) -> Any:
@@ -194,7 +196,8 @@ class Objective:
         if self.compares_complex(T):
             raise ValueError("accuracy=True needs classes, but T or the model's output is complex.")
         outputs = [value_of(evaluate(self.model, x)) for (x,) in batches([X], BLOCK)]
-        Z, T = np.concatenate(outputs).reshape(len(X), -1), T.reshape(len(X), -1)
+        steps = self.width // self.output.shape[-1] if self._axes else 1  # Each has its own class.
+        Z, T = (x.reshape(len(X) * steps, -1) for x in (np.concatenate(outputs), T))
         high = (float(self.arrays[1].min()) + float(self.arrays[1].max())) / 2 < T
         if Z.shape != T.shape:  # A user's loss may take class numbers.
             right = Z.argmax(axis=1) == T[:, 0]
@@ -204,7 +207,7 @@ class Objective:
             right = ((self.midpoint <= Z) == high).all(axis=1)
         else:
             raise ValueError("accuracy=True needs classes, but these targets have many values.")
-        return float(np.average(right, weights=weights[0].ravel() if weights else None))
+        return float(np.average(right, weights=weights[0].repeat(steps) if weights else None))
 
     def require_finite_start(self) -> None:
         """Refuse weights at which the loss cannot even be computed."""
@@ -268,6 +271,12 @@ def make_objective(model: Module, loss: Any, X: Table, T: Table, sample_weight: 
     """Make an objective to train on. Its trial calls neither warn nor wake BLAS's threads."""
     with np.errstate(all="ignore"), blas_at_rest(sum(p.size for p in model.parameters())):
         return Objective(model, loss, X, T, sample_weight)
+
+
+def _try_extremes(model: Module, X: np.ndarray) -> None:
+    """Let an `Embedding` refuse an integer that it has no row for, before training starts."""
+    if X.dtype.kind == "i" and any(isinstance(part, Embedding) for part in model.modules()):
+        evaluate(model, constant(X[np.array([X.argmin(), X.argmax()]) // X[0].size]))
 
 
 def total_weight(arrays: Arrays) -> float:

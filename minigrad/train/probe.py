@@ -10,6 +10,7 @@ import numpy as np
 from minigrad.autodiff import Function, Node, Tensor, constant, switch, toposort, wrap
 from minigrad.autodiff.paths import between
 from minigrad.nn.module import Module
+from minigrad.nn.normalization import BatchNorm
 from minigrad.ops.elementwise.rules import zero_vjp
 from minigrad.ops.logits import logits_of
 from minigrad.ops.neural.activations import heaviside_op, signum_op
@@ -32,9 +33,15 @@ class Probe:
     """
 
     def __init__(self, model: Module, parameters: list[Tensor], X: np.ndarray) -> None:
-        rows = X[: 256 if model._n_in is None else 1]
+        fewest = 2 if any(isinstance(part, BatchNorm) for part in model.modules()) else 1
+        rows = X[: 256 if model._n_in is None else fewest]
         with switch(grad=True, evaluating=True):
             output = model(constant(rows))
+        if type(output) is tuple and any(part._scans for part in model.modules()):
+            raise ValueError(
+                "The model's output must be one tensor, but a recurrent layer returns (outputs, "
+                "state). Follow it by a Linear in a Sequential, give it last=True, or take [0]."
+            )
         if not (parameters and isinstance(output, Tensor) and output.requires_grad):
             raise ValueError(
                 "There is nothing to train. The model's output must be one tensor, computed from "

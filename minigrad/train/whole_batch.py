@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from minigrad.nn.layers import Dropout
+from minigrad.nn.normalization import BatchNorm
 from minigrad.train.epochs import Epochs
 from minigrad.train.history import History
 from minigrad.train.lbfgs import lbfgs
@@ -27,6 +28,11 @@ def make_problem(method: str, objective: Objective, weight_decay: float) -> Flat
         raise ValueError(
             f'"{method}" needs the same loss at every step, and dropout changes it. Use '
             'optimizer="adam", or weight_decay in place of dropout.'
+        )
+    if any(isinstance(module, BatchNorm) for module in objective.model.modules()):
+        raise ValueError(
+            f'"{method}" takes the patterns apart and tries weights that it does not keep, which '
+            'would spoil batch normalization. Use optimizer="adam", or mg.LayerNorm.'
         )
     return (Residuals if method == "lm" else FlatObjective)(objective, weight_decay)
 

@@ -115,3 +115,15 @@ def test_a_first_state_is_used_and_gets_its_gradient(name):
         compare(*layers, x, h, c, pack=lambda x, h, c: (x, (h, c)))
     else:
         compare(*layers, x, h)
+
+
+def test_a_sequential_takes_the_state_of_pytorchs():
+    def build(nn, relu):
+        block = nn.Sequential(nn.Conv2d(4, 2, 3), nn.BatchNorm2d(2), relu)
+        return nn.Sequential(block, nn.Flatten(), nn.Linear(60, 3))
+
+    ours, theirs = build(mg, "relu"), build(torch.nn, torch.nn.ReLU()).double()
+    x = np.random.default_rng(0).normal(size=IMAGES)
+    theirs(torch.tensor(x))
+    ours.load_state_dict(theirs.state_dict())
+    assert_same(ours.predict(x), theirs.eval()(torch.tensor(x)))
