@@ -37,7 +37,7 @@ def _windows(x: Array, kernel: Shape, stride: Shape, dilation: Shape) -> Array:
             f"The window spans {tuple(spans)}, but the input has only {x.shape[axes[0] :]}, with "
             "its padding. Use a smaller kernel_size, more padding, or fewer layers that shrink it."
         )
-    windows = sliding_window_view(x, spans, axes)  # type: ignore[call-overload]
+    windows: Array = sliding_window_view(x, spans, axes)  # type: ignore[call-overload]
     steps = (*stride, *dilation)
     return windows[(..., *[slice(None, None, n) for n in steps])] if max(steps) > 1 else windows
 

@@ -43,9 +43,9 @@ class BatchNorm(StandardLayer):
         self.affine, self.track_running_stats = bool(affine), bool(track_running_stats)
         self.weight = parameter(np.ones(count), dtype) if affine else None
         self.bias = parameter(np.zeros(count), dtype) if affine else None
-        self.running_mean = Tensor(np.zeros(count, dtype)) if track_running_stats else None
-        self.running_var = Tensor(np.ones(count, dtype)) if track_running_stats else None
-        self.num_batches_tracked = Tensor(np.int64(0)) if track_running_stats else None
+        self.running_mean: Array = Tensor(np.zeros(count, dtype)) if track_running_stats else None
+        self.running_var: Array = Tensor(np.ones(count, dtype)) if track_running_stats else None
+        self.num_batches_tracked: Array = Tensor(np.int64(0)) if track_running_stats else None
 
     def forward(self, x: Array) -> Array:
         """Normalize by the batch's statistics in training, and otherwise by the running ones."""
@@ -69,7 +69,7 @@ class BatchNorm(StandardLayer):
             mean, variance = (value_of(s).astype(x.dtype).reshape(shape) for s in statistics)
             centered = x - mean
         scale = 1 / np.sqrt(variance + self.eps)
-        if not self.affine:
+        if self.weight is None or self.bias is None:
             return centered * scale
         return centered * (scale * self.weight.reshape(shape)) + self.bias.reshape(shape)
 

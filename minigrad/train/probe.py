@@ -9,7 +9,8 @@ import numpy as np
 
 from minigrad.autodiff import Function, Node, Tensor, constant, switch, toposort, wrap
 from minigrad.autodiff.paths import between
-from minigrad.nn.module import Module
+from minigrad.nn.layers import Sequential
+from minigrad.nn.module import Module, is_builtin
 from minigrad.nn.normalization import BatchNorm
 from minigrad.ops.elementwise.rules import zero_vjp
 from minigrad.ops.logits import logits_of
@@ -33,6 +34,7 @@ class Probe:
     """
 
     def __init__(self, model: Module, parameters: list[Tensor], X: np.ndarray) -> None:
+        _require_sequences(model, X)
         fewest = 2 if any(isinstance(part, BatchNorm) for part in model.modules()) else 1
         rows = X[: 256 if model._n_in is None else fewest]
         with switch(grad=True, evaluating=True):
@@ -67,6 +69,17 @@ class Probe:
                 root, self.low = heaviside_op(net_input(output)).node, limits[1]
         self.is_deep = not _is_single_layer(root, parameters)
         self.is_perceptron = root.op in _HARD_LIMITS and not self.is_deep
+
+
+def _require_sequences(model: Module, X: np.ndarray) -> None:
+    """Refuse rows that a recurrent first layer would take for the steps of one sequence."""
+    if type(model) is Sequential and model.layers and isinstance(model[0], Module):
+        _require_sequences(model[0], X)
+    elif model._scans and is_builtin(model) and X.ndim < 3:
+        raise ValueError(
+            f"{model} learns from (batch, time, features), but X has shape {X.shape}. Pass "
+            "X[..., None] for one feature, or X[None] for one sequence."
+        )
 
 
 def net_input(output: Tensor) -> Tensor:

@@ -73,6 +73,18 @@ def test_the_compiled_steps_are_the_same_and_never_call_numpy(build, X, monkeypa
     assert [len(program.hosts) for program in programs] == [0]
 
 
+@needs_llvm
+def test_the_trace_of_a_step_does_not_grow_with_the_sequence(monkeypatch):
+    from minigrad.compiler.runtime import loop
+
+    traced, make = [], loop.Loop
+    monkeypatch.setattr(loop, "Loop", lambda steps, *a: traced.append(steps) or make(steps, *a))
+    for X in (SEQUENCES, SEQUENCES.repeat(20, axis=1)):
+        mg.fit(for_sequences(), X, CLASSES, epochs=1, jit=True)
+    short, long = (len(steps.traces[0].recording.nodes) for steps in traced)
+    assert short == long
+
+
 @each_model
 def test_float32_stays_float32(build, X):
     model = build(np.float32)
@@ -161,6 +173,11 @@ def test_each_step_of_a_sequence_may_have_a_class():
     model, T = mg.Sequential(mg.RNN(2, 4, seed=0), mg.Linear(4, 7, seed=0), "softmax"), WORDS
     history = mg.fit(model, SEQUENCES, T, epochs=3, accuracy=True)
     assert history.accuracy[-1] == np.mean(model.classify(SEQUENCES) == T) > 0
+
+
+def test_rows_are_not_taken_for_the_steps_of_one_sequence():
+    with pytest.raises(ValueError, match=r"X\[None\] for one sequence"):
+        mg.fit(mg.Sequential(mg.GRU(2, 3), mg.Linear(3, 1)), ROWS, VALUES)
 
 
 def test_a_model_that_returns_a_state_too_is_told_the_way_out():
