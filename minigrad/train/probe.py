@@ -9,7 +9,9 @@ import numpy as np
 
 from minigrad.autodiff import Function, Node, Tensor, constant, switch, toposort, wrap
 from minigrad.autodiff.paths import between
-from minigrad.nn.module import Module
+from minigrad.nn.layers import Sequential
+from minigrad.nn.module import Module, is_builtin
+from minigrad.nn.normalization import BatchNorm
 from minigrad.ops.elementwise.rules import zero_vjp
 from minigrad.ops.logits import logits_of
 from minigrad.ops.neural.activations import heaviside_op, signum_op
@@ -32,9 +34,16 @@ class Probe:
     """
 
     def __init__(self, model: Module, parameters: list[Tensor], X: np.ndarray) -> None:
-        rows = X[: 256 if model._n_in is None else 1]
+        _require_sequences(model, X)
+        fewest = 2 if any(isinstance(part, BatchNorm) for part in model.modules()) else 1
+        rows = X[: 256 if model._n_in is None else fewest]
         with switch(grad=True, evaluating=True):
             output = model(constant(rows))
+        if type(output) is tuple and any(part._scans for part in model.modules()):
+            raise ValueError(
+                "The model's output must be one tensor, but a recurrent layer returns (outputs, "
+                "state). Follow it by a Linear in a Sequential, give it last=True, or take [0]."
+            )
         if not (parameters and isinstance(output, Tensor) and output.requires_grad):
             raise ValueError(
                 "There is nothing to train. The model's output must be one tensor, computed from "
@@ -60,6 +69,17 @@ class Probe:
                 root, self.low = heaviside_op(net_input(output)).node, limits[1]
         self.is_deep = not _is_single_layer(root, parameters)
         self.is_perceptron = root.op in _HARD_LIMITS and not self.is_deep
+
+
+def _require_sequences(model: Module, X: np.ndarray) -> None:
+    """Refuse rows that a recurrent first layer would take for the steps of one sequence."""
+    if type(model) is Sequential and model.layers and isinstance(model[0], Module):
+        _require_sequences(model[0], X)
+    elif model._scans and is_builtin(model) and X.ndim < 3:
+        raise ValueError(
+            f"{model} learns from (batch, time, features), but X has shape {X.shape}. Pass "
+            "X[..., None] for one feature, or X[None] for one sequence."
+        )
 
 
 def net_input(output: Tensor) -> Tensor:
