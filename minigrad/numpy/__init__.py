@@ -11,11 +11,10 @@ It has every name of NumPy's, and on plain arrays outside a transform gives NumP
 np.float64(8.0)
 """
 
-import sys as _sys
-
 import numpy as _numpy
 
 from minigrad.mirroring import names_of as _names_of
+from minigrad.mirroring import share_submodules as _share_submodules
 from minigrad.numpy import _creation, _joining, _lists, fft, linalg  # noqa: F401
 
 __all__ = _numpy.__all__
@@ -23,4 +22,5 @@ __getattr__, __dir__ = _names_of(_numpy)
 globals().update(_lists.mirrored(_numpy))
 globals().update(_creation.FUNCTIONS, r_=_joining.r_, c_=_joining.c_)
 # This is NumPy's own module. A mirror could hide a draw from `jit`, which trusts our modules.
-random = _sys.modules[f"{__name__}.random"] = _numpy.random
+random = _numpy.random
+_share_submodules()

@@ -12,15 +12,17 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from minigrad.extras import require
+from minigrad.mirroring import share_submodules
 
 _scipy: ModuleType = require("scipy", "scipy")
 __all__ = _scipy.__all__
+share_submodules()
 
 
 def __getattr__(name: str) -> object:
     """Import a module on first use, as SciPy does."""
-    is_ours = name.isidentifier() and find_spec(f"{__name__}.{name}")
-    return import_module(f"{__name__}.{name}") if is_ours else getattr(_scipy, name)
+    is_module = name.isidentifier() and find_spec(f"{__name__}.{name}")
+    return import_module(f"{__name__}.{name}") if is_module else getattr(_scipy, name)
 
 
 def __dir__() -> list[str]:
