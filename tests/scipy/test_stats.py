@@ -218,3 +218,12 @@ def test_multivariate_arguments_that_scipy_refuses_are_refused(name, x, paramete
     for module, point in (theirs, x), (stats, mg.Tensor(np.array(x, float))):
         with pytest.raises(ValueError):
             getattr(module, name).logpdf(point, *parameters)
+
+
+def test_a_dirichlet_takes_a_point_that_sums_to_one_in_single_precision():
+    x, alpha = np.float32([0.1, 0.2, 0.7]), np.array([2.0, 3.0, 4.0])
+    value, gradient = mg.value_and_grad(stats.dirichlet.logpdf)(x, alpha)
+    assert_allclose(value, theirs.dirichlet.logpdf(x, alpha), 1e-6)
+    assert_allclose(gradient, (alpha - 1) / x, 1e-6)
+    with pytest.raises(ValueError, match="sum to 1"):
+        stats.dirichlet.logpdf(mg.Tensor(x * 1.0001), alpha)

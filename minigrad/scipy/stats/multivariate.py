@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from scipy import special, stats
 
-from minigrad.autodiff import Array, Seed, UntrackableError, require, value_of
+from minigrad.autodiff import Array, Seed, UntrackableError, as_array, require, value_of
 from minigrad.ops.elementwise.scipy.basic import xlogy
 from minigrad.ops.registry import define
 from minigrad.scipy.stats.continuous import LOG_TWO_PI
@@ -134,6 +134,9 @@ class Dirichlet:
         require(~(self.alpha <= 0), "Every entry of a Dirichlet's alpha must be above 0.")
 
     def logpdf(self, x: Array) -> Array:
+        x = as_array(x)
+        # SciPy sums in the precision of x, where rounding errors above its 1e-9 can vanish.
+        slack = max(1e-9, len(self.alpha) * float(np.finfo(np.result_type(x.dtype, 1.0)).eps))
         x, alpha = as_double(x), self.alpha
         if not x.ndim or len(alpha) - len(x) not in (0, 1):
             raise ValueError(
@@ -145,7 +148,7 @@ class Dirichlet:
         powers, point = (alpha - 1).reshape((-1,) + (1,) * (x.ndim - 1)), value_of(x)
         require(~((point < 0) | (point > 1)), "Every entry of x must lie from 0 to 1.")
         require((point != 0) | (powers >= 0), "An entry of x is 0 where its alpha is below 1.")
-        require(~(abs(point.sum(0) - 1) > 1e-9), "x must sum to 1 along its first axis.")
+        require(~(abs(point.sum(0) - 1) > slack), "x must sum to 1 along its first axis.")
         normalizer = special.gammaln(alpha.sum()) - special.gammaln(alpha).sum()
         return np.squeeze(xlogy(powers, x).sum(0) + normalizer)
 
