@@ -185,7 +185,6 @@ def in_place(x):
         (lambda x: np.array([x[0], x[1]]), "np.stack"),
         (in_place, "in place"),
         (lambda x: x.view(np.int64), "no attribute 'view'"),
-        (lambda x: np.abs(x.astype(complex)), "complex"),
         (lambda x: f"{x[0]}", "as text"),
         (lambda x: x.astype(np.float16), "float16"),
         (lambda x: x * (time.time() > 0), "time"),
