@@ -137,7 +137,7 @@ def sample(
         checks: Options for `minigrad.testing.check_op`.
     """
     frame = sys._getframe(1)
-    label = getattr(function, "__name__", None) or repr(function)
+    label = getattr(getattr(function, "func", function), "__name__", None) or repr(function)
     if label == "<lambda>":
         line = linecache.getline(frame.f_code.co_filename, function.__code__.co_firstlineno)
         label = line.partition(": ")[2].strip()[:60]
