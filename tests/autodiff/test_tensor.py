@@ -53,8 +53,8 @@ def test_dropping_a_gradient_raises(drop):
 def test_a_function_with_no_rule_raises_only_for_a_tracked_tensor():
     t = mg.Tensor([1.0, 2.0], requires_grad=True)
     with pytest.raises(TypeError, match="mg.primitive"):
-        np.fft.fft(t)
-    assert_array_equal(np.fft.fft(t.detach()), [3, -1])
+        np.roots(t)
+    assert_array_equal(np.roots(t.detach()), [-2])
 
 
 def test_a_tracked_tensor_prints_and_formats():
