@@ -1,6 +1,6 @@
 """Time per step of `mg.fit` for a LeNet and an LSTM, beside JAX and PyTorch, in float32.
 
-    pip install ".[jit]" jax torch && python benchmarks/layers.py [--others]
+    pip install ".[jit]" jax torch && python benchmarks/layers.py [--others] [--avx2]
 
 All three start from the same weights and take Adam steps on a cross-entropy. Their losses over the
 first epoch have to agree before any is timed.
@@ -12,11 +12,11 @@ from functools import partial
 
 import jax
 import numpy as np
+import processors
 import torch
 from jax import numpy as jnp
 
 import minigrad as mg
-from minigrad.compiler.target import machine
 
 STEPS, RATE = 40, 1e-3
 
@@ -171,8 +171,7 @@ def row(make):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--others", action="store_true", help="further sizes")
-    table = TABLE | OTHERS if parser.parse_args().others else TABLE
-    print(f"{machine.host().cpu}, {8 * machine.host().vector_bytes}-bit vectors\n")
+    table = TABLE | OTHERS if processors.parse(parser).others else TABLE
     print(
         "| network | minigrad, µs | JAX, µs | PyTorch, µs | against the faster | first epoch, s |"
     )

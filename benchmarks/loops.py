@@ -8,7 +8,6 @@ gradient have to agree with JAX's.
 
 import argparse
 import multiprocessing
-import os
 import resource
 import time
 import timeit
@@ -17,11 +16,11 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy
+import processors
 
 import minigrad as mg
 from minigrad.autodiff.trees import flatten
 from minigrad.compiler import NotCompiledWarning
-from minigrad.compiler.target import machine
 
 warnings.simplefilter("error", NotCompiledWarning)
 
@@ -321,12 +320,7 @@ def main():
     parser.add_argument("words", nargs="*", help="only the programs whose title has one of these")
     parser.add_argument("--others", action="store_true", help="further programs")
     parser.add_argument("--growth", action="store_true", help="time and memory at other lengths")
-    parser.add_argument("--avx2", action="store_true", help="hold both compilers to AVX2")
-    options = parser.parse_args()
-    if options.avx2:
-        os.environ["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2"
-        machine.host = lambda: machine.Machine.with_features("haswell", "+sse2,+avx,+avx2,+fma")
-    print(f"{machine.host().cpu}, {8 * machine.host().vector_bytes}-bit vectors\n")
+    options = processors.parse(parser)
     if options.growth:
         return growth()
     firsts = "first result, s: JAX", "`scan`", "`for`", "3 plain calls + JAX's"

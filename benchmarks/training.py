@@ -1,6 +1,6 @@
 """Time per training step: `mg.fit` beside JAX, PyTorch and hand-written NumPy, in one run.
 
-pip install ".[jit]" jax torch && python benchmarks/training.py [--others] [ROW ...]
+pip install ".[jit]" jax torch && python benchmarks/training.py [--others] [--avx2] [ROW ...]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import time
 
 import contenders
 import numpy as np
+import processors
 from contenders import Problem
 
 from minigrad.compiler.target import machine
@@ -104,10 +105,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("rows", nargs="*", type=int, help="row numbers from 0; by default all")
     parser.add_argument("--others", action="store_true", help="odd, deep and shuffled networks")
-    options = parser.parse_args()
+    options = processors.parse(parser)
     problems, peak = OTHERS if options.others else TABLE, peak_flops()
-    print(f"{machine.host().cpu}, {machine.thread_limit()} threads", end=", ")
-    print(f"peak {peak / 1e9:.0f} GFLOPS in float32\n")
+    print(f"Peak: {peak / 1e9:.0f} GFLOPS in float32\n")
     print(
         "| network | batch | type, optimizer | compiled µs | JAX µs | against JAX | uncompiled µs "
         "| PyTorch µs | against PyTorch | NumPy by hand µs | compiling s | share of peak |"
