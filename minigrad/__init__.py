@@ -56,6 +56,7 @@ if TYPE_CHECKING:
         mse,
         sse,
     )
+    from minigrad.nn.feedback import ART, SOM, Competitive, Hopfield
     from minigrad.nn.rbf import RBF
     from minigrad.storage import load, save
     from minigrad.train import SGD, Adam, History, Optimizer, RMSprop, Rprop, fit
@@ -71,6 +72,7 @@ __all__ = [
     "Module", "Linear", "Sequential", "Dropout", "MLP", "RBF", "activation",
     "sse", "mse", "mae", "huber", "cross_entropy", "binary_cross_entropy",
     "Optimizer", "SGD", "Adam", "RMSprop", "Rprop", "fit", "History",
+    "Competitive", "SOM", "Hopfield", "ART",
     "gradcheck", "check_delta_rule", "Report", "GradientError", "textbook",
     "draw", "explain", "plot", "save", "load", "datasets",
 ]  # fmt: skip
@@ -82,6 +84,7 @@ _HOMES = {
     "sse mse mae huber cross_entropy binary_cross_entropy",
     "nn.rbf": "RBF",
     "train": "Optimizer SGD Adam RMSprop Rprop fit History",
+    "nn.feedback": "Competitive SOM Hopfield ART",
     "compiler": "jit",
     "check": "gradcheck check_delta_rule Report GradientError",
     "view": "draw explain",

@@ -20,7 +20,7 @@ from minigrad.nn.parameters import as_mask, freeze, frozen
 from minigrad.nn.parts import to_pairs
 from minigrad.nn.rbf import RBF
 from minigrad.ops.elementwise.parts import complex_op
-from minigrad.storage import files
+from minigrad.storage import feedback, files
 from minigrad.storage.contents import LEARNED, Arrays, Reader, Writer, layout
 from minigrad.train.optimizers import Optimizer
 
@@ -42,7 +42,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
             "For a scikit-learn estimator, save its .module_, or pickle it."
         )
     _require_its_own(optimizer, model)
-    architecture = _architecture(model) if type(model) in (MLP, RBF) else None
+    architecture = _architecture(model) if type(model) in (MLP, RBF, *feedback.CLASSES) else None
     if architecture is None and type(model) is MLP:
         part = "an activation written in Python, and code is not saved"
         part = "complex weights" if _is_complex(model) else part
@@ -143,6 +143,8 @@ def _architecture(model: Module) -> dict[str, Any] | None:
     """Describe an MLP or RBF for `_build`, unless that would take code."""
     if _is_complex(model):
         return None
+    if isinstance(model, feedback.CLASSES):
+        return feedback.describe(model)
     if isinstance(model, RBF):
         sizes = [model.centers.shape[1], *model.output.weight.shape[::-1]]
         plan = {"type": "RBF", "sizes": sizes, "basis": model.basis, "normalized": model.normalized}
@@ -169,6 +171,8 @@ def _build(description: dict[str, Any], arrays: Arrays) -> Module:
             f"It holds the weights of a {description['class']}, but not its code. "
             "Build the same model, and pass it as into=."
         )
+    if plan["type"] in feedback.NAMED:
+        return feedback.build(plan, arrays["weight"])
     sizes = plan["sizes"]
     names = {"RBF": ["centers", "output.weight"], "MLP": []}[plan["type"]]
     names = names or [f"layers.{i}.weight" for i in range(len(sizes) - 1)]

@@ -1,0 +1,192 @@
+"""Kohonen's self-organizing map."""
+
+from __future__ import annotations
+
+import math
+import sys
+
+import numpy as np
+
+from minigrad.autodiff import Array, Seed, Shape, Table, scan
+from minigrad.data import as_numbers, sample
+from minigrad.nn.feedback.base import by_blocks, float_type_of, read_rows
+from minigrad.nn.feedback.prototypes import Decay, Prototypes, presentations, require_measurable
+from minigrad.nn.feedback.running import first_least, stretches
+from minigrad.ops.neural.distance import squared_distance
+from minigrad.options import read_count
+
+_RATE, _LAST_RADIUS = Decay(0.5, 0.02), 0.75
+_STEPS_PER_UNIT, _FEWEST_EPOCHS = 300, 2
+_FARTHEST = 40  # h is 0 below exp(−40), since subnormal numbers are slow.
+
+
+def neighborhood(places: Array, winner: Array, radius: Array) -> Array:
+    """Return h = exp(−g² / (2σ²)), with g each unit's distance from the winner on the grid."""
+    apart = places - places[:, winner][:, None]
+    exponent = (apart * apart).sum(axis=0) / np.maximum(2 * radius * radius, 0.5 / _FARTHEST)
+    return np.exp(-np.minimum(exponent, _FARTHEST)) * (exponent < _FARTHEST)
+
+
+def step(weights: Array, places: Array, x: Array, lr: Array, radius: Array) -> Array:
+    """Move the winner and its neighbors toward the pattern: w ← w + η h (x − w)."""
+    # With x − w in both lines, compiled code would store it, which is slower than redoing it.
+    winner = first_least(((weights - x) ** 2).sum(axis=1))
+    return weights + (lr * neighborhood(places, winner, radius))[:, None] * (x - weights)
+
+
+def learn(weights: Array, places: Array, X: Array, rates: Array, radii: Array) -> Array:
+    """Take a step for each row."""
+    return scan(lambda w, row: (step(w, places, *row), None), weights, (X, rates, radii))[0]
+
+
+class SOM(Prototypes):
+    """Competing units on a line or a grid. A winner's neighbors learn too, and so grow alike.
+
+    Args:
+        weights: Of shape (units, features) for a line, or (rows, columns, features) for a grid.
+
+    Attributes:
+        weights: An ndarray of shape `grid + (features,)`. `weight` is the tensor.
+
+    >>> som = mg.SOM([[[0, 0], [0, 1]], [[1, 0], [1, 1]]])
+    >>> som.grid, som.classify([[0.9, 0.2]]), som.locate([[0.9, 0.2]])
+    ((2, 2), array([2]), array([[1, 0]]))
+    """
+
+    def __init__(self, weights: Table) -> None:
+        array = as_numbers(weights, "weights", float_type_of(weights))
+        if array.ndim not in (2, 3) or not array.size:
+            raise ValueError(
+                f"weights has shape {array.shape}, but needs (units, features) for a line or "
+                "(rows, columns, features) for a grid. To learn them, call SOM.from_data(X, grid)."
+            )
+        read_rows(array.reshape(-1, array.shape[-1]), "weights")
+        super().__init__(array)
+        self._named_after(weights)
+
+    @classmethod
+    def from_data(
+        cls,
+        X: Table,
+        grid: Array,
+        epochs: int | None = None,
+        lr: Array = None,
+        radius: Array = None,
+        seed: Seed = None,
+        *,
+        shuffle: bool | None = None,
+    ) -> SOM:
+        """Learn a map. A float32 `X` gives a float32 map.
+
+        Starting weights and a rate together make an exercise: a given rate and radius are held,
+        and the rows are taken in order.
+
+        Args:
+            X: The patterns, as rows.
+            grid: A count for a line or (rows, columns), to start flat along the patterns'
+                principal axes; or the starting weights.
+            epochs: By default enough for 300 steps per unit, and at least 2.
+            lr: The first rate, or a pair (first, last). By default it falls from 0.5 to 0.02.
+            radius: σ of the Gaussian neighborhood, in steps of the grid: the first, or a pair.
+                By default it falls from half the longer side to 0.75. With 0 only winners learn.
+            seed: Fixes the order.
+            shuffle: Whether each epoch has a random order.
+
+        >>> som = mg.SOM.from_data(np.linspace(0, 1, 100), 5, seed=0)
+        >>> som.classify([0.0, 0.5, 1.0]), som.topographic_error(np.linspace(0, 1, 100))
+        (array([0, 2, 4]), 0.0)
+        """
+        rows, is_start = read_rows(X, "X"), np.ndim(grid) > 1
+        require_measurable(rows, rows)
+        som = cls(as_numbers(grid, "grid", rows.dtype) if is_start else _start(rows, _sides(grid)))
+        som._named_after(grid)
+        som._named_after(X)
+        if som._n_in != rows.shape[1]:
+            raise ValueError(
+                f"grid has shape {np.shape(grid)}, but needs {rows.shape[1]} weights for each "
+                f"unit, since X has shape {np.shape(X)} and patterns are rows."
+            )
+        weights, places = som.units, som.places.T.astype(rows.dtype, order="C")
+        require_measurable(rows, weights)
+        is_exercise, usual = is_start and lr is not None, max(max(som.grid) / 2, _LAST_RADIUS)
+        rate = Decay.read("lr", lr, _RATE, is_exercise, most=1)
+        reach = Decay.read(
+            "radius", radius, Decay(usual, _LAST_RADIUS), is_exercise, sys.float_info.max
+        )
+        if (epochs := read_count("epochs", epochs, 0)) is None:
+            epochs = max(math.ceil(_STEPS_PER_UNIT * len(weights) / len(rows)), _FEWEST_EPOCHS)
+        shuffle = not is_exercise if shuffle is None else shuffle
+        order = presentations(len(rows), epochs, np.random.default_rng(seed) if shuffle else None)
+
+        for run, part in stretches(learn, len(order), weights.size):
+            schedule = (each.over(part, len(order)).astype(rows.dtype) for each in (rate, reach))
+            weights = run(weights, places, rows[order[part]], *schedule)
+        som.weights = weights.reshape(som.weight.shape)
+        return som
+
+    @property
+    def grid(self) -> Shape:
+        """(units,) for a line, and (rows, columns) for a grid."""
+        return self.weight.shape[:-1]
+
+    @property
+    def places(self) -> np.ndarray:
+        """A row for each unit, with its place on the grid."""
+        return np.indices(self.grid).reshape(len(self.grid), -1).T
+
+    def locate(self, X: Table) -> np.ndarray:
+        """Return the place on the grid of each pattern's winner."""
+        return self.places[self.classify(X)]
+
+    def topographic_error(self, X: Table) -> float:
+        """Return the share of patterns whose two nearest units do not touch, even at a corner."""
+        units, places = self.units, self.places
+
+        def is_torn(rows: np.ndarray) -> np.ndarray:
+            distances = squared_distance(rows, units)
+            first = first_least(distances)
+            distances[np.arange(len(rows)), first] = np.inf
+            return abs(places[first] - places[first_least(distances)]).max(axis=1) > 1
+
+        return float(by_blocks(is_torn, self.read(X), len(units)).mean())
+
+    def u_matrix(self) -> np.ndarray:
+        """Return each unit's mean distance from the units beside it, in the shape of the grid."""
+        total, count = np.zeros((2, *self.grid), self.weight.dtype)
+        for axis in range(len(self.grid)):
+            gaps = np.linalg.norm(np.diff(self.weights, axis=axis), axis=-1).swapaxes(0, axis)
+            for side in (slice(1, None), slice(-1)):
+                total.swapaxes(0, axis)[side] += gaps
+                count.swapaxes(0, axis)[side] += 1
+        return total / np.maximum(count, 1)
+
+    def __repr__(self) -> str:
+        return f"<SOM {self._n_in}-{'×'.join(map(str, self.grid))}>"
+
+
+def _sides(grid: Array) -> Shape:
+    sides = np.atleast_1d(grid)
+    is_whole = sides.dtype.kind in "iuf" and np.all((sides >= 1) & (sides % 1 == 0))
+    if not (is_whole and len(sides) in (1, 2)):
+        raise ValueError(
+            f"grid is a count of units, a pair (rows, columns) or the starting weights; not {grid!r}."
+        )
+    return tuple(map(int, sides))
+
+
+def _start(X: np.ndarray, grid: Shape) -> np.ndarray:
+    """Lay the map flat through the patterns, with its longer side along their greatest spread."""
+    rows = sample(X)
+    mean = rows.mean(axis=0)
+    centered = rows - mean
+    # The smaller of the two Gram matrices has the same leading eigenvalues.
+    is_tall = len(rows) >= rows.shape[1]
+    values, vectors = np.linalg.eigh(centered.T @ centered if is_tall else centered @ centered.T)
+    values, vectors = np.maximum(values[:-3:-1], 0), vectors.T[:-3:-1]
+    axes = vectors * np.sqrt(values)[:, None] if is_tall else vectors @ centered
+    weights = np.zeros((*grid, 1)) + mean
+    for side, axis in zip(np.argsort(np.negative(grid), kind="stable"), axes):
+        along = (2 * np.indices(grid)[side] + 1) / grid[side] - 1
+        sign = np.sign(axis[abs(axis).argmax()])  # LAPACK may give either.
+        weights += along[..., None] * sign * axis * math.sqrt(3 / len(rows))
+    return np.clip(weights, X.min(axis=0), X.max(axis=0)).astype(X.dtype)
