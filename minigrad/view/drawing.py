@@ -8,11 +8,14 @@ from typing import Any
 from minigrad.autodiff import Node, Tensor, value_of
 from minigrad.autodiff.trees import flatten
 from minigrad.nn import Module
+from minigrad.nn.feedback.base import FeedbackNetwork
 from minigrad.nn.module import holders
 from minigrad.nn.parts import require_real
 from minigrad.view.boxes import read_graph
 from minigrad.view.compute_graph import draw_boxes
 from minigrad.view.explanation import Explanation
+from minigrad.view.feedback.diagrams import draw_feedback
+from minigrad.view.feedback.working import WorkedStep
 from minigrad.view.folding import MAX_NODES, fold, node_limit
 from minigrad.view.layers import read_layers
 from minigrad.view.network import draw_network
@@ -32,8 +35,8 @@ def draw(
     """Draw a tensor's compute graph, or a network's neurons and links.
 
     Args:
-        thing: A tensor, or lists, tuples and dicts of them; an `MLP`, `RBF`, `Linear` or
-            `Sequential`; or what `explain` returned.
+        thing: A tensor, or lists, tuples and dicts of them; an `MLP`, `RBF`, `Linear`,
+            `Sequential`, `Competitive`, `SOM`, `Hopfield` or `ART`; or what `explain` returned.
         path: A file to write, ending in .svg, .png, .pdf, .dot or .html. For a tensor, the .html
             page steps through the forward and the backward pass.
         values: Whether to show values, or a network's weights.
@@ -65,8 +68,10 @@ def draw(
         }
         drawing = draw_boxes(boxes, values, found)
         return save(drawing, path, lambda: stepping_page(roots, boxes, values, grads))
-    if isinstance(thing, Explanation):
+    if isinstance(thing, (Explanation, WorkedStep)):
         return thing.draw(path, values, grads, max_nodes, labels=labels)
+    if isinstance(thing, FeedbackNetwork):
+        return save(draw_feedback(thing, values, max_nodes, labels), path)
     if isinstance(thing, Module):
         require_real(thing, "The diagram of neurons")
         return save(draw_network(read_layers(thing), values, max_nodes, labels), path)

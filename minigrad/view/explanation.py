@@ -11,10 +11,13 @@ import numpy as np
 from minigrad.autodiff import switch
 from minigrad.data import as_numbers, as_rows, read_targets, require_columns, require_finite
 from minigrad.nn.activations import Activation
+from minigrad.nn.feedback import SOM
+from minigrad.nn.feedback.base import FeedbackNetwork
 from minigrad.nn.parts import require_real
 from minigrad.train.objective import Objective
 from minigrad.view import typeset
 from minigrad.view.criterion import Criterion, Loss
+from minigrad.view.feedback.working import WorkedStep, work_feedback
 from minigrad.view.folding import MAX_NODES, node_limit
 from minigrad.view.layers import NOTATIONS, read_layers
 from minigrad.view.network import draw_network
@@ -98,14 +101,16 @@ def explain(
     notation: str = "sensitivity",
     loss: str | Loss | None = None,
     sequential: bool = False,
-) -> Explanation:
+    radius: float | None = None,
+) -> Explanation | WorkedStep:
     """Work through one step of learning, with every number filled in. `net` stays as it is.
 
     The step is the one that `fit` takes with `optimizer="sgd"` and the same loss and rate. Dropout
-    is off.
+    is off. A feedback network takes no `t` or `loss`, and works its rows one after the other.
 
     Args:
-        net: An `MLP`, an `RBF`, or a `Sequential` of `Linear` layers and activations.
+        net: An `MLP`, an `RBF`, or a `Sequential` of `Linear` layers and activations; or a
+            `Competitive`, `SOM`, `Hopfield` or `ART`.
         x: One pattern, or rows of them.
         t: Their targets. Without them, only the forward pass is worked.
         lr: The learning rate. Without it, the working ends with the deltas.
@@ -113,6 +118,7 @@ def explain(
         loss: A name or a function, as in `fit`. By default ½ Σ (t − z)², for a softmax too, and the
             perceptron rule for a single layer of hard limits.
         sequential: Update after each pattern, and show a table. Otherwise they make one batch.
+        radius: For a `SOM`, σ of the neighborhood. By default 1.
 
     >>> net = mg.MLP.from_weights([[[0.5, -1.0]]], [[0.2]], output="linear")
     >>> step = mg.explain(net, [2, 1], t=1, lr=0.1)
@@ -123,10 +129,19 @@ def explain(
     >>> even = mg.MLP.from_weights([[[1.0], [1.0]]], output="softmax")
     >>> mg.explain(even, [2], t=[1, 0], loss="cross_entropy").deltas  # t − z
     [array([ 0.5, -0.5])]
+    >>> mg.explain(mg.Competitive([[1, 0], [0, 1]]), [2, 0], lr=0.5).new_weights
+    [array([[1.5, 0. ],
+           [0. , 1. ]])]
     """
     symbols = NOTATIONS.get(str(notation).lower())
     if symbols is None:
         raise ValueError(f'notation is "sensitivity" or "error", not {notation!r}.')
+    if radius is not None and not isinstance(net, SOM):
+        raise ValueError(f"radius is for a SOM, and this is a {type(net).__name__}.")
+    if isinstance(net, FeedbackNetwork):
+        if t is not None or loss is not None:
+            raise ValueError(f"{net!r} learns without targets. Leave out t and loss.")
+        return work_feedback(net, x, lr, radius, symbols)
     if lr is not None and t is None:
         raise ValueError("A learning step needs a target. Pass t as well as lr.")
     if sequential and lr is None:

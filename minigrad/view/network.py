@@ -65,12 +65,11 @@ def draw_network(
     deltas: Sequence[Any] = (),
 ) -> Drawing:
     """Draw layers, with each column's `signals` and each layer's `deltas` if they are given."""
-    if labels not in _MOST_LABELS:
-        raise ValueError(f'labels is "numbers" or "symbols", not {labels!r}.')
+    require_labels(labels)
     symbols, numbers = notation.symbols(layers), values and labels == "numbers"
     sizes = [layers[0].weight.shape[1], *(len(layer.weight) for layer in layers)]
     most = max(min(12, max_nodes // len(sizes) - 1), max_nodes // 25, 3)
-    columns = [_shown(size, most) for size in sizes]
+    columns = [shown(size, most) for size in sizes]
     for units, layer in zip(columns, layers):
         if layer.bias is not None and not layer.radial:
             units.insert(0, _BIAS)
@@ -82,32 +81,45 @@ def draw_network(
         _links(layer, own if labels == "symbols" else None, numbers, *pair)
         for layer, own, pair in zip(layers, symbols, pairwise(columns))
     ]
-    radii = [max(map(_radius, column.values())) for column in texts]
+    radii = [max(map(radius_for, column.values())) for column in texts]
     for stretch in 1.1 ** np.arange(12):  # Until every label has a free stretch of its own link.
         neurons = _arrange(columns, radii, links, stretch)
         spots = [_label_spots(each, *pair) for each, pair in zip(links, pairwise(neurons))]
         if all(free for _, free in spots):
             break
 
-    drawing = render.new_drawing(layout="nop2", outputorder="edgesfirst")
-    drawing.engine = "neato"
-    drawing.node_attr.update(shape="circle", style="filled", fixedsize="shape", margin="0")
+    drawing = canvas()
     bottom = min(x.place.imag - x.radius for column in neurons for x in column.values()) - 30
     for c, column in enumerate(neurons):
         for unit, neuron in column.items():
-            _paint(drawing, neuron, texts[c][unit], _look(unit, c))
+            paint(drawing, neuron, texts[c][unit], _look(unit, c))
         foot = Neuron(f"title{c}", complex(neuron.place.real, bottom), 1)
-        _paint(drawing, foot, _title(layers, c, sizes[c]), _look(_GAP, c))
+        paint(drawing, foot, _title(layers, c, sizes[c]), _look(_GAP, c))
     for each, (places, _), (before, after) in zip(links, spots, pairwise(neurons)):
         for link, spot in zip(each, places):
-            _connect(drawing, link, before[link.source], after[link.unit], spot)
+            connect(drawing, link, before[link.source], after[link.unit], spot)
     legend = _legend(layers, links, numbers, labels == "symbols")
     middle = complex(foot.place.real / 2, bottom - 52)
-    drawing.node("legend", legend, pos=_point(middle), shape="plain", style="", fixedsize="false")
+    drawing.node("legend", legend, pos=point(middle), shape="plain", style="", fixedsize="false")
     return drawing
 
 
-def _shown(size: int, most: int) -> list[int]:
+def require_labels(labels: str) -> None:
+    """Refuse an unknown kind of label."""
+    if labels not in _MOST_LABELS:
+        raise ValueError(f'labels is "numbers" or "symbols", not {labels!r}.')
+
+
+def canvas() -> Drawing:
+    """Start a drawing of circles whose places are given."""
+    drawing = render.new_drawing(layout="nop2", outputorder="edgesfirst")
+    drawing.engine = "neato"
+    drawing.node_attr.update(shape="circle", style="filled", fixedsize="shape", margin="0")
+    return drawing
+
+
+def shown(size: int, most: int) -> list[int]:
+    """List the units to draw, with a gap in the place of those left out."""
     if size <= most:
         return list(range(size))
     head = max(most // 3, 1)
@@ -139,11 +151,11 @@ def _text(
         lines.append(Text(f"<b>{number(signals[column][unit], 3)}</b>"))
     if deltas and column:
         delta = deltas[column - 1][unit]
-        lines.append(Text(f"{own.delta[0]} = {number(delta, 3)}", _sign_color(delta), 11))
+        lines.append(Text(f"{own.delta[0]} = {number(delta, 3)}", sign_color(delta), 11))
     return lines
 
 
-def _radius(lines: list[Text]) -> float:
+def radius_for(lines: list[Text]) -> float:
     """Return the radius of a circle that holds the corners of every line."""
     sizes = np.array([line.extent for line in lines])
     edges = np.cumsum([0, *sizes.imag]) - sizes.imag.sum() / 2
@@ -164,14 +176,16 @@ def _look(unit: int, column: int) -> dict[str, str]:
     return {"fillcolor": render.PALE_YELLOW, "penwidth": "1.4"}
 
 
-def _paint(drawing: Drawing, neuron: Neuron, lines: list[Text], look: dict[str, str]) -> None:
+def paint(drawing: Drawing, neuron: Neuron, lines: list[Text], look: dict[str, str]) -> None:
+    """Add a neuron with these lines inside."""
     label = f"<{table([f'<td>{font(*line)}</td>' for line in lines], padding=0)}>"
     drawing.node(
-        neuron.key, label, pos=_point(neuron.place), width=f"{neuron.radius / 36:.3f}", **look
+        neuron.key, label, pos=point(neuron.place), width=f"{neuron.radius / 36:.3f}", **look
     )
 
 
-def _point(place: complex) -> str:
+def point(place: complex) -> str:
+    """Write a place for Graphviz."""
     return f"{place.real:.1f},{place.imag:.1f}"
 
 
@@ -195,7 +209,7 @@ def _links(
         if numbers and not layer.radial:
             share = min(1, abs(weight) / largest)
             width = 1 + 1.2 * share if few else 0.2 + 2.8 * share**2
-            look = {"color": _sign_color(weight), "penwidth": f"{width:.2f}"}
+            look = {"color": sign_color(weight), "penwidth": f"{width:.2f}"}
         if few and symbols:
             label = Text(f" {as_label(symbols.entry(j, i))} ", size=16)
         elif few and numbers:
@@ -258,15 +272,17 @@ def _label_spots(
     return [spot for spot, _ in taken], free
 
 
-def _connect(drawing: Drawing, link: Link, tail: Neuron, head: Neuron, spot: complex) -> None:
+def connect(drawing: Drawing, link: Link, tail: Neuron, head: Neuron, spot: complex) -> None:
+    """Add a link, with its label at `spot`."""
     look = link.look
     if link.label:
         words = table([f"<td>{font(*link.label)}</td>"], padding=0, attributes=' bgcolor="white"')
-        look = look | {"label": f"<{words}>", "lp": _point(spot)}
+        look = look | {"label": f"<{words}>", "lp": point(spot)}
     drawing.edge(tail.key, head.key, pos=_line(tail, head, "dir" not in look), **look)
 
 
-def _sign_color(x: float) -> str:
+def sign_color(x: float) -> str:
+    """Return the color of a weight."""
     return render.BLUE if x > 0 else render.RUST if x < 0 else render.GRAY
 
 
@@ -275,11 +291,11 @@ def _line(tail: Neuron, head: Neuron, arrow: bool) -> str:
     direction = (head.place - tail.place) / abs(head.place - tail.place)
     start, tip = tail.place + direction * tail.radius, head.place - direction * head.radius
     end = tip - direction * 8 * arrow
-    return f"e,{_point(tip)} " * arrow + " ".join(map(_point, (start, start, end, end)))
+    return f"e,{point(tip)} " * arrow + " ".join(map(point, (start, start, end, end)))
 
 
 def _legend(layers: list[Layer], links: list[list[Link]], numbers: bool, named: bool) -> str:
-    keys = [font("━ positive", _sign_color(1), 12), font("━ negative", _sign_color(-1), 12)]
+    keys = [font("━ positive", sign_color(1), 12), font("━ negative", sign_color(-1), 12)]
     keys = keys if numbers else []
     if numbers and any(x and not (x[0].label or layer.radial) for layer, x in zip(layers, links)):
         keys.append(font("a wider line is a larger weight", render.GRAY, 12))

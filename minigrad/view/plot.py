@@ -13,16 +13,19 @@ from minigrad.extras import require
 from minigrad.nn import Module
 from minigrad.nn.activations import Activation, activation
 from minigrad.view import curves
+from minigrad.view.axes import MOST_NAMED, axes_or_new, literal, nth_color, with_legend
+from minigrad.view.feedback.plots import feature_map, prototypes, recall, u_matrix
 from minigrad.view.layers import read_layers
-from minigrad.view.render import BLUE, GRAY, INK, ORANGE, PURPLE, RUST
+from minigrad.view.render import GRAY, INK, RUST
 from minigrad.view.surface import Surface
 
-__all__ = ["decision_regions", "error_surface", "function", "hidden_units", "learning_curves"]
+__all__ = [
+    "decision_regions", "error_surface", "function", "hidden_units", "learning_curves",
+    "feature_map", "prototypes", "recall", "u_matrix",
+]  # fmt: skip
 
-_COLORS = [BLUE, ORANGE, "#009e73", PURPLE, RUST, "#56b4e9", "#b8ad00", INK, "#999999", "#6a3d9a"]
 _MARKERS = "os^DvP*X<>"
 _CURVES = {"loss": "training", "validation_loss": "validation", "test_loss": "test"}
-_MOST_NAMED = 10  # A longer legend would hide the plot.
 
 
 def learning_curves(history: Any, ax: Any = None) -> Any:
@@ -35,11 +38,14 @@ def learning_curves(history: Any, ax: Any = None) -> Any:
     if isinstance(history, (list, tuple)):
         history = {f"run {n}": run for n, run in enumerate(history, 1)}
     runs = history if isinstance(history, Mapping) else {"": history}
-    ax, losses = _axes(ax), []
+    ax, losses = axes_or_new(ax), []
     for n, (name, run) in enumerate(runs.items()):
         found = {label: getattr(run, key) for key, label in _CURVES.items() if getattr(run, key)}
         for k, (label, curve) in enumerate(found.items()):
-            style = {"color": _color(n if len(runs) > 1 else k), "linestyle": ["-", "--", ":"][k]}
+            style = {
+                "color": nth_color(n if len(runs) > 1 else k),
+                "linestyle": ["-", "--", ":"][k],
+            }
             label = f"{name} {label}".strip() if name == "" or len(found) > 1 else name
             marker = "o" if len(curve) == 1 else None
             ax.plot(np.arange(1, len(curve) + 1), curve, label=label, marker=marker, **style)
@@ -51,7 +57,7 @@ def learning_curves(history: Any, ax: Any = None) -> Any:
     ax.locator_params(axis="x", integer=True)
     if any(run.accuracy for run in runs.values()):
         _accuracy_curves(runs, ax)
-    return _with_legend(ax)
+    return with_legend(ax)
 
 
 def _accuracy_curves(runs: Mapping[Any, Any], ax: Any) -> None:
@@ -61,7 +67,10 @@ def _accuracy_curves(runs: Mapping[Any, Any], ax: Any) -> None:
     for n, (name, run) in enumerate(runs.items()):
         for k, (key, label) in enumerate(_CURVES.items()):
             if curve := getattr(run, key.replace("loss", "accuracy")):
-                style = {"color": _color(n + len(runs) if len(runs) > 1 else k + 3), "linewidth": 1}
+                style = {
+                    "color": nth_color(n + len(runs) if len(runs) > 1 else k + 3),
+                    "linewidth": 1,
+                }
                 style["linestyle"] = ["-", "--", ":"][k]
                 label = f"{name} {label} accuracy".strip()
                 right.plot(np.arange(1, len(curve) + 1), curve, label=label, **style)
@@ -80,11 +89,11 @@ def decision_regions(model: Any, X: Table, T: Table = None, ax: Any = None) -> A
     X, T = _patterns(X, T, (2,), "decision_regions")
     u, v, points = _plane(X, 300)
     classes = model.classify(points).reshape(u.shape)
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     pair = getattr(model, "_target_labels", ())
     places: dict[float, int] = {label: k for k, label in enumerate(pair)} if len(pair) == 2 else {}
     for name in np.unique(classes):
-        color = _color(places.get(name, int(name)))
+        color = nth_color(places.get(name, int(name)))
         ax.contourf(u, v, classes == name, [0.5, 1.5], colors=[color], alpha=0.22)
     names = model.classify(X) if T is None else T[:, 0] if T.shape[1] == 1 else T.argmax(axis=1)
     found, single = np.unique(names), model.predict(X[:1]).size == 1
@@ -92,11 +101,11 @@ def decision_regions(model: Any, X: Table, T: Table = None, ax: Any = None) -> A
         k = int(name > (found.mean() if len(found) > 1 else 0) if single else name)
         k = places.get(name, k)
         marker = _MARKERS[k % len(_MARKERS)]
-        look = {"color": _color(k), "marker": marker, "edgecolors": "white", "linewidths": 0.6}
+        look = {"color": nth_color(k), "marker": marker, "edgecolors": "white", "linewidths": 0.6}
         label = f"{name:g}" if labels is None else labels[int(name)]
         ax.scatter(*X[names == name].T, label=f"class {label}", **look)
     ax.set(xlabel="$x_1$", ylabel="$x_2$")
-    return _with_legend(ax)
+    return with_legend(ax)
 
 
 def function(
@@ -132,7 +141,7 @@ def function(
     outputs = curves.values(curve, points)
     if X.shape[1] == 2:
         heights = outputs[:, 0].reshape(u.shape)
-        ax = _axes(ax)
+        ax = axes_or_new(ax)
         levels = ax.contourf(u, v, heights, 20)
         ax.figure.colorbar(levels, ax=ax, label="output")
         shades = {"color": "white"} if T is None else {"c": T[:, 0], "norm": levels.norm}
@@ -145,20 +154,20 @@ def function(
         slopes = curves.slopes(model if isinstance(model, Module) else curve, points)
     name = "output" if f is None else repr(f).replace("<lambda>", "f").lstrip("_")
     several = outputs.shape[1] > 1
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     before = sum(line.get_linestyle() == "-" for line in ax.lines)  # Curves may share the axes.
     for k, output in enumerate(outputs.T):
         label = repr(f.units[k]) if f and f.units else f"{name} {k + 1}" if several else name
-        color = _color(before + k)
+        color = nth_color(before + k)
         ax.plot(points[:, 0], output, color=color, label=label, zorder=3)
         if slopes is not None:
             label = f"derivative of {label}" if several or before else "derivative"
             ax.plot(points[:, 0], slopes[:, k], "--", color=color, label=label)
     for k, target in enumerate([] if T is None else T.T):
-        color = GRAY if T.shape[1] == 1 else _color(before + k)
+        color = GRAY if T.shape[1] == 1 else nth_color(before + k)
         ax.scatter(X[:, 0], target, s=14, color=color, label=None if k else "targets")
     ax.set(xlabel="$x$")
-    return _with_legend(ax)
+    return with_legend(ax)
 
 
 def hidden_units(model: Any, X: Table, T: Table = None, ax: Any = None, layer: int = 0) -> Any:
@@ -182,14 +191,16 @@ def hidden_units(model: Any, X: Table, T: Table = None, ax: Any = None, layer: i
     responses = points
     for each in layers[: layer % len(layers) + 1]:
         responses = each.respond(responses, each.weight, each.bias)[1]
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     for k, response in enumerate(responses.T):
-        label = f"unit {k + 1}" if responses.shape[1] < _MOST_NAMED else None
+        label = f"unit {k + 1}" if responses.shape[1] < MOST_NAMED else None
         if X.shape[1] == 1:
-            ax.plot(points[:, 0], response, color=_color(k), label=label)
+            ax.plot(points[:, 0], response, color=nth_color(k), label=label)
         elif response.min() < (half := _half_on(last.unit(k), response)) < response.max():
-            ax.contour(u, v, response.reshape(u.shape), [half], colors=[_color(k)], linestyles="-")
-            ax.plot([], [], color=_color(k), label=label)
+            ax.contour(
+                u, v, response.reshape(u.shape), [half], colors=[nth_color(k)], linestyles="-"
+            )
+            ax.plot([], [], color=nth_color(k), label=label)
     if X.shape[1] == 2:
         shades = "white" if T is None else T[:, 0] if T.shape[1] == 1 else T.argmax(axis=1)
         cmap = None if T is None else "Greys"
@@ -199,7 +210,7 @@ def hidden_units(model: Any, X: Table, T: Table = None, ax: Any = None, layer: i
         ax.scatter(last.weight[:, 0], heights, 70, RUST, marker="x", label="centers", zorder=4)
     labels = ("$x_1$", "$x_2$") if X.shape[1] == 2 else ("$x$", "response")
     ax.set(xlabel=labels[0], ylabel=labels[1])
-    return _with_legend(ax)
+    return with_legend(ax)
 
 
 def error_surface(
@@ -246,7 +257,7 @@ def error_surface(
     heights = np.reshape([surface.height(point) for point in points], u.shape)
     low, high = np.nanmin(heights), np.nanmax(heights)
     levels = low + ((high - low) or 1) * np.linspace(0, 1, 15) ** 2  # Closer near the minimum.
-    ax = _axes(ax)
+    ax = axes_or_new(ax)
     filled = ax.contourf(u, v, heights, levels, cmap="Blues")
     ax.contour(filled, colors=GRAY, linewidths=0.4)
     ticks = require("matplotlib.ticker", "plot").MaxNLocator(5)
@@ -254,40 +265,11 @@ def error_surface(
     ax.plot(*path.T, ".-", color=RUST, label="descent")
     ax.plot(*path[0], "o", color=RUST, markerfacecolor="white", label="start")
     names = [
-        f"{_literal(name)} ${symbol}$" if symbol else _literal(name)
-        for name, symbol in surface.names
+        f"{literal(name)} ${symbol}$" if symbol else literal(name) for name, symbol in surface.names
     ]
     ax.set(xlabel=names[0], ylabel=names[1], xlim=u[0, [0, -1]], ylim=v[[0, -1], 0])
     ax.locator_params(nbins=6)
-    return _with_legend(ax)
-
-
-def _axes(ax: Any) -> Any:
-    if ax is None:
-        _, ax = require("matplotlib.pyplot", "plot").subplots(figsize=(6, 4), layout="constrained")
-    return ax
-
-
-def _with_legend(ax: Any) -> Any:
-    """Set the legend under the axes, where it covers nothing, if the figure will make room."""
-    handles, labels = ax.get_legend_handles_labels()
-    if 0 < len(labels) <= _MOST_NAMED:
-        look: dict[str, object] = {}
-        if ax.figure.get_constrained_layout():
-            columns = min(len(labels), max(1, 56 // (6 + max(map(len, labels)))))
-            look = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
-            look |= {"ncols": columns, "frameon": False}
-            look["borderaxespad"] = 4.8  # In font sizes: enough to clear the label of x.
-        ax.legend(handles, map(_literal, labels), fontsize="small", **look)
-    return ax
-
-
-def _literal(text: str) -> str:
-    return text.replace("$", r"\$")
-
-
-def _color(index: int) -> str:
-    return _COLORS[index % len(_COLORS)]
+    return with_legend(ax)
 
 
 def _network(model: Any, X: object, T: Table) -> tuple[Any, Any]:

@@ -63,9 +63,9 @@ class ART(FeedbackNetwork):
         self, weights: Table, vigilance: float = 0.75, fuzzy: bool = False, choice: float = 0.001
     ) -> None:
         W = read_rows(weights, "weights")
-        if isinstance(vigilance, str) or np.shape(vigilance) or not 0 <= (vigilance or 0) <= 1:
+        if not (isinstance(vigilance, (int, float, np.number)) and 0 <= vigilance <= 1):
             raise ValueError(f"vigilance must be a number from 0 to 1, not {vigilance!r}.")
-        self.vigilance, self.fuzzy = read_amount("vigilance", vigilance), bool(fuzzy)
+        self.vigilance, self.fuzzy = float(vigilance), bool(fuzzy)
         self.choice = read_amount("choice", choice)
         if not self.choice:
             raise ValueError("choice must be above 0, or a category of zeros would have no score.")

@@ -38,7 +38,7 @@ def _storkey(S: Array, links: Array) -> Array:
 
 def pseudoinverse(S: np.ndarray) -> np.ndarray:
     """W = S⁺ S, the projection onto the patterns' span."""
-    W = np.linalg.pinv(S, rtol=None) @ S
+    W = np.linalg.pinv(S, rtol=max(S.shape) * np.finfo(float).eps) @ S
     W[abs(W) < 1e-12] = 0  # A unit whose links are all rounding errors would follow those.
     return (W + W.T) / 2
 
@@ -130,12 +130,15 @@ class Hopfield(FeedbackNetwork):
     def energy(self, states: Table) -> Array:
         """Return E = −½ sᵀ W s for one state or rows of them, with s as ±1.
 
-        A tensor gives a tensor, and may hold any numbers, so that E can be differentiated.
+        A tensor gives a tensor, and may hold any numbers, so that E can be differentiated. Unless
+        they are plainly of the other kind, they are on the scale of the stored patterns.
         """
         if isinstance(states, Tensor):
             s, W = as_rows(states, self._n_in), self.weight
-            is_bits = ~(s < 0).any() & ((s == 0).any() | (self.off == 0))
-            s = np.where(is_bits & ((s == 0) | (s == 1)).all(), 2 * s - 1, s)
+            # The kind must not change close to a state, or E would have a jump there.
+            zeros, ones = abs(s) < 0.01, abs(s - 1) < 0.01
+            is_bits = zeros.any() & (zeros | ones).all() if self.off else (s > -0.5).all()
+            s = np.where(is_bits, 2 * s - 1, s)
         else:
             s, W = self.spins(states)[0], value_of(self.weight)
         return -0.5 * ((s @ W) * s).sum(axis=-1)

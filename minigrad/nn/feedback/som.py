@@ -15,7 +15,7 @@ from minigrad.nn.feedback.running import first_least, stretches
 from minigrad.ops.neural.distance import squared_distance
 from minigrad.options import read_count
 
-_RATE, _LAST_RADIUS = Decay(0.5, 0.02), 0.75
+_RATE, _LAST_RADIUS = Decay(0.5, 0.1), 0.6
 _STEPS_PER_UNIT, _FEWEST_EPOCHS = 300, 2
 _FARTHEST = 40  # h is 0 below exp(−40), since subnormal numbers are slow.
 
@@ -86,9 +86,10 @@ class SOM(Prototypes):
             grid: A count for a line or (rows, columns), to start flat along the patterns'
                 principal axes; or the starting weights.
             epochs: By default enough for 300 steps per unit, and at least 2.
-            lr: The first rate, or a pair (first, last). By default it falls from 0.5 to 0.02.
+            lr: The first rate, or a pair (first, last). By default it falls from 0.5 to 0.1.
             radius: σ of the Gaussian neighborhood, in steps of the grid: the first, or a pair.
-                By default it falls from half the longer side to 0.75. With 0 only winners learn.
+                By default it falls from half the longer side to a tenth of it, or to 0.6 if that
+                is less. With 0 only the winner learns.
             seed: Fixes the order.
             shuffle: Whether each epoch has a random order.
 
@@ -108,11 +109,10 @@ class SOM(Prototypes):
             )
         weights, places = som.units, som.places.T.astype(rows.dtype, order="C")
         require_measurable(rows, weights)
-        is_exercise, usual = is_start and lr is not None, max(max(som.grid) / 2, _LAST_RADIUS)
+        is_exercise, side = is_start and lr is not None, max(som.grid)
         rate = Decay.read("lr", lr, _RATE, is_exercise, most=1)
-        reach = Decay.read(
-            "radius", radius, Decay(usual, _LAST_RADIUS), is_exercise, sys.float_info.max
-        )
+        usual = Decay(side / 2, min(side / 10, _LAST_RADIUS))
+        reach = Decay.read("radius", radius, usual, is_exercise, sys.float_info.max)
         if (epochs := read_count("epochs", epochs, 0)) is None:
             epochs = max(math.ceil(_STEPS_PER_UNIT * len(weights) / len(rows)), _FEWEST_EPOCHS)
         shuffle = not is_exercise if shuffle is None else shuffle
@@ -169,7 +169,7 @@ def _sides(grid: Array) -> Shape:
     is_whole = sides.dtype.kind in "iuf" and np.all((sides >= 1) & (sides % 1 == 0))
     if not (is_whole and len(sides) in (1, 2)):
         raise ValueError(
-            f"grid is a count of units, a pair (rows, columns) or the starting weights; not {grid!r}."
+            f"grid is a count, a pair (rows, columns) or the starting weights; not {grid!r}."
         )
     return tuple(map(int, sides))
 

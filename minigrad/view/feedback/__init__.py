@@ -1,0 +1,1 @@
+"""Diagrams, worked steps and plots of the feedback networks."""
