@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     )
     from minigrad.nn.convolution import AvgPool2d, Conv1d, Conv2d, Flatten, MaxPool2d
     from minigrad.nn.embedding import Embedding
+    from minigrad.nn.feedback import ART, SOM, Competitive, Hopfield
     from minigrad.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
     from minigrad.nn.rbf import RBF
     from minigrad.nn.recurrent import GRU, LSTM, RNN
@@ -77,6 +78,7 @@ __all__ = [
     "Conv1d", "Conv2d", "MaxPool2d", "AvgPool2d", "Flatten", "Embedding",
     "BatchNorm1d", "BatchNorm2d", "LayerNorm", "RNN", "GRU", "LSTM",
     "Optimizer", "SGD", "Adam", "RMSprop", "Rprop", "fit", "History",
+    "Competitive", "SOM", "Hopfield", "ART",
     "gradcheck", "check_delta_rule", "Report", "GradientError", "textbook",
     "draw", "explain", "plot", "save", "load", "datasets",
 ]  # fmt: skip
@@ -92,6 +94,7 @@ _HOMES = {
     "nn.embedding": "Embedding",
     "nn.normalization": "BatchNorm1d BatchNorm2d LayerNorm",
     "nn.recurrent": "RNN GRU LSTM",
+    "nn.feedback": "Competitive SOM Hopfield ART",
     "compiler": "jit",
     "check": "gradcheck check_delta_rule Report GradientError",
     "view": "draw explain",

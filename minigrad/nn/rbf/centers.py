@@ -13,7 +13,7 @@ from minigrad.ops.neural.distance import squared_distance
 def kmeans(patterns: Patterns, count: int, rng: np.random.Generator) -> np.ndarray:
     """Return the means of `count` clusters of distinct patterns, by Lloyd's iteration."""
     X, _, weight = patterns.sample(max(5000, 10 * count), rng)
-    centers, before = _spread_out(X, weight, count, rng), np.inf
+    centers, before = spread_out(X, weight, count, rng), np.inf
     for _step in range(100):
         distances = squared_distance(X, centers)
         nearest = distances.argmin(axis=1)
@@ -27,7 +27,7 @@ def kmeans(patterns: Patterns, count: int, rng: np.random.Generator) -> np.ndarr
     return centers
 
 
-def _spread_out(
+def spread_out(
     X: np.ndarray, weight: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Start as greedy k-means++ does: draw a few far patterns, and keep the most useful one."""
