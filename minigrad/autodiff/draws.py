@@ -18,7 +18,6 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.loops import scan
 from minigrad.autodiff.tensor import Tensor
 
 _LEAVES = frozenset({Tensor, np.ndarray, np.ufunc, int, float, bool, str, type(None), np.float64})
@@ -164,7 +163,7 @@ class Reach:
 
     def _visit_function(self, function: FunctionType) -> Iterable[object]:
         if not self._is_users(function.__globals__.get("__name__")):
-            self._names.update(["scan"] if function is scan else ())
+            self._names.update({"scan"} & {function.__name__, *function.__code__.co_names})
             return [getattr(function, "__wrapped__", None)]
         names, catches = _read(function.__code__)
         self._names |= names

@@ -7,19 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Tree, scan
+from minigrad.autodiff import Array, Function, Tree
 from minigrad.compiler import jit
 from minigrad.compiler.target.machine import available
 
 # Steps in one call. So the code does not depend on how many there are, and Ctrl-C is seen.
 STRETCH = 512
 _SECONDS_TO_COMPILE = 0.15
-
-
-@functools.cache
-def _compiled(loop: Function) -> Function:
-    # `jit` traces a single pass if it can reach `scan`, but does not look inside minigrad's code.
-    return jit(functools.partial(lambda _, *args: loop(*args), scan))
+_compiled = functools.cache(jit)
 
 
 def fastest(loop: Function, steps: int, size: int) -> Function:
