@@ -142,3 +142,18 @@ def test_every_norm_has_gradient_zero_at_zero(order):
 def test_the_raw_mode_of_qr_is_refused():
     with pytest.raises(TypeError, match="'reduced', 'complete' or 'r'"):
         linalg.qr(mg.Tensor(WEIGHTS, requires_grad=True), "raw")
+
+
+@pytest.mark.parametrize("triangle", [np.tril, np.triu, np.asarray])
+@pytest.mark.parametrize("shape", [(101, 101), (2, 50, 50)])
+def test_the_gradient_of_a_large_log_determinant_is_the_inverse(triangle, shape):
+    a = triangle(np.random.default_rng(0).normal(size=shape)) + 12 * np.eye(shape[-1])
+    gradient = mg.grad(lambda a: np.linalg.slogdet(a).logabsdet.sum())(a)
+    np.testing.assert_allclose(gradient, np.linalg.inv(a).mT, rtol=0, atol=1e-14)
+
+
+def test_a_large_cholesky_factor_has_the_gradient_of_the_determinant():
+    root = np.random.default_rng(0).normal(size=(130, 200))
+    a = root @ root.T
+    found = mg.grad(lambda a: 2 * np.log(np.diag(np.linalg.cholesky((a + a.T) / 2))).sum())(a)
+    np.testing.assert_allclose(found, np.linalg.inv(a), rtol=0, atol=1e-14)

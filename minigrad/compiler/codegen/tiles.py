@@ -192,12 +192,25 @@ class TileWriter:
         # After a failed guard positions may be anything, and must still stay inside the buffer.
         positions = args[-1]
         positions = code.where(positions.cast("u8") < step.buffer.size, positions, 0)
-        entries = []
+        if not positions.lanes == count == width > 2:
+            return self._padded(self._visit(step, args[0], positions, count, 1), width)
+        # Where whole rows are picked the lanes lie side by side, and are moved as one vector.
+        ramp = code.vector([code.constant(i, positions.dtype) for i in range(count)])
+        apart = code.any(positions.differs(ramp + code.lane(positions, 0)))
+        found = code.scratch(count * step.dtype.itemsize)
+        with code.when(apart):
+            code.store(found, code.vector(self._visit(step, args[0], positions, count, 1)))
+        with code.when(apart.equals(False)):
+            code.store(found, *self._visit(step, args[0], positions, 1, count))
+        return code.load(found, step.dtype, count)
+
+    def _visit(self, step: KernelOp, x: Reg, positions: Reg, count: int, lanes: int) -> list[Reg]:
+        """Read `lanes` entries at each of `count` positions. A scatter then writes `x` there."""
+        code, entries = self.code, []
         for i in range(count):
             place = code.offset(self._pointer(step), code.lane(positions, i), step.dtype.itemsize)
-            entries.append(code.load(place, step.dtype))
-            if step.op == "scatter_add":
-                code.store(place, entries[-1] + code.lane(args[0], i))
-            elif step.op == "scatter":
-                code.store(place, code.lane(args[0], i))
-        return self._padded(entries, width)
+            entries.append(code.load(place, step.dtype, lanes))
+            if step.op != "gather":
+                new = code.lane(x, i) if lanes == 1 else code.widened(x, lanes)
+                code.store(place, entries[-1] + new if step.op == "scatter_add" else new)
+        return entries

@@ -18,6 +18,7 @@ from minigrad.ops.linalg.products import adjoint, matmul_op
 from minigrad.ops.registry import define, implements, stacked_batch
 
 SlogdetResult = type(np.linalg.slogdet([[1.0]]))
+_SMALLEST_BLOCK = 24  # Below this, the calls cost more than the arithmetic that they save.
 
 
 def noise(a: Array) -> float:
@@ -25,9 +26,21 @@ def noise(a: Array) -> float:
     return float(max(a.shape[-2:]) * np.finfo(np.result_type(a.dtype, 1.0)).eps)
 
 
+def _inverse_by_blocks(a: Array) -> Array:
+    """Invert a matrix. For a large triangular one, such as a factor, products do most of it."""
+    half = a.shape[-1] // 2
+    if half < _SMALLEST_BLOCK or (a[..., :half, half:].any() and a[..., half:, :half].any()):
+        return np.linalg.inv(a)
+    if a[..., :half, half:].any():
+        return _inverse_by_blocks(a.mT).mT
+    first, last = map(_inverse_by_blocks, (a[..., :half, :half], a[..., half:, half:]))
+    below = last @ -(a[..., half:, :half] @ first)
+    return np.block([[first, np.zeros_like(below.mT)], [below, last]])
+
+
 def _inverse_or_nan(a: Array) -> Array:
     try:
-        return np.linalg.inv(a)
+        return _inverse_by_blocks(a)
     except LinAlgError:
         singular = (np.linalg.slogdet(a).sign == 0)[..., None, None]
         return np.where(

@@ -207,10 +207,19 @@ def _parsed(index: IndexLike) -> Index:
     return tuple(parts)
 
 
+def _unrepeated(table: np.ndarray) -> np.ndarray:
+    """Cut to length 1 each axis along which a table is constant, for broadcasting to restore."""
+    for axis in range(table.ndim if table.size else 0):
+        first = np.take(table, [0], axis)
+        table = first if (table == first).all() else table
+    return table
+
+
 def _traced_positions(shape: tuple[int, ...], index: Index) -> Any:
     """Do `positions_of` for an index that holds tensors, by arithmetic on them."""
     example = tuple(np.zeros(x.shape, np.intp) if isinstance(x, Tensor) else x for x in index)
-    positions = positions_of(shape, example)
+    picked = positions_of(shape, example)
+    positions = _unrepeated(picked)
     spans = [
         x.ndim if isinstance(x, np.ndarray) and x.dtype == bool else x is not None for x in index
     ]
@@ -221,12 +230,15 @@ def _traced_positions(shape: tuple[int, ...], index: Index) -> Any:
             numbers = np.arange(part.size).reshape(part.shape)
             ruler = np.arange(part.size).reshape(-1, *[1] * (len(shape) - axis - 1))
             ruler = np.broadcast_to(ruler, (*shape[:axis], part.size, *shape[axis + 1 :]))
-            landed = ruler[(*example[:i], numbers, *example[i + 1 :])]
+            landed = _unrepeated(ruler[(*example[:i], numbers, *example[i + 1 :])])
             steps = checked_index(part, shape[axis]) * math.prod(shape[axis + 1 :])
-            same = np.array_equal(landed, numbers)
-            positions = positions + (steps if same else getitem_op(steps.reshape(-1), (landed,)))
+            if not np.array_equal(landed.ravel(), numbers.ravel()):
+                steps = getitem_op(steps.reshape(-1), (landed,))
+            elif steps.shape != landed.shape:
+                steps = steps.reshape(landed.shape)
+            positions = positions + steps
         axis += len(shape) - sum(spans) + 1 if part is ... else spans[i]
-    return positions
+    return _spread(positions, picked.shape)
 
 
 @implements(operator.getitem)
