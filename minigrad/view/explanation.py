@@ -27,7 +27,7 @@ from minigrad.view.step import Step, work, work_in_turn
 from minigrad.view.working import tabulate, working
 
 
-class Explanation:
+class Explanation(typeset.Working):
     """One worked step. It prints as text, and shows as LaTeX in a notebook.
 
     Each list has an ndarray for each layer, with a row per pattern where `x` has rows. For an RBF
@@ -61,16 +61,6 @@ class Explanation:
 
     def _lines(self) -> Iterator[typeset.Line]:
         return tabulate(self._steps) if self.steps else working(self._steps[0])
-
-    def __repr__(self) -> str:
-        return typeset.as_text(self._lines())
-
-    def _repr_latex_(self) -> str:
-        return f"$$\n{self.latex()}\n$$"
-
-    def latex(self) -> str:
-        """Return the working as LaTeX, for math mode."""
-        return typeset.as_latex(self._lines())
 
     def draw(
         self,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,23 @@ class Line(NamedTuple):
     words: str = ""
     formula: str = ""
     table: Sequence[Sequence[str]] = ()
+
+
+class Working(ABC):
+    """Lines of working, which print as text and are typeset in a notebook."""
+
+    @abstractmethod
+    def _lines(self) -> Iterable[Line]: ...
+
+    def __repr__(self) -> str:
+        return as_text(self._lines())
+
+    def _repr_latex_(self) -> str:
+        return f"$$\n{self.latex()}\n$$"
+
+    def latex(self) -> str:
+        """Return the working as LaTeX, for math mode."""
+        return as_latex(self._lines())
 
 
 def as_label(symbol: str) -> str:

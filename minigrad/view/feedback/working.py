@@ -13,14 +13,13 @@ from minigrad.nn.feedback import ART, SOM, Hopfield, art, competitive, hopfield,
 from minigrad.nn.feedback.base import FeedbackNetwork
 from minigrad.nn.feedback.prototypes import Prototypes
 from minigrad.options import read_amount
-from minigrad.view import typeset
 from minigrad.view.feedback.diagrams import draw_feedback
 from minigrad.view.folding import MAX_NODES, node_limit
 from minigrad.view.layers import Notation
 from minigrad.view.numbers import number
 from minigrad.view.render import Drawing
 from minigrad.view.saving import save
-from minigrad.view.typeset import Line
+from minigrad.view.typeset import Line, Working
 from minigrad.view.writers import MOST, factor, joined
 
 _CUT = (
@@ -41,7 +40,7 @@ class _Turn(NamedTuple):
     lines: list[Line]
 
 
-class WorkedStep:
+class WorkedStep(Working):
     """A feedback network's step. It prints as text, and shows as LaTeX in a notebook.
 
     As in an `Explanation`, each list has an ndarray for the one layer, with a row per pattern where
@@ -77,16 +76,6 @@ class WorkedStep:
         if max(len(self._turns), len(last.x), len(last.output)) > MOST:
             lines += [Line(0, "Note"), Line(1, _CUT)]
         return lines
-
-    def __repr__(self) -> str:
-        return typeset.as_text(self._lines())
-
-    def _repr_latex_(self) -> str:
-        return f"$$\n{self.latex()}\n$$"
-
-    def latex(self) -> str:
-        """Return the working as LaTeX, for math mode."""
-        return typeset.as_latex(self._lines())
 
     def draw(
         self,
