@@ -154,6 +154,8 @@ def lost_tensor(use: str, is_traced: bool = False) -> str:
     remedy = _PLAIN if use == "Pickling" else _remedy(site)
     if is_traced and remedy is _PLAIN:
         remedy = "Return the tensor, and do that outside."
+        if site.symbol == "[]":
+            remedy = "To index an array by it, make that a tensor: mg.Tensor(x)[i]."
     return f"{problem}. {remedy}\n  at {site.line}"
 
 

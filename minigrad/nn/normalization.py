@@ -57,9 +57,10 @@ class BatchNorm(StandardLayer):
         by_batch = self.training and not (count == 1 and self._takes_leftover)
         if by_batch or not self.track_running_stats:
             if count < 2:
+                way_out = "model.eval()" if self.track_running_stats else "track_running_stats=True"
                 raise ValueError(
                     f"{self} needs two or more values in each channel for a variance, but its "
-                    f"input has shape {x.shape}. Use larger batches, or model.eval()."
+                    f"input has shape {x.shape}. Leave no row alone in a batch, or use {way_out}."
                 )
             mean, centered, variance = _moments(x, (0, *range(2, x.ndim)))
             if self.track_running_stats:

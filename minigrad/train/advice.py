@@ -14,7 +14,7 @@ from minigrad.nn import MLP, Module
 from minigrad.nn.parts import to_pairs
 from minigrad.train.history import History
 from minigrad.train.objective import Objective, total_weight
-from minigrad.train.standardized import is_far_from_standard
+from minigrad.train.standardized import is_chain, is_far_from_standard
 
 _SAMPLE = 256
 _CONSTANT = "the loss is no better than that of a constant answer"
@@ -54,7 +54,10 @@ def review(objective: Objective, history: History, rescaled: bool, penalized: bo
         useless = _share_of_constant(objective) > bar / constant
     advice = "train for longer, or try another lr or model"
     if unscaled:
-        advice = "scale X and T to about ±1, or pass standardize=True"
+        advice = "scale T to about ±1, or " + advice
+        if objective.arrays[0].dtype.kind not in "iu":  # Integers that stayed so are ids.
+            advice = "scale X and T to about ±1"
+            advice += ", or pass standardize=True" * is_chain(objective.model)
     if keyword == "converged" and not stopped.endswith("negligible"):
         if useless:
             keyword, history.stopped = "stalled", f"stalled: {_CONSTANT}; {advice}"

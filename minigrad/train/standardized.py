@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad.autodiff import Array, Function, Tensor, assign, is_complex, value_of
 from minigrad.data import sample
-from minigrad.nn import MLP, Activation, Dropout, Linear, Sequential
+from minigrad.nn import MLP, Activation, Dropout, Linear, Module, Sequential
 from minigrad.nn.parameters import frozen
 from minigrad.nn.parts import to_pairs
 from minigrad.train.objective import Objective
@@ -117,6 +117,11 @@ def standardized(optimizer: Any, units: list[Rescaling]) -> Optimizer:
 def _unless_frozen(parameter: Tensor, change: Any) -> Any:
     """Respect a mask that a callback has set since training began."""
     return change if (mask := frozen(parameter)) is None else np.where(mask, 0, change)
+
+
+def is_chain(model: Module) -> bool:
+    """Tell whether a model is made of dense layers alone, as `standardize` needs."""
+    return bool(_chain(model)[0])
 
 
 def is_far_from_standard(objective: Objective) -> bool:

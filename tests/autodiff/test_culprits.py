@@ -80,3 +80,10 @@ def test_a_function_that_is_handed_to_a_transform_is_named():
 def test_code_with_no_source_is_read_too():
     with pytest.raises(TypeError, match="np.sqrt in place of math.sqrt"):
         mg.grad(eval("lambda x: math.sqrt(x)"))(1.0)
+
+
+def test_an_array_indexed_by_a_mapped_integer_is_told_to_become_a_tensor():
+    x, picks = np.arange(5.0), np.array([3, 1])
+    with pytest.raises(TypeError, match=r"mg\.Tensor\(x\)\[i\]"):
+        mg.vmap(lambda i: x[i])(picks)
+    assert mg.vmap(lambda i: mg.Tensor(x)[i])(picks).tolist() == [3, 1]

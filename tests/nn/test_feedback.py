@@ -357,3 +357,9 @@ def test_missing_values_and_wrong_shapes_are_refused(make):
 def test_bad_input_is_refused_with_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_art_asks_whether_a_flat_list_of_bits_is_one_pattern():
+    with pytest.raises(ValueError, match="one pattern or several"):
+        mg.ART.from_data([1, 0, 1, 1, 0])
+    assert mg.ART.from_data([[1, 0, 1, 1, 0]]).weights.tolist() == [[1, 0, 1, 1, 0]]

@@ -210,3 +210,23 @@ def test_gradcheck_passes_and_leaves_the_model_as_it_was(build, X):
     before = copy.deepcopy(model)
     assert mg.gradcheck(lambda m: mg.cross_entropy(m(X), CLASSES[:3]), model).verdict == "ok"
     assert_same_state(model, before)
+
+
+@pytest.mark.parametrize(
+    ("first", "X", "advice"),
+    [
+        (mg.Embedding(50, 4, seed=0), np.arange(30, 50)[:, None], "; scale T to about ±1, or"),
+        (mg.RNN(1, 4, seed=0), np.linspace(30, 50, 20)[:, None, None], r"X and T to about ±1\.$"),
+    ],
+)
+def test_a_failed_fit_gives_only_advice_that_the_model_can_follow(first, X, advice):
+    model = mg.Sequential(first, mg.Flatten(), mg.Linear(4, 1, seed=0))
+    with pytest.warns(UserWarning, match=advice):
+        mg.fit(model, X, np.arange(20) % 2 + 5.5, epochs=3, lr=1e-6, seed=0)
+
+
+def test_a_lone_row_without_running_statistics_names_the_way_out():
+    model = mg.Sequential(mg.BatchNorm1d(2, track_running_stats=False), mg.Linear(2, 1, seed=0))
+    X = np.random.default_rng(0).normal(size=(9, 2))
+    with pytest.raises(ValueError, match=r"no row alone.*track_running_stats=True"):
+        mg.fit(model, X, X[:, 0], batch_size=4, epochs=1)

@@ -99,6 +99,11 @@ class ART(FeedbackNetwork):
         """
         rows = read_rows(X, "X")
         fuzzy = not np.all((rows == 0) | (rows == 1)) if fuzzy is None else fuzzy
+        if np.ndim(X) == 1 and len(rows) > 1 and not fuzzy:
+            raise ValueError(
+                "X is a flat list of bits, which may be one pattern or several. For one pass [X], "
+                "and for patterns of one bit each, a column."
+            )
         width = rows.shape[1] * (2 if fuzzy else 1)
         net = cls(np.ones((1, width), rows.dtype), vigilance, fuzzy, choice)
         net._named_after(X)
