@@ -72,9 +72,7 @@ class Explanation(typeset.Working):
         labels: str = "numbers",
     ) -> Drawing:
         """Draw the network as `mg.draw` does, with each unit's output and delta for one pattern."""
-        count = sum(len(step.layers[0].input) for step in self._steps)
-        if not (isinstance(pattern, (int, np.integer)) and -count <= pattern < count):
-            raise ValueError(f"pattern must be a row of x, from 0 to {count - 1}; not {pattern!r}.")
+        self._require_pattern(pattern, sum(len(step.layers[0].input) for step in self._steps))
         step, row = (self._steps[pattern], 0) if self.steps else (self._steps[0], pattern)
         signals = [step.layers[0].input[row], *(each.output[row] for each in step.layers)]
         deltas = [each.delta[row] for each in step.layers if grads and self.deltas]

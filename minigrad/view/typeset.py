@@ -11,6 +11,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 _SYMBOLS = str.maketrans(
     {
         **{"δ": r"\delta ", "Δ": r"\Delta ", "η": r"\eta ", "λ": r"\lambda ", "σ": r"\sigma "},
@@ -48,6 +50,11 @@ class Working(ABC):
     def latex(self) -> str:
         """Return the working as LaTeX, for math mode."""
         return as_latex(self._lines())
+
+    @staticmethod
+    def _require_pattern(pattern: int, count: int) -> None:
+        if not (isinstance(pattern, (int, np.integer)) and -count <= pattern < count):
+            raise ValueError(f"pattern must be a row of x, from 0 to {count - 1}; not {pattern!r}.")
 
 
 def as_label(symbol: str) -> str:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from minigrad.autodiff import Array, Seed, Table, column_names, scan
+from minigrad.autodiff import Array, Seed, Table, scan
 from minigrad.data import Patterns, distinct_rows
 from minigrad.nn.feedback.base import read_rows
-from minigrad.nn.feedback.prototypes import Decay, Prototypes, presentations, require_measurable
+from minigrad.nn.feedback.prototypes import (
+    Decay,
+    Prototypes,
+    presentations,
+    read_epochs,
+    require_measurable,
+)
 from minigrad.nn.feedback.running import first_least, stretches
 from minigrad.nn.rbf.centers import spread_out
 from minigrad.ops.neural.distance import squared_distance
@@ -88,7 +92,7 @@ class Competitive(Prototypes):
         net = cls(
             read_rows(units, "units", rows.dtype) if np.ndim(units) else _start(rows, units, rng)
         )
-        net._input_columns = column_names(units)
+        net._named_after(units)
         net._named_after(X)
         if net._n_in != rows.shape[1]:
             raise ValueError(
@@ -96,8 +100,7 @@ class Competitive(Prototypes):
                 f"for each unit, since X has shape {np.shape(X)} and patterns are rows."
             )
         require_measurable(rows, net.units)
-        if (epochs := read_count("epochs", epochs, 0)) is None:
-            epochs = max(math.ceil(_STEPS_PER_UNIT * len(net.units) / len(rows)), _FEWEST_EPOCHS)
+        epochs = read_epochs(epochs, len(rows), _STEPS_PER_UNIT * len(net.units), _FEWEST_EPOCHS)
         shuffle, revive = (not is_exercise if x is None else x for x in (shuffle, revive))
         order = presentations(len(rows), epochs, rng if shuffle else None)
 

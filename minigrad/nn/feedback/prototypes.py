@@ -12,6 +12,7 @@ from minigrad.data import as_numbers
 from minigrad.nn.feedback.base import FeedbackNetwork, by_blocks
 from minigrad.nn.feedback.running import first_least
 from minigrad.ops.neural.distance import squared_distance
+from minigrad.options import read_count
 
 
 class Prototypes(FeedbackNetwork):
@@ -80,6 +81,12 @@ class Decay(NamedTuple):
         """Return its values during a part of all `steps`."""
         progress = np.arange(part.start, part.stop) / max(steps - 1, 1)
         return self.first * (self.last / self.first if self.first else 1) ** progress
+
+
+def read_epochs(epochs: int | None, n: int, steps: int, fewest: int) -> int:
+    """Read a count of passes over `n` rows. By default enough for `steps`, and `fewest` or more."""
+    epochs = read_count("epochs", epochs, 0)
+    return max(math.ceil(steps / n), fewest) if epochs is None else epochs
 
 
 def presentations(n: int, epochs: int, rng: np.random.Generator | None) -> np.ndarray:

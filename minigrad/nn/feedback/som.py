@@ -10,10 +10,15 @@ import numpy as np
 from minigrad.autodiff import Array, Seed, Shape, Table, scan
 from minigrad.data import as_numbers, sample
 from minigrad.nn.feedback.base import by_blocks, float_type_of, read_rows
-from minigrad.nn.feedback.prototypes import Decay, Prototypes, presentations, require_measurable
+from minigrad.nn.feedback.prototypes import (
+    Decay,
+    Prototypes,
+    presentations,
+    read_epochs,
+    require_measurable,
+)
 from minigrad.nn.feedback.running import first_least, stretches
 from minigrad.ops.neural.distance import squared_distance
-from minigrad.options import read_count
 
 _RATE, _LAST_RADIUS = Decay(0.5, 0.1), 0.6
 _STEPS_PER_UNIT, _FEWEST_EPOCHS = 300, 2
@@ -113,8 +118,7 @@ class SOM(Prototypes):
         rate = Decay.read("lr", lr, _RATE, is_exercise, most=1)
         usual = Decay(side / 2, min(side / 10, _LAST_RADIUS))
         reach = Decay.read("radius", radius, usual, is_exercise, sys.float_info.max)
-        if (epochs := read_count("epochs", epochs, 0)) is None:
-            epochs = max(math.ceil(_STEPS_PER_UNIT * len(weights) / len(rows)), _FEWEST_EPOCHS)
+        epochs = read_epochs(epochs, len(rows), _STEPS_PER_UNIT * len(weights), _FEWEST_EPOCHS)
         shuffle = not is_exercise if shuffle is None else shuffle
         order = presentations(len(rows), epochs, np.random.default_rng(seed) if shuffle else None)
 

@@ -87,9 +87,7 @@ class WorkedStep(Working):
         labels: str = "numbers",
     ) -> Drawing:
         """Draw the network as `mg.draw` does, with each unit's output for one pattern."""
-        count = len(self._turns)
-        if not (isinstance(pattern, (int, np.integer)) and -count <= pattern < count):
-            raise ValueError(f"pattern must be a row of x, from 0 to {count - 1}; not {pattern!r}.")
+        self._require_pattern(pattern, len(self._turns))
         turn = self._turns[pattern]
         net = turn.after if len(turn.output) > len(turn.net) else turn.network  # A new category.
         signals = turn.x, turn.output
