@@ -65,21 +65,20 @@ class TracedEpochs(Epochs):
         self._loops: dict[Any, Any] = {}
         self._traces, self._failed, self._avoids = 0, False, Failure(0)
 
-    def _loop(
-        self, step: Function, arrays: Any, size: int, rate: Tensor | None, in_order: bool
-    ) -> Any:
+    def _loop(self, step: Function, arrays: Any, size: int, scheduled: bool, in_order: bool) -> Any:
         if current_mode().anomaly:
             raise Uncompilable("detect_anomaly has to see each op")
         self._traces += 1
         if self._traces > _MOST_TRACES and not self.insists:
             raise Uncompilable("it changes all the time")
+        rate = self.optimizer._lr
         if not self.native:
-            return Replay(Steps(step, arrays, size, self.arrays), rate)
+            return Replay(Steps(step, arrays, size, self.arrays), rate if scheduled else None)
         from minigrad.compiler.runtime.loop import Loop  # With it comes the whole code generator.
 
         with blas_at_rest(sum(p.size for p in self.optimizer.params)):
             steps = Steps(step, arrays, size, self.arrays, self._avoids)
-        return Loop(steps, rate, in_order)
+        return Loop(steps, rate, scheduled, in_order)
 
     def _traced(
         self, step: Function, arrays: Any, size: int, orders: Any, rates: Any = None
@@ -90,8 +89,7 @@ class TracedEpochs(Epochs):
         try:
             key = step, rates is None, (in_order := isinstance(orders, int))
             if key not in self._loops or not self._loops[key].steps.holds():
-                rate = None if rates is None else self.optimizer._lr
-                self._loops[key] = self._loop(step, arrays, size, rate, in_order)
+                self._loops[key] = self._loop(step, arrays, size, rates is not None, in_order)
             return self._loops[key].run(orders, rates)
         except Failed as rare:
             self._avoids |= rare.failure

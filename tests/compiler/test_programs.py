@@ -160,7 +160,8 @@ def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
 
 @pytest.mark.parametrize("threads", [2, 5])
 def test_threads_split_odd_sizes_without_changing_a_bit(processor, threads, monkeypatch):
-    monkeypatch.setattr(instance, "_CYCLES_PER_TEAM", 0)
+    for module in (instance, program):
+        monkeypatch.setattr(module, "CYCLES_PER_TEAM", 0)
     monkeypatch.setattr(program, "_CYCLES_PER_THREAD", 1)
     monkeypatch.setattr(machine, "thread_limit", lambda: threads)
     f = with_gradient(lambda a, b: np.tanh(a[1:] @ b[::-1].T))

@@ -15,7 +15,7 @@ Position = Reg | int
 class EliminationWriter:
     """Writes a function like those of `KernelWriter`."""
 
-    shared, panel_bytes = None, 0
+    panel_bytes = 0
 
     def __init__(self, kernel: Kernel) -> None:
         assert kernel.elimination

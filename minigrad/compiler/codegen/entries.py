@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING
 
 from minigrad.compiler.ir.kernels import Buffer, Kernel, Passes, leaves
@@ -31,18 +31,14 @@ class EntryWriter:
         self._counters: dict[Kernel, Reg | int] = {}
         # On the stack, LLVM turns a buffer into registers. But other threads cannot reach it there.
         every = [kernel for kernel, _ in leaves(kernels)]
-        shared = {b.memory for k in every if self._is_shared(k) for b in k.buffers()}
+        shared = {b.memory for k in every if k in program.schedule.splits for b in k.buffers()}
         self._stack = {
             memory: self.code.scratch(memory.nbytes())
             for memory in dict.fromkeys(b.memory for k in every for b in k.buffers())
             if memory.private and memory not in shared
         }
         self._write(kernels, program.threads > 1, _MAX_INLINED)
-
-    def _is_shared(self, kernel: Kernel) -> bool:
-        if kernel.passes:
-            return any(map(self._is_shared, kernel.passes.kernels))
-        return kernel in self.writers and self.writers[kernel].shared is not None
+        program.wait_for_all(self.code)
 
     def _address(self, buffer: Buffer) -> str:
         memory = buffer.memory
@@ -58,20 +54,21 @@ class EntryWriter:
         # Small kernels inlined side by side pass their values in registers.
         small = [self.writers[k] for k in kernels if k in self.writers and self.writers[k].straight]
         inline = sum(len(writer.code.lines) for writer in small) < most_inlined
-        for shared, run in groupby(kernels, self._is_shared):
+        schedule = self.program.schedule
+        phases = accumulate(kernel in schedule.waits for kernel in kernels)
+        keys = dict(zip(kernels, zip(phases, map(schedule.is_shared, kernels))))
+        for (_, shared), (first, *others) in groupby(kernels, keys.__getitem__):
+            if first in schedule.waits:
+                self.program.wait_for_all(self.code)
             alone = all_threads and not shared
             with self.code.when(self._thread.equals(0)) if alone else contextlib.nullcontext():
-                for kernel in run:
+                for kernel in (first, *others):
                     if kernel.passes:
                         self._loop(kernel, kernel.passes, shared)
                     elif kernel.host:
                         self._call_host(*kernel.host)
                     else:
                         self._call(kernel, inline)
-                        if shared:
-                            self.program.wait_for_all(self.code)
-            if alone:
-                self.program.wait_for_all(self.code)
 
     def _loop(self, kernel: Kernel, passes: Passes, all_threads: bool) -> None:
         for i in self.code.loop(0, passes.length):

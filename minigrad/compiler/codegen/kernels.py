@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
-from minigrad.compiler.codegen.tiles import Point, Span, Tile, TileWriter, distance
+from minigrad.compiler.codegen.tiles import Span, Tile, TileWriter, distance
+from minigrad.compiler.ir.kernels import KernelOp
 from minigrad.compiler.passes.layout import CACHE_LINE
-from minigrad.compiler.passes.tiling import Nest, ceil_div, work
+from minigrad.compiler.passes.threads import Split
+from minigrad.compiler.passes.tiling import Nest, ceil_div
 from minigrad.compiler.target import arithmetic
 from minigrad.compiler.target.llvm import INDEX, Reg
 
 _FAR = 131_072  # A buffer of more bytes than this is fetched into the cache ahead of its use.
 _TERMS_AHEAD = 8
-_LONG = 12  # Instructions in an epilogue.
 
 
 class KernelWriter(TileWriter):
@@ -20,30 +25,13 @@ class KernelWriter(TileWriter):
 
     Attributes:
         straight: Whether it has no loops.
-        shared: The loop that the threads split among them, or `None` if one thread does it all.
+        split: How the threads share it, or `None` if one does it all.
     """
 
-    def __init__(self, nest: Nest, threads: int, in_a_loop: bool) -> None:
+    def __init__(self, nest: Nest, split: Split | None) -> None:
         super().__init__(nest)
-        self.straight = nest.is_straight()
-        tiled = [loop for loop in (nest.vector, nest.rows) if loop in nest.outer]
-        order = [loop for loop in nest.outer if loop not in tiled] + tiled
-        # In a loop each thread keeps to its own rows, so that they stay in its cache.
-        choices = nest.outer if in_a_loop else order
-        self.shared = self._loop_to_share(choices, threads) if threads > 1 else None
-        self._walk(order, {}, self._reduce if nest.inner else self._elementwise)
-
-    def _loop_to_share(self, order: list[int], threads: int) -> int | None:
-        """Choose the loop to split among threads. Never a reduction's: sums keep their order."""
-        if any(step.op in ("scatter", "scatter_add") for step in self.kernel.epilogue):
-            return None
-
-        def busy(loop: int) -> float:
-            size, tile = self.nest.sizes[loop], self.tile[loop]
-            return size / min(size, ceil_div(ceil_div(size, tile), threads) * tile)
-
-        best = max(map(busy, order))
-        return next(loop for loop in order if busy(loop) >= 0.9 * best) if best > 1.2 else None
+        self.straight, self.split = nest.is_straight and not split, split
+        self._walk(nest.order, {}, self._reduce if nest.inner else self._elementwise)
 
     def _blocks(self, length: int, size: int) -> Iterator[Span]:
         """Yield the whole blocks of a length, as the body of an IR loop, then the shorter rest."""
@@ -53,31 +41,44 @@ class KernelWriter(TileWriter):
         if rest:
             yield Span(whole * size, rest)
 
+    def _share(self, loop: int) -> tuple[Any, Any]:
+        """Return where this thread's part of a loop starts and stops."""
+        code, size = self.code, self.nest.sizes[loop]
+        if not self.split or self.split.loop != loop:
+            return 0, size
+        thread, threads = Reg(code, "%thread", INDEX), Reg(code, "%threads", INDEX)
+        pieces, grain = ceil_div(size, self.split.grain), self.split.grain
+        first, last = (pieces * number // threads * grain for number in (thread, thread + 1))
+        return first, code.where(last < size, last, size)
+
+    def _overlapping(self, due: Reg, step: int, last: Any) -> Span:
+        """Return the tile that is `due`, moved back so far that it is whole."""
+        start = self.code.where(due < last - step, due, last - step)
+        return Span(start, step, due - start)
+
     def _spans(self, loop: int) -> Iterator[Span]:
         """Yield this thread's tiles of a loop."""
-        code, nest, size, step = self.code, self.nest, self.nest.sizes[loop], self.tile[loop]
-        whole, rest = divmod(size, step)
-        first, last = 0, ceil_div(size, step)
-        if loop == self.shared:
-            thread, threads = Reg(code, "%thread", INDEX), Reg(code, "%threads", INDEX)
-            first, last = (last * number // threads for number in (thread, thread + 1))  # type: ignore[assignment]
-        if rest and whole and loop == nest.rows and nest.vector in nest.outer and not self.straight:
-            # The last rows are summed in a whole tile that overlaps, which saves their own code.
-            for number in code.loop(first, last):
-                start = code.where(number < whole, number * step, size - step)
-                yield Span(start, step, number * step - start)
-        elif loop != self.shared:
+        code, size, step = self.code, self.nest.sizes[loop], self.tile[loop]
+        (whole, rest), (first, last) = divmod(size, step), self._share(loop)
+        is_split = isinstance(first, Reg)
+        is_ragged = rest or (self.split and is_split and self.split.grain % step)
+        if is_ragged and whole and self.nest.may_overlap(loop):
+            for number in code.loop(0, (last - first + (step - 1)) // step):
+                yield self._overlapping(number * step + first, step, last)
+        elif not is_split:
             yield from self._blocks(size, step)
         else:
-            for number in code.loop(first, code.where(last < whole, last, whole)):  # type: ignore[arg-type]
+            for number in code.loop(first // step, last // step):
                 yield Span(number * step, step)
             if rest:
-                with code.when((thread + 1).equals(threads)):
+                with code.when(last.equals(size)):
                     yield Span(whole * step, rest)
 
     def _walk(self, loops: list[int], tile: Tile, visit: Callable[[Tile], None]) -> None:
         if not loops:
             return visit(tile)
+        if loops == [self.nest.rows] and self.nest.is_pipelined:
+            return self._pipeline(tile, loops[0])
         for span in self._spans(loops[0]):
             inside = tile | {loops[0]: span}
             if loops[0] == self.nest.vector:
@@ -95,43 +96,67 @@ class KernelWriter(TileWriter):
 
     def _reduce(self, tile: Tile) -> None:
         """Sum up a tile of results in registers, then run the epilogue on it."""
-        code, nest, vector, rows = self.code, self.nest, self.nest.vector, self.nest.rows
+        code, nest, totals = self.code, self.nest, self._totals()
         self._prefetch_epilogue(tile)
         # LLVM would keep a long epilogue's constants in registers throughout, and spill the sums.
-        long = not self.straight and work(self.kernel.epilogue) > _LONG
-        if long:
+        if nest.has_long_epilogue:
             code.free_registers()
-        sums = self._sums(tile)
-        itemsize = next(iter(sums.values())).dtype.itemsize
-        across = vector in nest.outer
-        row_length = self.tile[vector] if across else 1
-        totals = code.scratch((1 if rows is None else tile[rows].length) * row_length * itemsize)
-        for point, total in sums.items():
-            place = (0 if rows is None else point[rows] * row_length) + (across and point[vector])
-            code.store(code.offset(totals, place, itemsize), total)
-        if long:
+        self._sum(tile, totals, partial(self._walk, nest.inner, tile))
+        if nest.has_long_epilogue:
             code.free_registers()
-        if not across:
-            return self._elementwise(tile, rows, totals)
-
-        # A long epilogue is written for one vector, in loops over the tile.
-        span = Span(0, 1) if rows is None else tile[rows]
+        if nest.vector in nest.inner:
+            return self._elementwise(tile, nest.rows, totals)
+        span = Span(0, 1) if nest.rows is None else tile[nest.rows]
         for row in range(span.length) if self.straight else code.loop(span.done, span.length):
-            for start, length, _ in self._blocks(
-                tile[vector].length, nest.lanes if long else row_length
-            ):
-                part = tile | {vector: Span(tile[vector].start + start, length)}
-                part |= {} if rows is None else {rows: Span(span.start + row, 1)}
-                self._elementwise(
-                    part, vector, code.offset(totals, row * row_length + start, itemsize)
-                )
+            self._finish_row(tile, row, totals)
         return None
 
-    def _sums(self, tile: Tile) -> dict[Point, Reg]:
-        """Write the loops of the reduction, and return its result at each point of the tile."""
+    def _pipeline(self, tile: Tile, rows: int) -> None:
+        """Run each tile's epilogue amid the next one's sums, which hide its roots and divisions."""
+        code, step, totals = self.code, self.tile[rows], self._totals()
+        (first, last), (inner,) = self._share(rows), self.nest.inner
+
+        def terms(due: Reg, accumulate: Callable[[Tile], None]) -> None:
+            now, before = (self._overlapping(at, step, last) for at in (due, due - step))
+            length = code.where(due < last, code.constant(self.nest.sizes[inner], INDEX), 0)
+            for row in code.loop(0, step):
+                for term in code.loop(length * row // step, length * (row + 1) // step):
+                    accumulate(tile | {rows: now, inner: Span(term, 1)})
+                with code.when((due > first) & (row >= before.done)):
+                    self._finish_row(tile | {rows: before}, row, totals)
+
+        for number in code.loop(0, (last - first + (step - 1)) // step + 1):
+            due = number * step + first
+            inside = tile | {rows: self._overlapping(due, step, last)}
+            self._prefetch_epilogue(inside)
+            self._sum(inside, totals, partial(terms, due))
+
+    def _totals(self) -> str:
+        """Return memory for the sums of a tile."""
+        return self.code.scratch(8 * math.prod(self.tile[loop] for loop in self.nest.outer))
+
+    def _finish_row(self, tile: Tile, row: Any, totals: str) -> None:
+        """Write the epilogue for one row of a tile. A long one is a loop over its vectors."""
+        nest, vector, length = self.nest, self.nest.vector, self.tile[self.nest.vector]
+        if nest.rows is not None:
+            tile = tile | {nest.rows: Span(tile[nest.rows].start + row, 1)}
+        size = nest.lanes if nest.has_long_epilogue else length
+        for start, count, _ in self._blocks(tile[vector].length, size):
+            place = self.code.offset(totals, row * length + start, self._term.dtype.itemsize)
+            self._elementwise(
+                tile | {vector: Span(tile[vector].start + start, count)}, vector, place
+            )
+
+    @property
+    def _term(self) -> KernelOp:
+        return next(step for step in self.kernel.body if step.key == self.kernel.term)
+
+    def _sum(
+        self, tile: Tile, totals: str, terms: Callable[[Callable[[Tile], None]], None]
+    ) -> None:
+        """Write the reduction of a tile into `totals`. `terms` writes the loops that visit them."""
         code, nest, kernel = self.code, self.nest, self.kernel
-        vector, width = nest.vector, self._width(nest.vector)
-        term = next(step for step in kernel.body if step.key == kernel.term)
+        vector, width, term = nest.vector, self._width(nest.vector), self._term
         fused = kernel.function == "add" and term.op == "multiply" and term.dtype.kind == "f"
         start = code.constant(arithmetic.neutral(kernel.function, term.dtype), term.dtype, width)
         first = {loop: Span(0, min(self.tile[loop], nest.sizes[loop])) for loop in nest.inner}
@@ -163,13 +188,15 @@ class KernelWriter(TileWriter):
                 total = combine(*[code.shuffle(total, range(i, i + half)) for i in (0, half)])
             return total
 
-        self._walk(nest.inner, tile, accumulate)
-        partial: dict[Point, list[Reg]] = {}
+        terms(accumulate)
+        parts: dict[int, list[Reg]] = defaultdict(list)
+        across = vector in nest.outer
         for point, cell in cells.items():
-            partial.setdefault(point[: len(nest.outer)], []).append(
-                code.load(cell, term.dtype, width)
-            )
-        return {point: finish(parts) for point, parts in partial.items()}
+            row = 0 if nest.rows is None else point[nest.rows]
+            place = row * self.tile[vector] + point[vector] if across else row
+            parts[place].append(code.load(cell, term.dtype, width))
+        for place, each in parts.items():
+            code.store(code.offset(totals, place, term.dtype.itemsize), finish(each))
 
     def _far_loads(self, numbers: range) -> list[int]:
         loads = [n for n in numbers if self.nest.steps[n].op == "load" and n not in self.panels]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 
 from minigrad.compiler.codegen.elimination import EliminationWriter
@@ -15,6 +16,7 @@ from minigrad.compiler.ir.values import BatchLoop, IRFunction, Loop
 from minigrad.compiler.ir.verifier import verify
 from minigrad.compiler.passes.fusion import fuse_all
 from minigrad.compiler.passes.layout import CACHE_LINE, Arena, choose_orders
+from minigrad.compiler.passes.threads import Schedule, tiny_first
 from minigrad.compiler.passes.tiling import Nest
 from minigrad.compiler.target import machine as machines
 from minigrad.compiler.target.llvm import Builder
@@ -23,8 +25,8 @@ PARAMETERS = "ptr noalias align 64 %arena, i64 %thread, i64 %threads"
 BARRIER = 0  # The first line of an arena. The second holds the callback.
 GIVEN_UP = 1 << 62  # A barrier whose count is this high lets every thread through.
 
-_CYCLES_PER_SHARED_KERNEL = 8_000  # Less work than this is not worth a barrier,
-_CYCLES_PER_THREAD = 40_000  # nor this, in a whole entry, another thread.
+CYCLES_PER_TEAM = 2_000_000  # A call with less work than this is not worth starting threads for.
+_CYCLES_PER_THREAD = 6_000  # What each thread adds to a region, in barriers and traffic.
 _MAX_LINES = 150_000  # About five seconds in LLVM.
 
 
@@ -40,27 +42,32 @@ class Executable:
         self.slots, entries = fuse_all(function)
         choose_orders([kernel for kernels in entries for kernel in kernels], self.machine)
 
-        self.arena = Arena(CALLBACK + CACHE_LINE)
-        for buffer in self.slots.values():
-            buffer.place = self.arena.take(8 if buffer.external else buffer.nbytes())
-        for kernels in entries:
-            self.arena.place_temporaries(kernels)
         runs = [dict(leaves(kernels)) for kernels in entries]
         self.hosts = {k.host[0]: k.host[1] for each in runs for k in each if k.host}
         nests = {k: Nest(k, self.machine) for each in runs for k in each if k.epilogue}
         self.cycles = [sum(nests[k].cycles * each[k] for k in each if k in nests) for each in runs]
         self.kernel_calls = sum(runs[0].values())
         # NumPy's own threads would compete with ours.
-        most = 1 if self.hosts else int(self.cycles[0] // _CYCLES_PER_THREAD)
-        self.threads = max(1, min(threads, most))
+        pays = isinstance(function.body, BatchLoop) or self.cycles[0] > CYCLES_PER_TEAM
+        most = (
+            math.isqrt(int(self.cycles[0] // _CYCLES_PER_THREAD)) if pays and not self.hosts else 1
+        )
+        if (threads := max(1, min(threads, most))) > 1:
+            entries = [tiny_first(kernels, nests) for kernels in entries]
+
+        self.arena = Arena(CALLBACK + CACHE_LINE)
+        for buffer in self.slots.values():
+            buffer.place = self.arena.take(8 if buffer.external else buffer.nbytes())
+        for kernels in entries:
+            self.arena.place_temporaries(kernels)
+        self.schedule = Schedule(entries, nests, threads)
+        self.threads = threads if self.schedule.splits else 1
 
         self.declarations: set[str] = set()
         self.definitions: dict[str, str] = {}  # Kernels of the same text are compiled once.
         self.writers: dict[Kernel, KernelWriter | EliminationWriter] = {
-            kernel: self._write(nests[kernel], times > 1)
-            for each in runs
-            for kernel, times in each.items()
-            if kernel in nests
+            kernel: KernelWriter(nest, self.schedule.splits.get(kernel))
+            for kernel, nest in nests.items()
         }
         self.writers |= {k: EliminationWriter(k) for each in runs for k in each if k.elimination}
         self.declarations.update(*[writer.code.declarations for writer in self.writers.values()])
@@ -81,11 +88,7 @@ class Executable:
         if source.count("\n") > _MAX_LINES:
             raise Uncompilable("its machine code would take too long to make")
         self.code = machines.Code(source, self.machine)
-        del self.definitions, self.writers  # The cache is to keep the code, not its text.
-
-    def _write(self, nest: Nest, in_a_loop: bool) -> KernelWriter:
-        is_shared = nest.cycles > _CYCLES_PER_SHARED_KERNEL
-        return KernelWriter(nest, self.threads if is_shared else 1, in_a_loop)
+        del self.definitions, self.writers, self.schedule  # The cache is to keep only the code.
 
     def address(self, code: Builder, buffer: Buffer) -> str:
         """Write the code that finds a buffer."""

@@ -70,10 +70,10 @@ class TileWriter:
                 memory = step.buffer.memory
                 self.memories[memory] = min(start, self.memories.get(memory, start))
         self._ahead = _next_rows(nest)
-        self.tile = nest.tile()
+        self.tile = nest.tile
         self.panels: dict[int, int] = {}
         self.panel_bytes = 0
-        for number in nest.packed(self.tile):
+        for number in nest.packed:
             self.panels[number] = self.panel_bytes
             row = self.tile[nest.vector] * nest.steps[number].dtype.itemsize
             self.panel_bytes += nest.sizes[-1] * row

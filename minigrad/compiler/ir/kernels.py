@@ -10,6 +10,7 @@ import numpy as np
 from minigrad.autodiff import Shape
 from minigrad.compiler.ir.values import Eliminate, Steps, Value, whole
 
+WRITES = "store", "scatter", "scatter_add"
 IN_REGISTERS = 512  # Bytes. A value in a loop that is no larger need not be in memory.
 
 
@@ -143,6 +144,9 @@ class Kernel:
         if any((step.buffer.shape, step.index) != (shape, whole(shape)) for step in self.epilogue):
             return None
         return self.epilogue[0].buffer, self.epilogue[1].buffer
+
+    def scatters(self) -> bool:
+        return any(step.op in WRITES and step.op != "store" for step in self.epilogue)
 
     def accesses(self) -> Iterator[KernelOp]:
         return (step for step in (*self.body, *self.epilogue) if step.buffer is not None)

@@ -266,9 +266,14 @@ def ancestors(values: Sequence[Value], roots: Iterable[int], also: Mapping[int, 
 
 
 class Graph(list[Value]):
-    """Values in topological order. Equal values are stored once, and broadcasts come last."""
+    """Values in topological order. Equal values are stored once, and broadcasts come last.
+
+    Attributes:
+        rates: Numbers so moderate that a product with one may be taken in any order.
+    """
 
     def __init__(self) -> None:
+        self.rates: set[int] = set()
         self._numbers: dict[Value, int] = {}
 
     def add(self, op: Operation, shape: Sequence[int], dtype: DTypeLike, *inputs: int) -> int:
@@ -294,6 +299,9 @@ class Graph(list[Value]):
         with np.errstate(all="ignore"):
             bits = np.array(number, dtype).tobytes()
         return self.broadcast(self.add(Literal(bits), (), dtype), shape)
+
+    def is_literal(self, x: int, number: int) -> bool:
+        return self[self.source(x)].op == Literal(np.array(number, self[x].dtype).tobytes())
 
     def view(self, x: int, shape: Sequence[int], index: Index) -> int:
         shape = tuple(shape)
@@ -393,10 +401,26 @@ class Graph(list[Value]):
     def map(self, function: str, dtype: DTypeLike, *inputs: int) -> int:
         shape = np.broadcast_shapes(*[self[x].shape for x in inputs])
         inputs = tuple(self.broadcast(x, shape) for x in inputs)
+        for factor, other in (inputs, inputs[::-1]) if function == "multiply" else ():
+            if self.is_literal(factor, 1):  # As is the seed of a backward pass.
+                return other
+            if self.source(factor) in self.rates and (pair := self._outer_factors(other)):
+                return self.map(
+                    function, dtype, self.map(function, dtype, pair[0], factor), pair[1]
+                )
         varying = self._varying(*inputs)
         inputs = tuple(self._shrunk(x, varying) for x in inputs)
         result = self.add(Map(function), self[inputs[0]].shape, dtype, *inputs)
         return self.broadcast(result, shape)
+
+    def _outer_factors(self, x: int) -> list[int]:
+        """Return the factors of an outer product, the smaller first; or none for other values."""
+        product, op, shape = self[self.source(x)], self[x].op, self[x].shape
+        sizes = {i: self[self.source(i)].size for i in product.inputs}
+        if product.op != Map("multiply") or max(sizes.values()) >= product.size:
+            return []
+        index = op.index if isinstance(op, View) else whole(shape)
+        return [self.view(i, shape, index) for i in sorted(product.inputs, key=sizes.__getitem__)]
 
     def scatter(self, flat: int, values: int, positions: int, added: bool) -> int:
         return self.add(Scatter(added), self[flat].shape, self[flat].dtype, flat, values, positions)
@@ -408,8 +432,7 @@ class Graph(list[Value]):
             while self[x].op == Scatter(True):
                 x, *write = self[x].inputs
                 writes.append(write)
-            is_zero = self[self.source(x)].op == Literal(bytes(self[x].dtype.itemsize))
-            if writes and is_zero and self[a].shape == self[b].shape:
+            if writes and self.is_literal(x, 0) and self[a].shape == self[b].shape:
                 x = self.reshape(dense, self[x].shape)
                 for values, positions in reversed(writes):
                     x = self.scatter(x, values, positions, added=True)
@@ -417,7 +440,10 @@ class Graph(list[Value]):
         return self.map("add", self[a].dtype, a, b)
 
     def cast(self, x: int, dtype: DTypeLike) -> int:
-        return x if self[x].dtype == dtype else self.map("astype", dtype, x)
+        result = x if self[x].dtype == dtype else self.map("astype", dtype, x)
+        if x in self.rates:
+            self.rates.add(result)
+        return result
 
     def reduce(self, function: str, x: int, axes: Sequence[int]) -> int:
         axes = tuple(sorted(axis for axis in axes if self[x].shape[axis] != 1))

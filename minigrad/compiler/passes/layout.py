@@ -8,7 +8,7 @@ from typing import Any
 
 from minigrad.compiler.ir.kernels import Buffer, Kernel, leaves
 from minigrad.compiler.ir.values import axes_of
-from minigrad.compiler.passes.tiling import Nest, ceil_div
+from minigrad.compiler.passes.tiling import ALIASING, Nest, ceil_div
 from minigrad.compiler.target.machine import Machine
 
 CACHE_LINE = 64
@@ -67,11 +67,10 @@ def choose_orders(kernels: Sequence[Kernel], machine: Machine) -> None:
             for buffer, order in zip(move, orders):
                 buffer.order = order
 
-    # Rows that lie a large power of two apart would all compete for the same few cache lines.
     for buffer in users:
         if not buffer.pinned and buffer.size > 1:
             row = buffer.shape[buffer.order[-1]]
-            if row * buffer.dtype.itemsize % 1024 == 0 and buffer.size >= 16 * row:
+            if row * buffer.dtype.itemsize % ALIASING == 0 and buffer.size >= 16 * row:
                 buffer.padding = CACHE_LINE // buffer.dtype.itemsize
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 from minigrad.compiler.ir.kernels import Kernel, KernelOp
@@ -12,7 +13,8 @@ from minigrad.compiler.target.machine import Machine
 _IN_FLIGHT = 8  # Independent sums that keep two multiply-add units of latency 4 busy.
 _STRAIGHT = 160  # A kernel of at most this many instructions is written out with no loops.
 _LIGHT = 20
-_FIRST_CACHE = 32_768
+_LONG = 12  # Instructions in an epilogue.
+ALIASING = 512  # Rows that lie a multiple of so many bytes apart compete for a few cache lines.
 
 
 class Access(NamedTuple):
@@ -137,19 +139,43 @@ class Nest:
                 cycles += self.count(self.outer) if apart else passes * self._load_cycles(vector)
         return cycles
 
+    @property
+    def order(self) -> list[int]:
+        """The loops over the result as they are nested, with the tiled ones inside."""
+        tiled = [loop for loop in (self.vector, self.rows) if loop in self.outer]
+        return [loop for loop in self.outer if loop not in tiled] + tiled
+
+    def may_overlap(self, loop: int) -> bool:
+        """Tell whether a loop can end in a tile that overlaps, to save a short one's code."""
+        return loop == self.rows and self.vector in self.outer and not self.is_straight
+
+    @cached_property
     def is_straight(self) -> bool:
-        """Tell whether the kernel is small enough to write out with no loops."""
+        """Whether the kernel is small enough to write out with no loops."""
         in_epilogue = self.vector if self.vector in self.outer else self.rows
         body = self.count(self.outer + self.inner, self.vector) * work(self.kernel.body)
         epilogue = self.count(self.outer, in_epilogue) * (work(self.kernel.epilogue) + 2)
         return 2 * body + epilogue <= _STRAIGHT
 
+    @cached_property
+    def has_long_epilogue(self) -> bool:
+        return not self.is_straight and work(self.kernel.epilogue) > _LONG
+
+    @cached_property
+    def is_pipelined(self) -> bool:
+        """Whether the epilogue of each tile of rows is mixed in with the sums of the next."""
+        if self.rows is None or not self.may_overlap(self.rows) or len(self.inner) != 1:
+            return False
+        is_deep = self.sizes[self.rows] >= 4 * self.tile[self.rows] and self.tile[-1] == 1
+        return is_deep and self.has_long_epilogue
+
+    @cached_property
     def tile(self) -> list[int]:
-        """Return how far each loop advances at a time."""
+        """How far each loop advances at a time."""
         tile, vector, rows = [1] * len(self.sizes), self.vector, self.rows
         vectors = ceil_div(self.sizes[vector], self.lanes)
         if not self.inner:
-            tile[vector] = self.lanes * (4 if work(self.kernel.epilogue) < 12 else 1)
+            tile[vector] = self.lanes * (4 if work(self.kernel.epilogue) < _LONG else 1)
             return tile
         registers = self.machine.registers
         sums = registers * 3 // 4 if work(self.kernel.body) <= 3 else 4
@@ -163,16 +189,18 @@ class Nest:
         across = _even_tile(vectors, min(sums, _IN_FLIGHT if rows is None else registers // 8))
         tile[vector], down = self.lanes * across, 1
         if rows is not None:
-            length, most = self.sizes[rows], min(sums // across, 12)
-            # A last tile that overlaps sums some rows twice. That is cheap only among many.
-            exact = [n for n in range(most, 0, -1) if length % n == 0 and 3 * n >= 2 * most]
-            down = tile[rows] = exact[0] if exact and length < 120 else _even_tile(length, most)
+            # A last tile that overlaps sums some rows twice, and each tile costs about two sums.
+            down = tile[rows] = min(
+                range(1, min(sums // across, 12) + 1),
+                key=lambda n: ceil_div(self.sizes[rows], n) * (n * across + 2),
+            )
         tile[-1] = max(1, min(self.sizes[-1] // 2, min(sums, _IN_FLIGHT) // (across * down)))
         return tile
 
-    def packed(self, tile: list[int]) -> list[int]:
-        """List the loads that are first copied into a contiguous panel, for all rows to share."""
-        vector, rows = self.vector, self.rows
+    @cached_property
+    def packed(self) -> list[int]:
+        """The loads that are first copied into a contiguous panel, for all rows to share."""
+        vector, rows, tile = self.vector, self.rows, self.tile
         if (
             len(self.inner) != 1
             or vector in self.inner
@@ -184,9 +212,10 @@ class Nest:
         def pays(number: int, strides: tuple[int, ...]) -> bool:
             if strides[rows] or not (strides[vector] and strides[-1]):
                 return False
-            # Contiguous lanes are packed only if their terms lie far apart and are often reread.
-            extent = self.sizes[-1] * strides[-1] * self.steps[number].dtype.itemsize
-            far = strides[-1] > 2 * tile[vector] and extent > 8 * _FIRST_CACHE
+            # Contiguous lanes are packed only if their terms would not stay in the cache.
+            apart = strides[-1] * self.steps[number].dtype.itemsize
+            room = self.machine.cache_bytes // (1 if apart % ALIASING else 4)
+            far = strides[-1] > 2 * tile[vector] and self.sizes[-1] * apart > room
             return strides[vector] != 1 or (far and self.sizes[rows] >= 8 * tile[rows])
 
         return [number for number, access in self._body_loads() if pays(number, access.strides)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from minigrad.autodiff import Array
 from minigrad.compiler.codegen.entries import CALLBACK
-from minigrad.compiler.codegen.program import BARRIER, GIVEN_UP, Executable
+from minigrad.compiler.codegen.program import BARRIER, CYCLES_PER_TEAM, GIVEN_UP, Executable
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.ir.kernels import Buffer
 from minigrad.compiler.passes.layout import CACHE_LINE
@@ -22,7 +22,6 @@ from minigrad.compiler.target import machine as machines
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
 _SECONDS_PER_LOOK = 0.01
-_CYCLES_PER_TEAM = 2_000_000  # A call with less work than this is not worth starting threads for.
 
 
 class Instance:
@@ -44,8 +43,7 @@ class Instance:
         }
         for slot, constant in lowering.constants.items():
             self.fill(slot, constant)
-        has_team = program.threads > 1 and program.cycles[0] > _CYCLES_PER_TEAM
-        self._pacer = Pacer(3e-10 * program.cycles[0] + 1e-7, has_team)
+        self._pacer = Pacer(3e-10 * program.cycles[0] + 1e-7, program.threads > 1)
         self._calls, self._seconds = 0, 0.0  # Those that the pacer has not heard of yet.
         self._errors: list[BaseException] = []
         if program.hosts:
@@ -91,7 +89,7 @@ class Instance:
 
         If one of its calls to NumPy fails, return the error: the results are then void.
         """
-        if self.program.threads > 1 and cycles > _CYCLES_PER_TEAM:
+        if self.program.threads > 1 and cycles > CYCLES_PER_TEAM:
             self._words[BARRIER] = 0
             threads = min(self.program.threads, machines.thread_limit())
             # Should the call be interrupted, the threads still hold on to their memory.

@@ -28,11 +28,12 @@ class Loop:
 
     Args:
         steps: What to run.
-        rate: A tensor to set anew for each epoch.
+        rate: The learning rate.
+        scheduled: It is set anew for each epoch.
         in_order: The rows will never be shuffled, so large batches are read where they lie.
     """
 
-    def __init__(self, steps: Steps, rate: Tensor | None, in_order: bool) -> None:
+    def __init__(self, steps: Steps, rate: Tensor, scheduled: bool, in_order: bool) -> None:
         self.steps = steps
         self._arrays = [np.require(x, requirements=["C", "A"]) for x in steps.arrays]
         lowering = Lowering(steps.avoids or Failure(0))
@@ -42,9 +43,10 @@ class Loop:
         self._slots: dict[Cell, int] = {}
         self._loaded: dict[Cell, Any] = {}  # The value that each slot is known to hold.
         batches = tuple(tuple(map(lowering.slot, trace.batch)) for trace in steps.traces)
+        self._rate = Cell(rate, False)
         results = [self._assignments(lowering, trace) for trace in steps.traces]
         lowering.forget_nodes()
-        rate_slot = None if rate is None else self._slots.get(Cell(rate, False))
+        rate_slot = self._slots.get(self._rate) if scheduled else None
         bodies = tuple(map(lowering.region, results, batches))
         loop = BatchLoop(bodies, self._control, self._result, rate_slot)
         rows = sum(batches, ()) if in_order and not lowering.hosts else ()
@@ -60,6 +62,8 @@ class Loop:
             if cell not in self._slots:
                 self._slots[cell] = lowering.slot(node)
             lowering.values[node] = self._slots[cell]
+            if cell == self._rate:
+                lowering.graph.rates.add(self._slots[cell])
         total, *values = lowering.lower(step.recording.nodes, [step.result, *step.writes.values()])
         assignments = [(self._slots[cell], value) for cell, value in zip(step.writes, values)]
         total = lowering.graph.cast(lowering.graph.reshape(total, ()), _DOUBLE)

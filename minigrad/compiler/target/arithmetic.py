@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -87,10 +88,25 @@ def _exp(x: Reg) -> Reg:
     return _fma(q, half, half) * _two_to(n - (n >> 1), x)
 
 
+def _lambert(depth: int) -> tuple[list[float], list[float]]:
+    """Return polynomials a, b in h² with h a / b = h / (1 + h² / (3 + h² / (5 + …))) ≈ tanh h."""
+    a, b = [1], [2 * depth + 1]
+    for k in reversed(range(depth)):
+        a, b = b, [(2 * k + 1) * x + y for x, y in zip_longest(b, [0, *a], fillvalue=0)]
+    return [x / a[0] for x in a], [x / a[0] for x in b]
+
+
 def _tanh(x: Reg) -> Reg:
-    n, q = _split_exponential(_at_most(_abs(x + x), 40))
-    scale = _two_to(n, x)
-    return x.code.call("llvm.copysign", _fma(q, scale, scale - 1) / _fma(q, scale, scale + 1), x)
+    """Write |x| = h + n ln 2 / 2, and add the two parts by the addition theorem in one division."""
+    (integer, mantissa, bias), size = _format(x), _at_most(_abs(x), 20)
+    # Adding it rounds to an integer, and leaves the exponent of 2ⁿ⁻¹ in the lowest bits.
+    shift = x.code.constant(1.5 * 2**mantissa + bias - 1, x.dtype, x.lanes)
+    shifted = _fma(size, 2 / math.log(2), shift)
+    h = _fma(shifted - shift, -math.log(2) / 2, size)
+    u = (shifted.viewed(integer) << mantissa).viewed(x.dtype) - 0.5
+    a, b = (_polynomial(h * h, terms[1:]) for terms in _lambert(5 if x.dtype.itemsize == 8 else 2))
+    odd, even = _fma(h * h * h, a, h), _fma(h * h, b, 1)
+    return x.code.call("llvm.copysign", _fma(u, even + odd, odd) / _fma(u, even + odd, even), x)
 
 
 def _log(x: Reg) -> Reg:
@@ -256,7 +272,7 @@ def is_polynomial(function: str) -> bool:
 
 def cost(function: str) -> int:
     """Return roughly how many instructions a function takes."""
-    slow = {"exp": 20, "tanh": 30, "log": 30, "log1p": 40, "divide": 6, "reciprocal": 6, "sqrt": 8}
+    slow = {"exp": 20, "tanh": 24, "log": 30, "log1p": 40, "divide": 6, "reciprocal": 6, "sqrt": 8}
     slow |= {"sin": 35, "cos": 35}
     return 100 if function in _C_LIBRARY else slow.get(function, 1)
 

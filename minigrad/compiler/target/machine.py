@@ -12,6 +12,7 @@ import struct
 import weakref
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from minigrad.compiler.errors import Uncompilable
@@ -40,13 +41,24 @@ class Machine(NamedTuple):
     features: str
     vector_bytes: int
     registers: int
+    cache_bytes: int  # In the largest cache that each core has to itself.
 
     @classmethod
     def with_features(cls, cpu: str, features: str) -> Machine:
         """Describe a processor by LLVM's names for it and its features, such as "+avx,-fma"."""
         has = features.split(",")
         vector_bytes = 64 if "+avx512f" in has else 32 if "+avx" in has else 16
-        return cls(cpu, features, vector_bytes, 32 if "+avx512f" in has or "+neon" in has else 16)
+        registers = 32 if "+avx512f" in has or "+neon" in has else 16
+        return cls(cpu, features, vector_bytes, registers, _second_cache())
+
+
+def _second_cache() -> int:
+    """Ask Linux. Elsewhere, take a size that nearly all processors have."""
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.rstrip("K\n")) * 1024
+    except (OSError, ValueError):
+        return 2**19
 
 
 def available() -> bool:
