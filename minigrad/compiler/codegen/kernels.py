@@ -160,7 +160,10 @@ class KernelWriter(TileWriter):
         fused = kernel.function == "add" and term.op == "multiply" and term.dtype.kind == "f"
         start = code.constant(arithmetic.neutral(kernel.function, term.dtype), term.dtype, width)
         first = {loop: Span(0, min(self.tile[loop], nest.sizes[loop])) for loop in nest.inner}
-        cells = {point: code.scratch(CACHE_LINE) for point in self._points(tile | first, vector)}
+        cells = {
+            point: code.scratch(width * term.dtype.itemsize)
+            for point in self._points(tile | first, vector)
+        }
         for cell in cells.values():
             code.store(cell, start)
 

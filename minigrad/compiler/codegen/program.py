@@ -25,7 +25,7 @@ PARAMETERS = "ptr noalias align 64 %arena, i64 %thread, i64 %threads"
 BARRIER = 0  # The first line of an arena. The second holds the callback.
 GIVEN_UP = 1 << 62  # A barrier whose count is this high lets every thread through.
 
-CYCLES_PER_TEAM = 2_000_000  # A call with less work than this is not worth starting threads for.
+CYCLES_PER_TEAM = 600_000  # A call with less work than this is not worth starting threads for.
 _CYCLES_PER_THREAD = 6_000  # What each thread adds to a region, in barriers and traffic.
 _MAX_LINES = 150_000  # About five seconds in LLVM.
 

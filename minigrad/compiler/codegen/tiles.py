@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.compiler.ir.kernels import Buffer, KernelOp
+from minigrad.compiler.ir.kernels import LOOKUPS, Buffer, KernelOp
 from minigrad.compiler.passes.tiling import Nest
 from minigrad.compiler.target import arithmetic
 from minigrad.compiler.target.llvm import Builder, Reg
@@ -154,7 +154,11 @@ class TileWriter:
             for number in steps:
                 step = nest.steps[number]
                 args = [values[key] for key in step.operands]
-                if number in corners:
+                if step.op in LOOKUPS:
+                    values[step.key] = self._look_up(
+                        number, corners.get(number), point, args, vector, count
+                    )
+                elif number in corners:
                     corner, strides = corners[number]
                     offset = distance(point, strides)
                     if number in self._ahead and strides[vector] == 1:
@@ -180,37 +184,44 @@ class TileWriter:
                         pointer, step, 1, width if vector == nest.vector else count, width
                     )
                 elif step.key != skip:
-                    values[step.key] = self._compute(step, args, count, width)
+                    values[step.key] = self._compute(step, args, count)
             yield point, count, values
 
-    def _compute(self, step: KernelOp, args: list[Reg], count: int, width: int) -> Any:
-        code = self.code
+    def _compute(self, step: KernelOp, args: list[Reg], count: int) -> Reg:
         if step.op == "literal":
-            return code.constant(np.frombuffer(step.index, step.dtype)[0], step.dtype)
-        if step.op not in ("gather", "scatter", "scatter_add"):
-            return arithmetic.compute(step.op, step.dtype, args, count)
-        # After a failed guard positions may be anything, and must still stay inside the buffer.
-        positions = args[-1]
-        positions = code.where(positions.cast("u8") < step.buffer.size, positions, 0)
-        if not positions.lanes == count == width > 2:
-            return self._padded(self._visit(step, args[0], positions, count, 1), width)
-        # Where whole rows are picked the lanes lie side by side, and are moved as one vector.
-        ramp = code.vector([code.constant(i, positions.dtype) for i in range(count)])
-        apart = code.any(positions.differs(ramp + code.lane(positions, 0)))
-        found = code.scratch(count * step.dtype.itemsize)
-        with code.when(apart):
-            code.store(found, code.vector(self._visit(step, args[0], positions, count, 1)))
-        with code.when(apart.equals(False)):
-            code.store(found, *self._visit(step, args[0], positions, 1, count))
-        return code.load(found, step.dtype, count)
+            return self.code.constant(np.frombuffer(step.index, step.dtype)[0], step.dtype)
+        return arithmetic.compute(step.op, step.dtype, args, count)
 
-    def _visit(self, step: KernelOp, x: Reg, positions: Reg, count: int, lanes: int) -> list[Reg]:
-        """Read `lanes` entries at each of `count` positions. A scatter then writes `x` there."""
-        code, entries = self.code, []
-        for i in range(count):
-            place = code.offset(self._pointer(step), code.lane(positions, i), step.dtype.itemsize)
-            entries.append(code.load(place, step.dtype, lanes))
+    def _look_up(
+        self,
+        number: int,
+        corner: tuple[str, Sequence[int]] | None,
+        point: Point,
+        args: list[Reg],
+        vector: int,
+        count: int,
+    ) -> Reg:
+        """Read the entries at some positions. A scatter then writes its values there."""
+        code, step, positions = self.code, self.nest.steps[number], args[-1]
+        pointer, strides = corner or (self._pointer(step), [0] * len(point))
+        itemsize, stride, width = step.dtype.itemsize, strides[vector], self._width(vector)
+        # After a failed guard positions may be anything, and must still stay inside the buffer.
+        room = step.buffer.size - distance(tuple(n - 1 for n in self.nest.sizes), strides)
+        positions = code.where(positions.cast("u8") < room, positions, 0)
+        pointer = code.offset(pointer, distance(point, strides), itemsize)
+
+        def visit(place: str, x: Reg, stride: int, count: int, width: int) -> Reg:
+            old = self._load(place, step, stride, count, width)
             if step.op != "gather":
-                new = code.lane(x, i) if lanes == 1 else code.widened(x, lanes)
-                code.store(place, entries[-1] + new if step.op == "scatter_add" else new)
-        return entries
+                self._store(place, old + x if step.op == "scatter_add" else x, stride, count)
+            return old
+
+        if stride and positions.lanes == 1:
+            return visit(code.offset(pointer, positions, itemsize), args[0], stride, count, width)
+        places = [
+            code.offset(pointer, code.lane(positions, i) + i * stride, itemsize)
+            for i in range(count)
+        ]
+        return self._padded(
+            [visit(at, code.lane(args[0], i), 0, 1, 1) for i, at in enumerate(places)], width
+        )

@@ -10,7 +10,7 @@ import numpy as np
 from minigrad.autodiff import Shape
 from minigrad.compiler.ir.values import Eliminate, Steps, Value, whole
 
-WRITES = "store", "scatter", "scatter_add"
+WRITES, LOOKUPS = ("store", "scatter", "scatter_add"), ("gather", "scatter", "scatter_add")
 IN_REGISTERS = 512  # Bytes. A value in a loop that is no larger need not be in memory.
 
 
@@ -102,7 +102,7 @@ class KernelOp(NamedTuple):
     dtype: np.dtype
     operands: tuple[Any, ...] = ()
     buffer: Any = None
-    index: Any = ()  # For a literal, its bytes.
+    index: Any = ()  # For a literal its bytes; for a gather or scatter, terms of the position.
 
 
 class Kernel:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from minigrad.compiler.ir import values as ir
-from minigrad.compiler.ir.kernels import Kernel
+from minigrad.compiler.ir.kernels import Kernel, KernelOp
 from minigrad.compiler.ir.values import BatchLoop, Index, IRFunction, Region, Value
 
 
@@ -45,8 +45,11 @@ def _expression(value: Value) -> str:
             return f"assemble({', '.join(writes)})"
         case ir.HostCall(name=name):
             return f"host_call({name!r}, {inputs})"
-        case ir.Scatter(added=True):
-            return f"scatter_add({inputs})"
+        case ir.Gather(strides) | ir.Scatter(_, strides):
+            name = type(value.op).__name__.lower() + (
+                "_add" if getattr(value.op, "added", 0) else ""
+            )
+            return f"{name}({inputs}, {strides=})" if strides else f"{name}({inputs})"
         case ir.Result(number):
             return f"{inputs}.{number}"
     return f"{type(value.op).__name__.lower()}({inputs})"
@@ -101,6 +104,10 @@ def format_function(function: IRFunction) -> str:
     return "\n".join(lines)
 
 
+def _advance(step: KernelOp) -> str:
+    return "".join(f" + {_index((entry,))[1:-1]}" for entry in step.index)
+
+
 def _kernel(kernel: Kernel) -> Iterator[str]:
     if kernel.host:
         result, *inputs = (buffer.number for buffer in kernel.host[1])
@@ -125,12 +132,12 @@ def _kernel(kernel: Kernel) -> Iterator[str]:
         elif step.op == "load":
             names[step.key] = f"%{step.buffer.number}{_index(step.index)}"
         elif step.op == "gather":
-            names[step.key] = f"%{step.buffer.number}[{args[0]}]"
+            names[step.key] = f"%{step.buffer.number}[{args[0]}{_advance(step)}]"
         elif step.op == "store":
             yield f"  %{step.buffer.number}{_index(step.index)} = {args[0]}"
         elif step.op in ("scatter", "scatter_add"):
             sign = "=" if step.op == "scatter" else "+="
-            yield f"  %{step.buffer.number}[{args[1]}] {sign} {args[0]}"
+            yield f"  %{step.buffer.number}[{args[1]}{_advance(step)}] {sign} {args[0]}"
         else:
             names[step.key] = f"r{position}"
             operands = names[kernel.term] if step.op == "total" else ", ".join(args)

@@ -74,14 +74,17 @@ class Reduce:
 
 @dataclass(frozen=True)
 class Gather:
-    """`flat[positions]`"""
+    """`flat[positions]`. With `strides`, the positions also advance so far along each axis."""
+
+    strides: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Scatter:
-    """A flat array, with values written or `added` at their positions."""
+    """A flat array, with values written or `added` at positions as for `Gather`."""
 
     added: bool
+    strides: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -381,14 +384,17 @@ class Graph(list[Value]):
 
     def region(self, results: Sequence[tuple[int, int]], arguments: Sequence[int] = ()) -> Region:
         """Return the region that gives each slot in `results` its value."""
-        pairs = [
-            (slot, self.stored(self.side_by_side(x), apart=True))
-            for slot, x in results
-            if self[slot].size
-        ]
+        pairs = []
+        for slot, x in results:
+            x = self.side_by_side(x)
+            if self[x].op == Reshape() and isinstance(self[self[x].inputs[0]].op, Scatter):
+                x = self[x].inputs[0]  # It can be written where it belongs.
+            if self[slot].size:
+                pairs.append((slot, self.stored(x, apart=True)))
         return Region(tuple(pairs), tuple(arguments))
 
-    def _varying(self, *inputs: int) -> set[int]:
+    def varying(self, *inputs: int) -> set[int]:
+        """Return the axes along which some of these values is no broadcast."""
         values = [self[x] for x in inputs]
         return set().union(
             *[axes_of(v.op.index if isinstance(v.op, View) else whole(v.shape)) for v in values]
@@ -408,7 +414,7 @@ class Graph(list[Value]):
                 return self.map(
                     function, dtype, self.map(function, dtype, pair[0], factor), pair[1]
                 )
-        varying = self._varying(*inputs)
+        varying = self.varying(*inputs)
         inputs = tuple(self._shrunk(x, varying) for x in inputs)
         result = self.add(Map(function), self[inputs[0]].shape, dtype, *inputs)
         return self.broadcast(result, shape)
@@ -422,20 +428,17 @@ class Graph(list[Value]):
         index = op.index if isinstance(op, View) else whole(shape)
         return [self.view(i, shape, index) for i in sorted(product.inputs, key=sizes.__getitem__)]
 
-    def scatter(self, flat: int, values: int, positions: int, added: bool) -> int:
-        return self.add(Scatter(added), self[flat].shape, self[flat].dtype, flat, values, positions)
-
     def plus(self, a: int, b: int) -> int:
         """Return a + b. Where one is a few values among zeros, only those are added."""
         for dense, sparse in ((a, b), (b, a)):
             writes, x = [], self[sparse].inputs[0] if self[sparse].op == Reshape() else sparse
-            while self[x].op == Scatter(True):
-                x, *write = self[x].inputs
-                writes.append(write)
+            while isinstance(op := self[x].op, Scatter) and op.added:
+                writes.append(self[x])
+                x = self[x].inputs[0]
             if writes and self.is_literal(x, 0) and self[a].shape == self[b].shape:
                 x = self.reshape(dense, self[x].shape)
-                for values, positions in reversed(writes):
-                    x = self.scatter(x, values, positions, added=True)
+                for write in reversed(writes):
+                    x = self.copy_of(write, [x, *write.inputs[1:]])
                 return self.reshape(x, self[a].shape)
         return self.map("add", self[a].dtype, a, b)
 
@@ -450,6 +453,6 @@ class Graph(list[Value]):
         if not axes:
             return x
         shape = tuple(1 if axis in axes else n for axis, n in enumerate(self[x].shape))
-        x = self._shrunk(x, self._varying(x) | set(axes))
+        x = self._shrunk(x, self.varying(x) | set(axes))
         small = [1 if axis in axes else n for axis, n in enumerate(self[x].shape)]
         return self.broadcast(self.add(Reduce(function, axes), small, self[x].dtype, x), shape)

@@ -105,5 +105,5 @@ def verify(function: IRFunction) -> None:
             if not isinstance(values[x].op, ir.Slot):
                 raise InvalidIR(f"%{x} is written, but is no slot: {values[x]}")
         for slot, x in region.results:
-            if _in_reals(values[slot]) != _type(values[x]):
+            if _type(values[x]) not in [_in_reals(values[slot], flat) for flat in (False, True)]:
                 raise InvalidIR(f"%{x} does not fit its slot: {values[x]} into {values[slot]}")

@@ -53,6 +53,11 @@ class _Use(NamedTuple):
         return self.kernel.body if self.in_body else self.kernel.epilogue
 
 
+def _advance(strides: Sequence[int], use: _Use) -> Index:
+    """Return what the loops add to a position that is looked up."""
+    return tuple((loop, stride, 0) for (loop, _, _), stride in zip(use.at, strides) if stride)
+
+
 class _Fuser:
     """Walks the graph from its results to its inputs, so each list of steps grows backward."""
 
@@ -154,6 +159,7 @@ class _Fuser:
                     value.dtype,
                     (self.use(positions, use),),
                     self.whole_buffer(flat, True),
+                    _advance(value.op.strides, use),
                 )
             )
         elif isinstance(value.op, Reduce):
@@ -191,7 +197,9 @@ class _Fuser:
             use = self.start(self.graph[value.inputs[1]].shape)
             operands = tuple(self.use(i, use) for i in value.inputs[1:])
             name = "scatter_add" if value.op.added else "scatter"
-            use.steps().append(KernelOp(None, name, value.dtype, operands, buffer))
+            use.steps().append(
+                KernelOp(None, name, value.dtype, operands, buffer, _advance(value.op.strides, use))
+            )
             self._copy(value.inputs[0], buffer)
         elif isinstance(value.op, Assemble):
             for part, (index, added) in reversed(list(zip(value.inputs, value.op.parts))):
@@ -317,7 +325,7 @@ def fuse_all(function: IRFunction) -> tuple[dict[int, Buffer], list[list[Kernel]
             slots[x].pinned = True
 
     def target(slot: int, x: int) -> Buffer:
-        if values[slot].dtype.kind != "c":
+        if values[slot].shape == values[x].shape:
             return slots[slot]
         parts = Buffer(slot, values[x])
         parts.base, parts.pinned, slots[slot].pinned = slots[slot], True, True

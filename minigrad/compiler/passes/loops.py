@@ -221,7 +221,11 @@ class LoopBuilder:
             return self._slice(*self._rows[x])
         if isinstance(op, ir.Gather):
             return graph.add(
-                op, shape, value.dtype, value.inputs[0], self._stacked(value.inputs[1])
+                ir.Gather(op.strides and (0, *op.strides)),
+                shape,
+                value.dtype,
+                value.inputs[0],
+                self._stacked(value.inputs[1]),
             )
         inputs = list(map(self._stacked, value.inputs))
         if isinstance(op, View):

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.autodiff import Node, Shape
-from minigrad.compiler.ir.values import Assemble, Gather, Graph, Index, whole
+from minigrad.compiler.ir.values import Assemble, Graph, Index, whole
 from minigrad.compiler.passes import linalg
+from minigrad.compiler.passes.picking import gathered, scattered
 from minigrad.compiler.target.arithmetic import has_form
 from minigrad.ops.shapes.indexing import is_basic, positions_of
 
@@ -160,32 +161,27 @@ def _basic_index(shape: Shape, index: Sequence[Any]) -> Index:
     return tuple(entries)
 
 
-def _gathered(graph: Graph, x: int, positions: int) -> int:
-    flat = graph.stored(graph.reshape(x, (graph[x].size,)))
-    return graph.add(Gather(), graph[positions].shape, graph[x].dtype, flat, positions)
-
-
 def _getitem(lowering: Lowering, node: Node) -> int:
     (x,), (array, index) = lowering.operands(node, 1), node.args
     if is_basic(index):
         return lowering.graph.view(x, node.value.shape, _basic_index(array.shape, index))
-    return _gathered(lowering.graph, x, lowering.constant(positions_of(array.shape, index)))
+    return gathered(lowering, x, lowering.constant(positions_of(array.shape, index)))
 
 
 def _gather(lowering: Lowering, node: Node) -> int:
     x, positions = map(lowering.operand, node.inputs, node.args, (None, np.int64))
-    return _gathered(lowering.graph, x, positions)
+    return gathered(lowering, x, positions)
 
 
 def _scatter_add(lowering: Lowering, node: Node) -> int:
     values, positions = map(lowering.operand, node.inputs, node.args, (None, np.int64))
     zeros = lowering.graph.literal(0, node.value.dtype, node.value.shape)
-    return lowering.graph.scatter(zeros, values, positions, added=True)
+    return scattered(lowering, zeros, values, positions, added=True)
 
 
 def _put(lowering: Lowering, node: Node) -> int:
     values, x, positions = map(lowering.operand, node.inputs, node.args, (None, None, np.int64))
-    return lowering.graph.scatter(x, values, positions, added=False)
+    return scattered(lowering, x, values, positions, added=False)
 
 
 def _assembled(graph: Graph, node: Node, parts: Iterable[tuple[int, Index, bool]]) -> int:
@@ -212,7 +208,9 @@ def _scatter(lowering: Lowering, node: Node) -> int:
             parts.append((x, _basic_index(shape, index), True))
         else:
             positions = lowering.constant(positions_of(shape, index))
-            flat = graph.scatter(graph.literal(0, dtype, (node.value.size,)), x, positions, True)
+            flat = scattered(
+                lowering, graph.literal(0, dtype, (node.value.size,)), x, positions, True
+            )
             parts.append((graph.reshape(flat, shape), whole(shape), True))
     return _assembled(graph, node, parts)
 
@@ -225,7 +223,7 @@ def _setitem(lowering: Lowering, node: Node) -> int:
         return _assembled(graph, node, parts)
     sources = np.full(shape, -1)
     sources[index] = positions_of(graph[value].shape, ...)
-    written = _gathered(graph, value, lowering.constant(sources))
+    written = gathered(lowering, value, lowering.constant(sources))
     return graph.map("where", node.value.dtype, lowering.constant(sources >= 0), written, x)
 
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from minigrad.compiler.ir.kernels import WRITES, Buffer, Kernel, leaves
+from minigrad.compiler.ir.kernels import LOOKUPS, WRITES, Buffer, Kernel, leaves
 from minigrad.compiler.passes.tiling import Access, Nest, ceil_div
 
 _BARRIER = 500  # Cycles.
@@ -143,7 +143,8 @@ class Schedule:
             if step.buffer is None:
                 continue
             owners, nbytes = None if split else FIRST_THREAD, step.buffer.nbytes()
-            if access := nest.access.get(number):
+            if step.op not in LOOKUPS:
+                access = nest.access[number]
                 moving = [n for n, stride in zip(nest.sizes, access.strides) if stride]
                 nbytes = min(nbytes, math.prod(moving) * step.dtype.itemsize)
                 if split and access.strides[split.loop]:

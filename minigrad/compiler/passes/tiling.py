@@ -6,7 +6,7 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
-from minigrad.compiler.ir.kernels import Kernel, KernelOp
+from minigrad.compiler.ir.kernels import LOOKUPS, Kernel, KernelOp
 from minigrad.compiler.target import arithmetic
 from minigrad.compiler.target.machine import Machine
 
@@ -47,12 +47,16 @@ class Nest:
     def __init__(self, kernel: Kernel, machine: Machine) -> None:
         self.kernel, self.machine = kernel, machine
         self.steps = kernel.body + kernel.epilogue
-        self.lanes = machine.vector_bytes // max(step.dtype.itemsize for step in self.steps)
+        floats = [step for step in self.steps if step.dtype.kind == "f"]
+        self.lanes = machine.vector_bytes // max(s.dtype.itemsize for s in floats or self.steps)
         self._merge_loops()
         is_scattered = all({1, -1, 2}.isdisjoint(access.strides) for access in self.access.values())
         if is_scattered and work(self.steps) < _LIGHT:  # Filling the lanes would be all the work.
             self.lanes = 1
-        plans = [(*self._plan(loop), loop) for loop in self.outer[::-1] + self.inner[::-1]]
+        plans = []
+        for loop in self.outer[::-1] + self.inner[::-1]:
+            cycles, rows = self._plan(loop)
+            plans.append((cycles + self._lookup_cycles(loop), rows, loop))
         self.cycles, self.rows, self.vector = min(plans, key=lambda plan: plan[0])
 
     def _merge_loops(self) -> None:
@@ -60,9 +64,10 @@ class Nest:
         kernel, sizes = self.kernel, [*self.kernel.sizes, 1]
         offsets, strides = {}, {}
         for number, step in enumerate(self.steps):
-            if step.op in ("load", "store"):
+            if step.op in ("load", "store") or (step.buffer and step.index):
                 offsets[number], strides[number] = 0, [0] * len(sizes)
-                for (loop, move, start), stride in zip(step.index, step.buffer.strides()):
+                apart = [1] * len(step.index) if step.op in LOOKUPS else step.buffer.strides()
+                for (loop, move, start), stride in zip(step.index, apart):
                     offsets[number] += start * stride
                     if loop is not None:
                         strides[number][loop] += move * stride
@@ -125,6 +130,15 @@ class Nest:
             else:
                 cycles += self.count(everything) / min(reuse, 6)
         return cycles, rows
+
+    def _lookup_cycles(self, vector: int) -> float:
+        """Return the cost of looking up a row for each lane, where rows do not lie along them."""
+        across = [
+            self.outer + self.inner if number < len(self.kernel.body) else self.outer
+            for number, access in self.access.items()
+            if self.steps[number].op in LOOKUPS and not access.strides[vector]
+        ]
+        return 2 * sum(map(self.count, across))
 
     def _load_cycles(self, vector: int) -> float:
         size = self.sizes[vector]
@@ -218,13 +232,20 @@ class Nest:
             far = strides[-1] > 2 * tile[vector] and self.sizes[-1] * apart > room
             return strides[vector] != 1 or (far and self.sizes[rows] >= 8 * tile[rows])
 
-        return [number for number, access in self._body_loads() if pays(number, access.strides)]
+        loads = [pair for pair in self._body_loads() if self.steps[pair[0]].op == "load"]
+        return [number for number, access in loads if pays(number, access.strides)]
 
 
 def work(steps: list[KernelOp]) -> int:
     """Return roughly how many arithmetic instructions the steps take."""
-    free = ("load", "store", "literal", "total")
-    lane_by_lane = {"gather": 16, "scatter": 16, "scatter_add": 32}
+    cost = {"load": 0, "store": 0, "literal": 0, "total": 0}
+    by_lane = {"gather": 16, "scatter": 16, "scatter_add": 32}
     return max(
-        1, sum(lane_by_lane.get(s.op) or arithmetic.cost(s.op) for s in steps if s.op not in free)
+        1,
+        sum(
+            cost.get(
+                s.op, by_lane[s.op] if s.op in LOOKUPS and not s.index else arithmetic.cost(s.op)
+            )
+            for s in steps
+        ),
     )
