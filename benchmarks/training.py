@@ -11,6 +11,7 @@ import numpy as np
 import processors
 from contenders import Problem
 
+from minigrad.compiler.runtime.team import run_together
 from minigrad.compiler.target import machine
 
 TABLE = [
@@ -94,10 +95,8 @@ def peak_flops():
     lines += [f"store volatile {vector} %b{i}, ptr %p, align 4" for i in sums]
     code, memory = machine.Code("\n".join([*lines, "ret void", "}"]), host), np.zeros(64)
 
-    def burn(thread, threads):
-        code.function("burn")(memory.ctypes.data, thread, threads)
-
-    seconds = min(timed(machine.run_together, burn, threads)[0] for _ in range(ROUNDS))
+    burn = code.function("burn"), memory.ctypes.data, threads
+    seconds = min(timed(run_together, *burn)[0] for _ in range(ROUNDS))
     return 2 * lanes * len(sums) * passes * threads / seconds
 
 

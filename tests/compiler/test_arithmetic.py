@@ -65,7 +65,7 @@ def test_each_form_gives_numpys_result_on_special_values(dtype, processor):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("f", [np.exp, np.tanh, np.log, np.log1p, np.sin, np.cos])
+@pytest.mark.parametrize("f", [np.exp, np.tanh, np.log, np.log1p, np.expm1, np.sin, np.cos])
 def test_polynomials_are_within_four_ulp(f, dtype, processor):
     rng = np.random.default_rng(0)
     x = np.concatenate([rng.normal(size=9001) * scale for scale in (1e-12, 1e-3, 0.3, 3, 20)])

@@ -66,7 +66,7 @@ class EntryWriter:
                     if kernel.passes:
                         self._loop(kernel, kernel.passes, shared)
                     elif kernel.host:
-                        self._call_host(*kernel.host)
+                        self._call_host(kernel.host[0].number, kernel.host[1])
                     else:
                         self._call(kernel, inline)
 

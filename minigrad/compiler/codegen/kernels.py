@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from minigrad.compiler.codegen.tiles import Span, Tile, TileWriter, distance
-from minigrad.compiler.ir.kernels import KernelOp
 from minigrad.compiler.passes.layout import CACHE_LINE
 from minigrad.compiler.passes.threads import Split
 from minigrad.compiler.passes.tiling import Nest, ceil_div
@@ -142,21 +141,19 @@ class KernelWriter(TileWriter):
             tile = tile | {nest.rows: Span(tile[nest.rows].start + row, 1)}
         size = nest.lanes if nest.has_long_epilogue else length
         for start, count, _ in self._blocks(tile[vector].length, size):
-            place = self.code.offset(totals, row * length + start, self._term.dtype.itemsize)
+            place = self.code.offset(
+                totals, row * length + start, self.kernel.term_step().dtype.itemsize
+            )
             self._elementwise(
                 tile | {vector: Span(tile[vector].start + start, count)}, vector, place
             )
-
-    @property
-    def _term(self) -> KernelOp:
-        return next(step for step in self.kernel.body if step.key == self.kernel.term)
 
     def _sum(
         self, tile: Tile, totals: str, terms: Callable[[Callable[[Tile], None]], None]
     ) -> None:
         """Write the reduction of a tile into `totals`. `terms` writes the loops that visit them."""
         code, nest, kernel = self.code, self.nest, self.kernel
-        vector, width, term = nest.vector, self._width(nest.vector), self._term
+        vector, width, term = nest.vector, self._width(nest.vector), self.kernel.term_step()
         fused = kernel.function == "add" and term.op == "multiply" and term.dtype.kind == "f"
         start = code.constant(arithmetic.neutral(kernel.function, term.dtype), term.dtype, width)
         first = {loop: Span(0, min(self.tile[loop], nest.sizes[loop])) for loop in nest.inner}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 
 from minigrad.compiler.codegen.elimination import EliminationWriter
 from minigrad.compiler.codegen.entries import CALLBACK, EntryWriter
@@ -25,8 +24,9 @@ PARAMETERS = "ptr noalias align 64 %arena, i64 %thread, i64 %threads"
 BARRIER = 0  # The first line of an arena. The second holds the callback.
 GIVEN_UP = 1 << 62  # A barrier whose count is this high lets every thread through.
 
-CYCLES_PER_TEAM = 600_000  # A call with less work than this is not worth starting threads for.
+CYCLES_PER_TEAM = 150_000  # A call with less work than this is not worth starting threads for.
 _CYCLES_PER_THREAD = 6_000  # What each thread adds to a region, in barriers and traffic.
+_LAPACK_WAKES, _LAPACK_LEADS = 5e4, 2e8  # Cycles.
 _MAX_LINES = 150_000  # About five seconds in LLVM.
 
 
@@ -43,16 +43,20 @@ class Executable:
         choose_orders([kernel for kernels in entries for kernel in kernels], self.machine)
 
         runs = [dict(leaves(kernels)) for kernels in entries]
-        self.hosts = {k.host[0]: k.host[1] for each in runs for k in each if k.host}
+        self.hosts = {k.host[0].number: k.host[1] for each in runs for k in each if k.host}
         nests = {k: Nest(k, self.machine) for each in runs for k in each if k.epilogue}
         self.cycles = [sum(nests[k].cycles * each[k] for k in each if k in nests) for each in runs]
         self.kernel_calls = sum(runs[0].values())
-        # NumPy's own threads would compete with ours.
+        # Two teams would compete for the cores. LAPACK's gets them only for a lot of work.
+        in_lapack = sum(kernel.host[0].cycles * n for kernel, n in runs[0].items() if kernel.host)
+        yields_cores = in_lapack > max(self.cycles[0], _LAPACK_LEADS)
         pays = isinstance(function.body, BatchLoop) or self.cycles[0] > CYCLES_PER_TEAM
         most = (
-            math.isqrt(int(self.cycles[0] // _CYCLES_PER_THREAD)) if pays and not self.hosts else 1
+            math.isqrt(int(self.cycles[0] // _CYCLES_PER_THREAD))
+            if pays and not yields_cores
+            else 1
         )
-        if (threads := max(1, min(threads, most))) > 1:
+        if (threads := min(threads, most)) > 1:
             entries = [tiny_first(kernels, nests) for kernels in entries]
 
         self.arena = Arena(CALLBACK + CACHE_LINE)
@@ -62,6 +66,8 @@ class Executable:
             self.arena.place_temporaries(kernels)
         self.schedule = Schedule(entries, nests, threads)
         self.threads = threads if self.schedule.splits else 1
+        may_wake = self.threads > 1 or in_lapack > _LAPACK_WAKES
+        self.quiets_blas = bool(self.hosts) and may_wake and not yields_cores
 
         self.declarations: set[str] = set()
         self.definitions: dict[str, str] = {}  # Kernels of the same text are compiled once.
@@ -110,7 +116,6 @@ def _attributes(machine: machines.Machine) -> str:
 
 def _barrier(machine: machines.Machine) -> str:
     """Return a function that spins until all threads have called it, yielding now and then."""
-    give_way = "SwitchToThread" if os.name == "nt" else "sched_yield"
     pause = "call void @llvm.x86.sse2.pause()" if "+sse2" in machine.features.split(",") else ""
     return f"""
 define internal void @barrier(ptr %count, i64 %threads) noinline #0 {{
@@ -132,12 +137,12 @@ spin:
   %long = icmp ugt i64 %more, 100
   br i1 %long, label %yield, label %look
 yield:
-  call i32 @{give_way}()
+  call i32 @{machines.GIVE_WAY}()
   br label %look
 done:
   ret void
 }}
-declare i32 @{give_way}()"""
+declare i32 @{machines.GIVE_WAY}()"""
 
 
 _compiled = functools.lru_cache(maxsize=64)(Executable)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigrad.autodiff import Shape
-from minigrad.compiler.ir.values import Eliminate, Steps, Value, whole
+from minigrad.compiler.ir.values import Eliminate, HostCall, Steps, Value, whole
 
 WRITES, LOOKUPS = ("store", "scatter", "scatter_add"), ("gather", "scatter", "scatter_add")
 IN_REGISTERS = 512  # Bytes. A value in a loop that is no larger need not be in memory.
@@ -112,7 +112,7 @@ class Kernel:
         sizes: The length of each loop. The first `outer` run over the result.
         body: The steps that make each term of the reduction, which is `term`.
         epilogue: The steps that follow it.
-        host: For a call to NumPy in place of loops: the value, its buffer and its inputs' buffers.
+        host: For a call to NumPy in place of loops: the op, its buffer and its inputs' buffers.
         elimination: For that in place of loops: the op, and the buffer that it works in.
         passes: For a loop over other kernels.
     """
@@ -123,7 +123,7 @@ class Kernel:
         self.term: Any = None
         self.body: list[KernelOp] = []
         self.epilogue: list[KernelOp] = []
-        self.host: tuple[int, list[Buffer]] | None = None
+        self.host: tuple[HostCall, list[Buffer]] | None = None
         self.elimination: tuple[Eliminate, list[Buffer]] | None = None
         self.passes: Passes | None = None
 
@@ -144,6 +144,9 @@ class Kernel:
         if any((step.buffer.shape, step.index) != (shape, whole(shape)) for step in self.epilogue):
             return None
         return self.epilogue[0].buffer, self.epilogue[1].buffer
+
+    def term_step(self) -> KernelOp:
+        return next(step for step in self.body if step.key == self.term)
 
     def scatters(self) -> bool:
         return any(step.op in WRITES and step.op != "store" for step in self.epilogue)

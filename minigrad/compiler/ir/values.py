@@ -106,10 +106,11 @@ class Assemble:
 
 @dataclass(frozen=True)
 class HostCall:
-    """A call back into NumPy, for the op `name`."""
+    """A call back into NumPy, for the op `name`. It may spend some `cycles` in LAPACK."""
 
     number: int
     name: str
+    cycles: float = 0
 
 
 class Carry(NamedTuple):

@@ -36,11 +36,13 @@ from minigrad.compiler.ir.values import (
     whole,
 )
 from minigrad.compiler.passes.placement import place_results
+from minigrad.compiler.passes.sums import in_pieces
 
 _MAX_STEPS = 200  # LLVM's time per instruction grows with the length of a loop's body.
 _IMAGES = 4  # With so many axes, C order is seldom the best.
 _COMPUTED = Map, Gather, Reduce  # These can be done inside the loops of their user.
-_CHEAP = Map("add"), Map("subtract"), Map("multiply")
+_CHEAP = Map("add"), Map("subtract"), Map("multiply"), Map("negative")
+_UNCACHED, _MOST_COPIES = 2**19, 4  # So many bytes are sooner computed so many times than stored.
 Key = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
 
 
@@ -128,14 +130,18 @@ class _Fuser:
                 return False
         if len(uses) == 1:
             return True
-        # Several users each compute a cheap value anew if it is much larger than its inputs.
+        # Several users each compute a cheap value anew if that spares the memory.
         if kept or value.op not in _CHEAP:
             return False
         sources = [
             self.graph[i].inputs[0] if isinstance(self.graph[i].op, View) else i
             for i in value.inputs
         ]
-        return value.size > 2 * sum(self.graph[i].size for i in sources)
+        size = sum(self.graph[i].size for i in set(sources))
+        if value.size * value.dtype.itemsize >= _UNCACHED and len(uses) <= _MOST_COPIES:
+            are_given = all(isinstance(self.graph[i].op, Slot) for i in sources)
+            return are_given or size < 1.5 * value.size
+        return value.size > 2 * size
 
     def _compute(self, x: int, use: _Use, store: bool) -> None:
         value, key, steps = self.graph[x], (x, use.at), use.steps()
@@ -182,7 +188,7 @@ class _Fuser:
             buffer.base, buffer.steps = self.whole_buffer(value.inputs[0], False), value.op.steps
         elif isinstance(value.op, HostCall):
             self.start(()).kernel.host = (
-                value.op.number,
+                value.op,
                 [buffer, *[self.whole_buffer(i, False) for i in value.inputs]],
             )
         elif isinstance(value.op, Result):
@@ -332,4 +338,4 @@ def fuse_all(function: IRFunction) -> tuple[dict[int, Buffer], list[list[Kernel]
         return parts
 
     results = [[(target(slot, x), x) for slot, x in region.results] for region in function.regions]
-    return slots, [fuse(values, slots, each) for each in results]
+    return slots, [in_pieces(fuse(values, slots, each)) for each in results]

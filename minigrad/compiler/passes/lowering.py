@@ -6,6 +6,7 @@ stays a call to NumPy.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
@@ -271,7 +272,12 @@ class Lowering:
         traced = [i for i, parent in enumerate(node.inputs) if parent in self.values]
         args = [None if i in traced else arg for i, arg in enumerate(node.args)]
         inputs = [self.graph.stored(self.values[node.inputs[i]]) for i in traced]
-        op = HostCall(len(self.hosts), node.op.name)
+        is_lapack = "linalg" in str(getattr(forward, "__module__", ""))
+        shapes = [np.shape(node.args[i]) for i in traced if is_lapack]
+        cycles = max(
+            [math.prod(shape) * min(shape[-2:], default=0) / 8 for shape in shapes], default=0
+        )
+        op = HostCall(len(self.hosts), node.op.name, cycles)
         value = self.graph.add(op, node.value.shape, node.value.dtype, *inputs)
 
         def call(*arrays: np.ndarray) -> Any:

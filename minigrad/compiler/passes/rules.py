@@ -11,8 +11,9 @@ import numpy as np
 from minigrad.autodiff import Node, Shape
 from minigrad.compiler.ir.values import Assemble, Graph, Index, whole
 from minigrad.compiler.passes import linalg
+from minigrad.compiler.passes.loops import LoopBuilder
 from minigrad.compiler.passes.picking import gathered, scattered
-from minigrad.compiler.target.arithmetic import has_form
+from minigrad.compiler.target.arithmetic import has_form, neutral
 from minigrad.ops.shapes.indexing import is_basic, positions_of
 
 if TYPE_CHECKING:
@@ -100,6 +101,19 @@ def _reduction(lowering: Lowering, node: Node) -> int:
     (x,) = lowering.operands(node, 1, np.float64 if long else dtype)
     total = graph.reduce(function, x, range(len(graph[x].shape)) if axes is None else axes)
     return graph.reshape(graph.cast(total, dtype), node.value.shape)
+
+
+def _accumulation(lowering: Lowering, node: Node) -> int:
+    """A running sum or product is a loop along its axis."""
+    graph, (x,), axis = lowering.graph, lowering.operands(node, 1, node.value.dtype), node.args[1]
+    function, dtype = "add" if node.op.name == "cumsum" else "multiply", node.value.dtype
+    order = [axis, *[other for other in range(node.value.ndim) if other != axis]]
+    rows = graph.transpose(x, order)
+    loop = LoopBuilder(graph, node.value.shape[axis], reverse=False)
+    before = loop.carry(graph.literal(neutral(function, dtype), dtype, graph[rows].shape[1:]))
+    after = graph.map(function, dtype, before, loop.row(rows))
+    _, (stack,) = loop.finish({before: after}, [], [after])
+    return graph.transpose(stack, np.argsort(order).tolist())
 
 
 def _matmul(lowering: Lowering, node: Node) -> int:
@@ -246,6 +260,7 @@ _RULES: dict[str, Callable[[Lowering, Node], int | None]] = {
     "astype": _astype,
     "copy": _astype,
     **dict.fromkeys(_REDUCERS, _reduction),
+    **dict.fromkeys(("cumsum", "cumprod"), _accumulation),
     "matmul": _matmul,
     "dot": _dot,
     "windows": lambda low, node: low.graph.windows(*low.operands(node, 1), *node.args[1:]),

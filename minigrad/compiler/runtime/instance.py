@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from minigrad.compiler.ir.kernels import Buffer
 from minigrad.compiler.passes.layout import CACHE_LINE
 from minigrad.compiler.passes.lowering import Lowering
 from minigrad.compiler.runtime.pacing import Pacer
+from minigrad.compiler.runtime.team import run_together
 from minigrad.compiler.target import machine as machines
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
@@ -72,7 +73,7 @@ class Instance:
         """Let go of the arrays behind the external slots."""
         self._outside.clear()
 
-    def run_paced(self, function: Callable[[int, int, int], None]) -> Exception | None:
+    def run_paced(self, function: machines.Function) -> Exception | None:
         """Do `run` for the first region, on one thread for as long as that is the faster way."""
         (planned, together), started = self._pacer.plan(), time.perf_counter()
         error = self.run(function, self.program.cycles[0] * together)
@@ -82,30 +83,30 @@ class Instance:
             self._calls, self._seconds = 0, 0.0
         return error
 
-    def run(
-        self, function: Callable[[int, int, int], None], cycles: float, held: Any = None
-    ) -> Exception | None:
+    def run(self, function: machines.Function, cycles: float, held: Any = None) -> Exception | None:
         """Call one of the program's functions, which will take about `cycles`.
 
         If one of its calls to NumPy fails, return the error: the results are then void.
         """
-        if self.program.threads > 1 and cycles > CYCLES_PER_TEAM:
-            self._words[BARRIER] = 0
-            threads = min(self.program.threads, machines.thread_limit())
-            # Should the call be interrupted, the threads still hold on to their memory.
-            memory = self, dict(self._outside), held
-            try:
-                machines.run_together(lambda *place: function(memory[0].address, *place), threads)
-            except BaseException:
-                # No thread is left waiting for one that never came.
-                self._words[BARRIER] = GIVEN_UP
-                raise
-        else:
-            function(self.address, 0, 1)
+        is_large = self.program.threads > 1 and cycles > CYCLES_PER_TEAM
+        threads = min(self.program.threads, machines.thread_limit()) if is_large else 1
+        with machines.one_blas_thread() if self.program.quiets_blas else contextlib.nullcontext():
+            if threads > 1:
+                self._run_together(function, threads, held)
+            else:
+                function(self.address, 0, 1)
         error = self._errors.pop() if self._errors else None
         if error is None or isinstance(error, Exception):
             return error
         raise error  # Ctrl-C.
+
+    def _run_together(self, function: machines.Function, threads: int, held: Any) -> None:
+        self._words[BARRIER] = 0
+        try:
+            run_together(function, self.address, threads, (self, dict(self._outside), held))
+        except BaseException:
+            self._words[BARRIER] = GIVEN_UP  # No thread is left waiting for one that never came.
+            raise
 
 
 def _array(buffer: Buffer, memory: Any) -> np.ndarray:

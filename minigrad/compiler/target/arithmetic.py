@@ -18,7 +18,7 @@ from minigrad.compiler.target.machine import has_symbol
 _MOST_FOR_C_LIBRARY = 256
 _C_LIBRARY = {
     **{name: name for name in ("tan", "sinh", "cosh", "cbrt", "hypot", "fmod")},
-    **{name: name for name in ("exp2", "expm1", "log2", "log10", "erf", "erfc")},
+    **{name: name for name in ("exp2", "log2", "log10", "erf", "erfc")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     "power": "pow",
 }
@@ -109,6 +109,12 @@ def _tanh(x: Reg) -> Reg:
     return x.code.call("llvm.copysign", _fma(u, even + odd, odd) / _fma(u, even + odd, even), x)
 
 
+def _twice_artanh(s: Reg) -> Reg:
+    """Return log((1 + s) / (1 − s)), for a quotient between √½ and √2."""
+    series = [2 / k for k in range(3, 23 if s.dtype.itemsize == 8 else 11, 2)]
+    return _fma(s * s * s, _polynomial(s * s, series), s + s)
+
+
 def _log(x: Reg) -> Reg:
     code, (integer, mantissa, _) = x.code, _format(x)
     subnormal = x < np.finfo(x.dtype).tiny
@@ -117,9 +123,8 @@ def _log(x: Reg) -> Reg:
     n = (bits - int(x.dtype.type(math.sqrt(0.5)).view(integer))) >> mantissa
     m = (bits - (n << mantissa)).viewed(x.dtype)
     s = (m - 1) / (m + 1)
-    series = [2 / k for k in range(3, 23 if x.dtype.itemsize == 8 else 11, 2)]
     exponent = code.where(subnormal, n - mantissa, n).cast(np.int32).cast(x.dtype)
-    result = _fma(exponent, math.log(2), _fma(s * s * s, _polynomial(s * s, series), s + s))
+    result = _fma(exponent, math.log(2), _twice_artanh(s))
     special = code.where(x.equals(0), -math.inf, code.where(x < 0, math.nan, x))
     return code.where((x > 0) & (x < math.inf), result, special)
 
@@ -127,6 +132,22 @@ def _log(x: Reg) -> Reg:
 def _log1p(x: Reg) -> Reg:
     u = 1 + x  # x / (u - 1) makes up for the rounding of u.
     return x.code.where(u.equals(1) | x.equals(math.inf), x, _log(u) * (x / (u - 1)))
+
+
+def _expm1(x: Reg) -> Reg:
+    n, q = _split_exponential(_at_most(x.code.where(x < -80, -80, x), 80))
+    scale = _two_to(n, x)
+    return x.code.where(x > 80, _exp(x), x.code.where(x.equals(0), x, _fma(q, scale, scale - 1)))
+
+
+def _logaddexp(a: Reg, b: Reg) -> Reg:
+    """Add log(1 + e) to the larger, where e is the exponential of minus their distance."""
+    code = a.code
+    e = _exp(code.where(a.equals(b), 0, -_abs(a - b)))  # Two infinities have no difference.
+    is_high = e > math.sqrt(2) - 1  # Then 1 + e is 2 (1 + (e − 1) / 2).
+    s = code.where(is_high, e - 1, e) / (e + code.where(is_high, code.constant(3, e.dtype), 2))
+    rest = code.where(e < np.finfo(e.dtype).eps, e, _twice_artanh(s))
+    return code.where(a > b, a, b) + code.where(is_high, rest + math.log(2), rest)
 
 
 def _sine(x: Reg, name: str) -> Reg:
@@ -222,6 +243,8 @@ _FORMS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "exp": ("f", _exp),
     "log": ("f", _log),
     "log1p": ("f", _log1p),
+    "expm1": ("f", _expm1),
+    "logaddexp": ("f", _logaddexp),
     "tanh": ("f", _tanh),
     "sin": ("f", lambda x: _sine(x, "sin")),
     "cos": ("f", lambda x: _sine(x, "cos")),
@@ -265,16 +288,28 @@ def has_form(function: str, dtype: np.dtype, size: int) -> bool:
     return function in _FORMS and supports(dtype) and dtype.kind in _FORMS[function][0]
 
 
+# Roughly how many instructions these take.
+_POLYNOMIALS = {
+    "exp": 20,
+    "tanh": 24,
+    "log": 30,
+    "sin": 35,
+    "cos": 35,
+    "log1p": 40,
+    "expm1": 40,
+    "logaddexp": 50,
+}
+_COSTS = _POLYNOMIALS | {"divide": 6, "reciprocal": 6, "sqrt": 8} | dict.fromkeys(_C_LIBRARY, 100)
+
+
 def is_polynomial(function: str) -> bool:
     """Tell whether a function is long, and takes no longer for a whole vector than for a number."""
-    return function in ("exp", "log", "log1p", "tanh", "sin", "cos")
+    return function in _POLYNOMIALS
 
 
 def cost(function: str) -> int:
     """Return roughly how many instructions a function takes."""
-    slow = {"exp": 20, "tanh": 24, "log": 30, "log1p": 40, "divide": 6, "reciprocal": 6, "sqrt": 8}
-    slow |= {"sin": 35, "cos": 35}
-    return 100 if function in _C_LIBRARY else slow.get(function, 1)
+    return _COSTS.get(function, 1)
 
 
 def compute(function: str, dtype: np.dtype, args: Sequence[Reg], count: int) -> Reg:

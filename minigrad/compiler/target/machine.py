@@ -9,6 +9,7 @@ import functools
 import os
 import re
 import struct
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
@@ -24,6 +25,8 @@ UNAVAILABLE = (
     'in your clone, run: pip install ".[jit]"'
 )
 _MADE_BY_THE_LINKER = {"", "_GLOBAL_OFFSET_TABLE_", ".TOC."}
+GIVE_WAY = "SwitchToThread" if os.name == "nt" else "sched_yield"
+Function = Callable[..., int | None]
 Native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _limiting = _thread.RLock()  # So that the limit which is put back is the user's own.
 if hasattr(os, "register_at_fork"):  # Or a child could be left with the lock and the limit of one.
@@ -191,13 +194,14 @@ class Code:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         self._engine.finalize_object()
 
-    def function(self, name: str) -> Callable[[int, int, int], None]:
-        """Return a function of (arena, this thread's number, number of threads)."""
-        return Native(self._engine.get_function_address(name))
+    def function(self, name: str, signature: type = Native) -> Function:
+        """Return a function, by default of (arena, this thread's number, number of threads)."""
+        return signature(self._engine.get_function_address(name))
 
 
 @functools.cache
-def _thread_pools() -> Any:
+def _thread_pools(with_scipy: bool = False) -> Any:
+    """Find the BLAS libraries that are loaded. SciPy brings one of its own."""
     return require("threadpoolctl", "jit").ThreadpoolController().select(user_api="blas")
 
 
@@ -210,35 +214,12 @@ def thread_limit() -> int:
 
 
 @contextlib.contextmanager
-def blas_at_rest(weights: int) -> Iterator[None]:
-    """Keep BLAS to one thread, if products with this many weights might wake its others.
-
-    They would go on spinning for a while, on the cores that compiled code is about to need.
-    """
-    if weights < 2_000 or not available():
-        yield
-        return
-    with _limiting, _thread_pools().limit(limits=1):
+def one_blas_thread() -> Iterator[None]:
+    """Let BLAS wake no threads, which would go on spinning on the cores that our code needs."""
+    with _limiting, _thread_pools("scipy.linalg" in sys.modules).limit(limits=1):
         yield
 
 
-def run_together(function: Callable[[int, int], None], threads: int) -> None:
-    """Call `function(number, threads)` on this thread and on others that last only for the call.
-
-    So there is no pool that a fork could break. `threading.Thread.start` would wait for each new
-    thread, and the two would then often share a core for milliseconds.
-    """
-
-    def work(number: int, done: Any) -> None:
-        try:
-            function(number, threads)
-        finally:
-            done.release()
-
-    locks = [_thread.allocate_lock() for _ in range(1, threads)]
-    for number, done in enumerate(locks, 1):
-        done.acquire()
-        _thread.start_new_thread(work, (number, done))
-    function(0, threads)
-    for done in locks:
-        done.acquire()
+def blas_at_rest(weights: int) -> contextlib.AbstractContextManager[None]:
+    """Do `one_blas_thread`, if products with this many weights might wake others."""
+    return one_blas_thread() if weights >= 2_000 and available() else contextlib.nullcontext()

@@ -15,13 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Op, UntrackableError, conj, is_complex, value_of
+from minigrad.autodiff import Array, Function, Op, UntrackableError, conj, is_complex, value_of, vjp
 from minigrad.autodiff.selection import masked_vjp
 from minigrad.ops.elementwise.parts import real_part
 from minigrad.ops.linalg.products import adjoint
 from minigrad.ops.linalg.solving import inverse_or_nan, noise
-from minigrad.ops.registry import define, implements, stacked_batch
+from minigrad.ops.registry import all_batched, define, implements, stacked_batch
 
+_SMALLEST_HALF = 32
 # NumPy does not export these classes.
 EighResult: Any = type(np.linalg.eigh([[1.0]]))
 QRResult: Any = type(np.linalg.qr([[1.0]]))
@@ -119,9 +120,46 @@ def _holding_phases(vectors: Array, rates: Array, size: Array, row: int, a: Arra
     return np.where(np.arange(n)[:, None] == row % n, -1j * rates * inverse, 0)
 
 
+def _through_factor(g: Array, factor: Array) -> Array:
+    """Return twice the gradient of a Hermitian matrix, given that of its Cholesky factor."""
+    inverse = inverse_or_nan(factor)
+    x = adjoint(inverse) @ _half_lower(adjoint(factor) @ g) @ inverse
+    return x + adjoint(x)
+
+
+def _by_halves(g: Array, factor: Array, _: None = None) -> Array:
+    """Do `_through_factor` in a fifth of the arithmetic, by skipping the factor's zeros."""
+    half = factor.shape[-1] // 2
+    if half < _SMALLEST_HALF:
+        return _through_factor(g, factor)
+    top, rest = slice(half), slice(half, None)
+    corner, below = factor[..., top, top], factor[..., rest, top]
+    last = _by_halves(g[..., rest, rest], factor[..., rest, rest])
+    side = (g[..., rest, top] - last @ below) @ inverse_or_nan(corner)
+    first = _by_halves(g[..., top, top] - adjoint(side) @ below, corner)
+    return np.block([[first, adjoint(side)], [side, last]])
+
+
+def _through_factor_gradients(
+    h: Array, out: Array, g: Array, factor: Array, _: None
+) -> list[Array]:
+    return list(map(conj, vjp(_through_factor, g, factor)[1](conj(h))))
+
+
+_by_halves_op = define(
+    "cholesky_gradient",
+    _by_halves,
+    _through_factor_gradients,
+    variadic=True,
+    batch=lambda op, batched, *args: op(*all_batched(batched, args, 2), None),
+)
+
+
 def _cholesky_gradient(g: Array, out: Array, a: Array) -> Array:
-    inverse = inverse_or_nan(out)
-    return _onto_triangle(inverse.mT @ _half_lower(out.mT @ g) @ conj(inverse), "L")
+    is_small = a.shape[-1] < 2 * _SMALLEST_HALF
+    return _half_lower(
+        _through_factor(g, conj(out)) if is_small else _by_halves_op(g, conj(out), None)
+    )
 
 
 _cholesky = define(
