@@ -90,3 +90,22 @@ def test_casts_and_mixed_dtypes_follow_numpy():
 
 def test_a_long_float32_sum_is_as_accurate_as_numpys():
     assert_compiles(np.sum, [np.full(3_000_001, 0.1, np.float32)], digits=6)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_logaddexp_keeps_the_digits_of_a_small_result(dtype, processor):
+    x = (
+        np.random.default_rng(0).normal(size=(5, 4001)) * [[1e-6], [0.3], [2], [20], [300]]
+    ).astype(dtype)
+    softplus = lambda x: np.logaddexp(0, x)  # noqa: E731
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_max_ulp(
+            native(softplus, x), softplus(x.astype(np.longdouble)).astype(dtype), 4
+        )
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_tanh_is_odd_and_never_above_one(dtype, processor):
+    x = np.linspace(0, 25, 200_001, dtype=dtype)
+    y = native(np.tanh, x)
+    assert y.max() == 1 and np.array_equal(native(np.tanh, -x), -y)

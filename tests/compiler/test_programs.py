@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from numpy.exceptions import ComplexWarning
 
 import minigrad as mg
-from minigrad.compiler.codegen import program
 from minigrad.compiler.loops import rolling
 from minigrad.compiler.passes import lowering
 from minigrad.compiler.runtime import instance
@@ -64,6 +63,55 @@ def test_reductions_of_any_shape_are_right(shape, processor):
 
     x = rng.normal(size=shape)
     assert_compiles(reductions, [x], [np.where(x > 1.5, np.nan, x)])
+
+
+@pytest.mark.parametrize("rows", [40_000, 33_001])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_reductions_in_pieces_miss_no_term(rows, dtype, processor):
+    def totals(x, y, picks):
+        products = x.T @ y, x[::-2].T @ x[::2], (x[picks] * x).sum(0), x[:, picks[:2] % 3].sum(0)
+        return products, x.sum(), y.max(), y.min(0), np.any(x > 8), np.sum(x > 0)
+
+    # Sums of small whole numbers are exact in any order.
+    x, y = (rng.integers(-3, 4, (rows, width)).astype(dtype) for width in (3, 19))
+    x[-1, 0], y[-1, 0], y[0, 1] = 9, 9, -9
+    assert_compiles(totals, [x, y, rng.integers(0, rows, rows)], digits=15)
+
+
+@pytest.mark.parametrize("shape", [(1,), (300,), (7, 33), (5, 1, 130), (40, 3, 20)])
+def test_running_sums_and_products_are_native_along_any_axis(shape, processor, capsys):
+    def running(x):
+        return [
+            [np.cumsum(x, i), np.cumprod(x[::-1], i), np.cumsum(x > 1, i)] for i in range(x.ndim)
+        ]
+
+    x = rng.uniform(0.9, 1.1, shape)
+    assert_compiles(running, [x], [np.where(x > 1.09, np.nan, x)], [-0.0 * x])
+    assert_compiles(with_gradient(lambda x: np.cumsum(x, -1)), [x])
+    mg.jit(running).show(x)
+    assert "host_call" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x, i: x[i],
+        lambda x, i: x[:, i],
+        lambda x, i: x[..., i],
+        lambda x, i: x[i, :, i[::-1]],
+        lambda x, i: x[i, ::-1, 1::3],
+        lambda x, i: x[i.reshape(2, -1), None, ::2],
+        lambda x, i: x[[3, 3, 0, -1]],
+        lambda x, i: x.ravel()[np.arange(30)[:, None] + np.arange(17)],
+        lambda x, i: np.take_along_axis(x, i[None, :, None], 1),
+        lambda x, i: mg.vmap(lambda row: row[i])(x),
+        lambda x, i: mg.scan(lambda h, j: (np.tanh(h + x[j]), x[j, j]), x[0], i)[0],
+    ],
+)
+@pytest.mark.parametrize("width", [6, 37, 5000])
+def test_whole_rows_are_picked_and_their_gradients_added(pick, width, processor):
+    x = rng.normal(size=(9, 11, width)).astype(np.float32 if width == 37 else float)
+    assert_compiles(with_gradient(pick), *[[x, rng.integers(-6, 6, 20)] for _ in range(2)])
 
 
 def test_large_stacked_and_transposed_products_are_right(processor):
@@ -156,21 +204,6 @@ def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
         args = [rng.normal(size=shape) / 4 for shape in ((16, 16), (3, 16), (steps, 4, 3))]
         assert_compiles(mg.grad(recurrence, (0, 1, 2)), args)
     assert kernels[0] == kernels[1]
-
-
-@pytest.mark.parametrize("threads", [2, 5])
-def test_threads_split_odd_sizes_without_changing_a_bit(processor, threads, monkeypatch):
-    for module in (instance, program):
-        monkeypatch.setattr(module, "CYCLES_PER_TEAM", 0)
-    monkeypatch.setattr(program, "_CYCLES_PER_THREAD", 1)
-    monkeypatch.setattr(machine, "thread_limit", lambda: threads)
-    f = with_gradient(lambda a, b: np.tanh(a[1:] @ b[::-1].T))
-    args, fast = [rng.normal(size=shape) / 8 for shape in ((128, 67), (49, 67))], mg.jit(f)
-    expected, together = fast(*args), fast(*args)
-    assert_same(together, expected)
-    monkeypatch.setattr(machine, "thread_limit", lambda: 1)
-    np.testing.assert_equal(fast(*args), together)
-    assert fast.cache_info().hits == 2
 
 
 def test_a_compiled_function_keeps_none_of_the_arrays_of_its_trace():

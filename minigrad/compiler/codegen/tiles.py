@@ -11,9 +11,10 @@ import numpy as np
 from minigrad.compiler.ir.kernels import LOOKUPS, Buffer, KernelOp
 from minigrad.compiler.passes.tiling import Nest
 from minigrad.compiler.target import arithmetic
-from minigrad.compiler.target.llvm import Builder, Reg
+from minigrad.compiler.target.llvm import INDEX, Builder, Reg
 
 _CACHED, _PAGE = 2**23, 4096
+_ROWS_AHEAD = 16
 
 
 class Span(NamedTuple):
@@ -155,9 +156,14 @@ class TileWriter:
                 step = nest.steps[number]
                 args = [values[key] for key in step.operands]
                 if step.op in LOOKUPS:
-                    values[step.key] = self._look_up(
-                        number, corners.get(number), point, args, vector, count
+                    pointer, strides = corners.get(number) or (
+                        self._pointer(step),
+                        [0] * len(point),
                     )
+                    pointer = code.offset(pointer, distance(point, strides), step.dtype.itemsize)
+                    if strides[vector] == 1 and step.buffer.nbytes() > nest.machine.cache_bytes:
+                        self._prefetch_row(step, pointer, tile)
+                    values[step.key] = self._look_up(step, pointer, strides, args, vector, count)
                 elif number in corners:
                     corner, strides = corners[number]
                     offset = distance(point, strides)
@@ -192,23 +198,38 @@ class TileWriter:
             return self.code.constant(np.frombuffer(step.index, step.dtype)[0], step.dtype)
         return arithmetic.compute(step.op, step.dtype, args, count)
 
+    def _prefetch_row(self, step: KernelOp, pointer: str, tile: Tile) -> None:
+        """Where the starts of rows are read from a table, ask for a row that comes later."""
+        code, nest = self.code, self.nest
+        table = next(n for n, each in enumerate(nest.steps) if each.key == step.operands[-1])
+        is_read = nest.steps[table].op == "load"
+        if moving := [loop for loop in tile if is_read and nest.access[table].strides[loop]]:
+            later, last = (
+                code.constant(_ROWS_AHEAD, INDEX) + tile[moving[-1]].start,
+                nest.sizes[moving[-1]] - 1,
+            )
+            place, _ = self._corner(
+                table, tile | {moving[-1]: Span(code.where(later < last, later, last), 1)}
+            )
+            code.prefetch(
+                code.offset(pointer, code.load(place, INDEX), step.dtype.itemsize), soon=True
+            )
+
     def _look_up(
         self,
-        number: int,
-        corner: tuple[str, Sequence[int]] | None,
-        point: Point,
+        step: KernelOp,
+        pointer: str,
+        strides: Sequence[int],
         args: list[Reg],
         vector: int,
         count: int,
     ) -> Reg:
         """Read the entries at some positions. A scatter then writes its values there."""
-        code, step, positions = self.code, self.nest.steps[number], args[-1]
-        pointer, strides = corner or (self._pointer(step), [0] * len(point))
+        code, positions = self.code, args[-1]
         itemsize, stride, width = step.dtype.itemsize, strides[vector], self._width(vector)
         # After a failed guard positions may be anything, and must still stay inside the buffer.
         room = step.buffer.size - distance(tuple(n - 1 for n in self.nest.sizes), strides)
         positions = code.where(positions.cast("u8") < room, positions, 0)
-        pointer = code.offset(pointer, distance(point, strides), itemsize)
 
         def visit(place: str, x: Reg, stride: int, count: int, width: int) -> Reg:
             old = self._load(place, step, stride, count, width)

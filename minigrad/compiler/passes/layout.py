@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minigrad.compiler.ir.kernels import Buffer, Kernel, leaves
+from minigrad.compiler.ir.kernels import LOOKUPS, Buffer, Kernel, leaves
 from minigrad.compiler.ir.values import axes_of
 from minigrad.compiler.passes.tiling import ALIASING, Nest, ceil_div
 from minigrad.compiler.target.machine import Machine
@@ -21,7 +21,7 @@ def _moves(kernels: Iterable[Kernel], across: bool) -> list[dict[Buffer, int]]:
     """
     links: dict[Any, list[Any]] = defaultdict(list)
     for kernel in kernels:
-        for step in kernel.accesses():
+        for step in (step for step in kernel.accesses() if step.op not in LOOKUPS):
             loops, buffer = frozenset(axes_of(step.index)), step.buffer.laid_out()[0]
             if len(loops) > 1 and not buffer.pinned and (not across or len(buffer.shape) > 3):
                 for axis, (loop, _, _) in enumerate(step.index):

@@ -237,7 +237,7 @@ def _setitem(lowering: Lowering, node: Node) -> int:
         return _assembled(graph, node, parts)
     sources = np.full(shape, -1)
     sources[index] = positions_of(graph[value].shape, ...)
-    written = gathered(lowering, value, lowering.constant(sources))
+    written = gathered(lowering, value, lowering.constant(np.maximum(sources, 0)))
     return graph.map("where", node.value.dtype, lowering.constant(sources >= 0), written, x)
 
 

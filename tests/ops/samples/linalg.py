@@ -3,6 +3,7 @@
 import numpy as np
 from numpy import linalg
 
+from minigrad.ops.registry import OPS
 from tests.ops.sampling import positive, real, sample
 
 
@@ -31,6 +32,15 @@ sample(linalg.tensorsolve, real("4 4").map(lambda a: spread(a).reshape(4, 2, 2))
 
 sample(linalg.cholesky, square)
 sample(lambda a: linalg.cholesky(a, upper=True), square)
+# Its gradient is taken by halves.
+sample(
+    lambda a: linalg.cholesky(np.kron(np.eye(35) + 0.01, a))[::23, ::17], real("2 2").map(turned)
+)
+sample(
+    lambda g, factor: OPS["cholesky_gradient"](g, factor, None),
+    real("3 3"),
+    real("3 3").map(turned),
+)
 for triangle in "LU":
     sample(linalg.eigh, square, triangle)
     sample(linalg.eigvalsh, square, triangle)
