@@ -21,7 +21,7 @@ from minigrad.autodiff.tensor import Tensor, constant
 from minigrad.autodiff.trees import flatten
 from minigrad.engine.graph import Array, Node, next_number
 
-_PLAIN = frozenset({np.ndarray, float, int, np.float64})
+PLAIN = frozenset({np.ndarray, float, int, np.float64})
 
 
 class Example(Trace):
@@ -115,9 +115,7 @@ def is_watched(arguments: Sequence[Any]) -> bool:
     mode = current_mode()
     if mode.transforming or (mode.traces and any(trace.records for trace in mode.traces)):
         return True
-    return not _PLAIN.issuperset(map(type, arguments)) and Tensor in map(
-        type, flatten(arguments)[0]
-    )
+    return not PLAIN.issuperset(map(type, arguments)) and Tensor in map(type, flatten(arguments)[0])
 
 
 def _owner(x: Array) -> Array:
@@ -128,9 +126,9 @@ def unshared(results: Iterable[Any], watched: bool, others: Iterable[Any] = ()) 
     """Make new results fit to hand out: none shares memory with another, or with `others`."""
     if watched:
         return [identity(x) if isinstance(x, Tensor) else Tensor(x) for x in results]
-    taken, own = set(map(id, map(_owner, others))), []
+    taken, own = set(map(id, map(_owner, others))) if others else set(), []
     for x in results:
-        owner = _owner(x)
+        owner = x if x.base is None else x.base
         if not x.ndim:
             x = x[()]
         elif id(owner) in taken or not x.flags.writeable or x.size != getattr(owner, "size", 0):

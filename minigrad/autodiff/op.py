@@ -44,7 +44,7 @@ def is_complex(x: object) -> bool:
 
 def conj(x: Array) -> Array:
     """Return the complex conjugate. Anything real is returned as it is, and nothing is recorded."""
-    return x.conjugate() if is_complex(x) else x
+    return x.conjugate() if getattr(x, "dtype", _REAL).kind == "c" or type(x) is complex else x
 
 
 def _holds_tensor(items: Sequence[Any]) -> bool:

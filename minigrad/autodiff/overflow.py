@@ -25,7 +25,11 @@ _SUMS = {"add", "subtract", "negative", "identity"}
 
 def may_hold(condition: Array) -> bool:
     """Tell whether a rare case needs handling. A traced condition may hold on the next replay."""
-    return isinstance(condition, Tensor) or bool(np.count_nonzero(condition))
+    if type(condition) is np.ndarray:  # For a few entries, `any` is all overhead.
+        return (
+            any(condition.tobytes()) if condition.size < 32 else bool(np.count_nonzero(condition))
+        )
+    return isinstance(condition, Tensor) or bool(condition)
 
 
 def grows(node: Node) -> list[Node | None]:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff import shortcuts
 from minigrad.autodiff.backward import gradients_of
-from minigrad.autodiff.batching import is_watched, unshared
+from minigrad.autodiff.batching import PLAIN, is_watched, unshared
 from minigrad.autodiff.culprits import unwrapped
 from minigrad.autodiff.foreign import require_plain
 from minigrad.autodiff.forward import tangents_of
@@ -20,13 +21,22 @@ from minigrad.autodiff.paths import paths
 from minigrad.autodiff.pullback import SparseAccumulator
 from minigrad.autodiff.tensor import Tensor
 from minigrad.autodiff.trees import flatten, unflatten
+from minigrad.autodiff.types import Tree
 from minigrad.engine.graph import Array, Node, next_number, toposort
+from minigrad.engine.mode import DEFAULT_MODE, set_mode
 from minigrad.engine.tensor import Function, seed_for, wrap
 
 _recording = switch(grad=True, transforming=True)
+with _recording:
+    _TRANSFORMING = current_mode()
+_SCALARS = {kind: kind(1) for kind in (np.float64, np.float32)}
 _NEVER = 2**30
 _INTEGERS = int, np.integer
 _LARGE = 2**15  # From this size on, a copy of an argument costs as much as a cheap function.
+
+# A graph is freed all at once. glibc then hands its memory back, and the next call pays ten times
+# its arithmetic in page faults, until the process has freed one large block. This is that block.
+np.empty(30 * 2**20, np.uint8)
 
 
 class YoungCollectionsOnly:
@@ -91,19 +101,23 @@ class RecordedCall:
                     if not isinstance(result, (tuple, list)) or len(result) != 2:
                         raise TypeError("With has_aux=True, f must return a pair (value, aux).")
                     result, self._aux = result
-                if type(result) is Tensor:
-                    self.roots, self.outputs = [result.node], ...
-                else:
-                    results, self.outputs = flatten(result)
-                    self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
-                if (loops := current_mode().loops) is not None:
-                    self.roots = loops.condense(self.roots, self._start, self.sources)
+                self._take_roots(result)
         except (ValueError, SystemError) as error:
             raise unwrapped(error)  # noqa: B904  (`from` would replace the cause of any other error)
         finally:
-            running.clear()
-            for array in locked or ():
-                array.flags.writeable = True
+            _end(running, locked)
+        self._find_path()
+
+    def _take_roots(self, result: Tree) -> None:
+        if type(result) is Tensor:
+            self.roots, self.outputs = [result.node], ...
+        else:
+            results, self.outputs = flatten(result)
+            self.roots = [(x if isinstance(x, Tensor) else Tensor(x)).node for x in results]
+        if (loops := current_mode().loops) is not None:
+            self.roots = loops.condense(self.roots, self._start, self.sources)
+
+    def _find_path(self) -> None:
         self.path, reaches_others = paths(self.sources, self.roots, self._start)
         self._given_tensors = self.watched
         self.nested = reaches_others and self._keeps_graph(self.roots)
@@ -170,6 +184,60 @@ class RecordedCall:
         records = self.nested and current_mode().grad
         found = gradients_of(seeds, self.sources, records, None, self.path)
         return unflatten(self.inputs, unshared(map(conj, found), self.watched))
+
+
+def plain_places(argnums: object) -> tuple[int, ...]:
+    """Return the positions that `argnums` names, if `plain_call` can take them; or none."""
+    places = argnums if type(argnums) in (tuple, range) else (argnums,)
+    is_plain = all(type(i) is int and i >= 0 for i in places)
+    return tuple(places) if is_plain and list(places) == sorted(set(places)) else ()
+
+
+def plain_call(
+    f: Function, args: Sequence[Tree], argnums: object, places: tuple[int, ...]
+) -> tuple[Array, Tree] | None:
+    """A shortcut to the value and the gradient, for numbers and arrays outside any transform.
+
+    There it needs no trees, which on small arrays would take a third of the time.
+    """
+    is_plain = current_mode() is DEFAULT_MODE and PLAIN.issuperset(map(type, args))
+    if not (is_plain and shortcuts.enabled and places[-1] < len(args)):
+        return None
+    given, sources, start = list(args), [], next_number()
+    locked: list[np.ndarray] = []
+    notes = {"variable": (running := [f])}
+    with YoungCollectionsOnly():
+        set_mode(_TRANSFORMING)
+        try:
+            for i in places:
+                sources.append(source := _variable(args[i], locked))
+                source.notes, given[i] = notes, wrap(source)
+            result = f(*given)
+            root = result.node if type(result) is Tensor else None
+        except (ValueError, SystemError) as error:
+            raise unwrapped(error)  # noqa: B904
+        finally:
+            set_mode(DEFAULT_MODE)
+            _end(running, locked)
+        if root and type(root.value) in _SCALARS:
+            path, reaches_others = paths(sources, (root,), start)
+            if not reaches_others:
+                found = gradients_of({root: _SCALARS[type(root.value)]}, sources, False, None, path)
+                found = unshared(map(conj, found), False)
+                return root.value, found[0] if type(argnums) is int else tuple(found)
+        call = RecordedCall.__new__(RecordedCall)
+        call.inputs = flatten(0 if type(argnums) is int else places)[1]
+        call.watched, call.sources, call._start, call._locked = False, sources, start, locked
+        call._take_roots(result)
+        call._find_path()
+        return call.value(), call.gradient()
+
+
+def _end(running: list[Any], locked: list[np.ndarray] | None) -> None:
+    """Tell the variables that their function has returned, and give the arguments back."""
+    running.clear()
+    for array in locked or ():
+        array.flags.writeable = True
 
 
 def _chosen(args: list[Any], argnums: Any) -> Any:

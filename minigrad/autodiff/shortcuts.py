@@ -17,6 +17,7 @@ from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import Op, as_array, recorded
 from minigrad.autodiff.pullback import SparseAccumulator, SparseGrad, pull_back
 from minigrad.autodiff.tensor import Tensor
+from minigrad.engine import graph
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import GradAccumulator, Node
 from minigrad.engine.mode import WATCHERS
@@ -24,6 +25,7 @@ from minigrad.engine.tensor import READY, Function, typed
 
 _FLOAT = np.float64
 _SETTINGS = READY | {tuple}
+_CONSTANTS = READY - {Tensor, np.ndarray}
 _BARE = frozenset({np.ndarray, np.float64, np.float32})
 _OPERATORS: dict[str, Any] = {
     "add": engine.add,
@@ -32,7 +34,7 @@ _OPERATORS: dict[str, Any] = {
     "truediv": engine.divide,
     "pow": engine.power,
 }
-_add = GradAccumulator.add
+_add, _add_sparse = GradAccumulator.add, SparseAccumulator.add
 _replaced: dict[tuple[type, str], Function] = {}
 enabled = False
 
@@ -59,7 +61,23 @@ def _replace(owner: type, name: str, method: Function) -> None:
 
 def _call(op: Op, *operands: Any) -> Any:
     """Do `Op.__call__` in one pass over the operands."""
-    if type(operands[0]) in _BARE:  # As in every plain backward pass.
+    if type(x := operands[0]) is Tensor:
+        mode = current_mode()
+        if len(operands) < 3 and mode.grad and not (WATCHERS or mode.interpreters or op.plain):
+            a, y = x._node if x._alias is None else x.node, operands[-1]
+            nodes: Any = None
+            if len(operands) == 1:
+                nodes, values = (a,), (a.value,)
+            elif type(y) is Tensor:
+                b = y._node if y._alias is None else y.node
+                nodes, values = (a, b), (a.value, b.value)
+            elif type(y) in _CONSTANTS or (type(y) is tuple and op.arrays == 1):
+                nodes, values = (a, None), (a.value, y)
+            if nodes and a.requires_grad:
+                if (value := op.forward(*values)).dtype.kind in "fc":
+                    return recorded(value, op, nodes, values)
+                return op.record(value, nodes, values, False)
+    elif type(x) in _BARE:  # As in every plain backward pass.
         kinds = [*map(type, operands)]
         if Tensor not in kinds and (op.arrays == 1 or READY.issuperset(kinds[: op.arrays])):
             return op.forward(*operands)
@@ -152,24 +170,31 @@ def sweep(nodes: list[Node], grads: SparseAccumulator, keep: Container[Node] | N
                 else:
                     _add(grads, b, part)
         elif op.unary and node.inputs[0] in wanted:
-            part = op.vjps[0](g, node.value, *node.args)
+            a, part = node.inputs[0], op.vjps[0](g, node.value, *node.args)
             if type(part) is SparseGrad:
-                sparse.setdefault(node.inputs[0], []).append(part)
+                sparse.setdefault(a, []).append(part)
+            elif a in grads or part.dtype is not a.value.dtype or part.shape != a.value.shape:
+                _add(grads, a, part)
             else:
-                _add(grads, node.inputs[0], part)
+                grads[a] = part
         else:
-            for position, part in pull_back(node, g, node.value, node.args, wanted):
-                grads.add(node.inputs[position], part)
+            pull = pull_back if op.variadic else graph.pull_back
+            for position, part in pull(node, g, node.value, node.args, wanted):
+                (_add_sparse if type(part) is SparseGrad else _add)(
+                    grads, node.inputs[position], part
+                )
         if (selected and op.kind != "linear") or (op.overflow and op.overflow(node)):
             may_leak = True
         if op.selects:
             selected = True
         if keep is not None and node not in keep:
             del grads[node]
-    if not may_leak:
-        return True
-    return all(
-        math.isfinite(np.vdot(g, g).real)
-        for node, g in grads.items()
-        if keep is not None or node.op is None
-    )
+    for node, g in grads.items() if may_leak else ():
+        if (keep is not None or node.op is None) and not _is_finite(g):
+            return False
+    return True
+
+
+def _is_finite(g: np.ndarray) -> bool:
+    """A dot product is the quickest look, until BLAS shares it among threads."""
+    return math.isfinite(np.vdot(g, g).real) if g.size < 8192 else bool(np.isfinite(g).all())

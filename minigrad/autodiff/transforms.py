@@ -12,7 +12,7 @@ from minigrad.autodiff.batching import is_watched, unshared
 from minigrad.autodiff.mapping import vmap
 from minigrad.autodiff.mode import current_mode, switch
 from minigrad.autodiff.op import as_array, is_complex
-from minigrad.autodiff.recording import RecordedCall, YoungCollectionsOnly
+from minigrad.autodiff.recording import RecordedCall, YoungCollectionsOnly, plain_call, plain_places
 from minigrad.autodiff.tensor import value_of
 from minigrad.autodiff.trees import leaves_up_to, unflatten
 from minigrad.engine.graph import Array
@@ -36,8 +36,12 @@ def value_and_grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> 
     (np.float64(5.0), array([2., 4.]))
     """
 
+    places = () if has_aux else plain_places(argnums)
+
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        if places and not kwargs and (found := plain_call(f, args, argnums, places)):
+            return found
         with YoungCollectionsOnly():
             call = RecordedCall(f, args, kwargs, argnums, has_aux)
             return ((call.value(), call.aux()) if has_aux else call.value()), call.gradient()
@@ -52,8 +56,12 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
     np.float64(12.0)
     """
 
+    places = () if has_aux else plain_places(argnums)
+
     @functools.wraps(f, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
+        if places and not kwargs and (found := plain_call(f, args, argnums, places)):
+            return found[1]
         with YoungCollectionsOnly():
             call = RecordedCall(f, args, kwargs, argnums, has_aux)
             return (call.gradient(), call.aux()) if has_aux else call.gradient()

@@ -51,6 +51,8 @@ def flatten(tree: Tree, records: bool = True) -> tuple[list[Any], Structure]:
     """
     if type(tree) in _LEAVES:
         return [tree], ...
+    if type(tree) in (tuple, list) and _LEAVES.issuperset(map(type, tree)):
+        return list(tree), (type(tree), None, (...,) * len(tree))
     leaves: list[Any] = []
     try:
         return leaves, _describe(tree, leaves, records)
@@ -102,8 +104,8 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     if type(structure) is not tuple:
         return structure
     kind, keys, children = structure
-    if kind is tuple and children.count(...) == len(children):  # Most argument lists.
-        return tuple(islice(leaves, len(children)))
+    if kind in (tuple, list) and children.count(...) == len(children):  # Most arguments.
+        return kind(islice(leaves, len(children)))
     items = [next(leaves) if child is ... else _build(child, leaves) for child in children]
     if keys is not None and not issubclass(kind, dict):
         # `__post_init__` is for the user's own values. It might refuse a gradient, or change it.

@@ -22,7 +22,7 @@ class Mode:
 WATCHERS: list[Any] = []  # Interpreters that get `see(tensor)` before its use, in any thread.
 DEFAULT_MODE = Mode({"grad": True, "interpreters": (), "outer": None})
 _mode = ContextVar("minigrad_mode", default=DEFAULT_MODE)
-current_mode = _mode.get
+current_mode, set_mode = _mode.get, _mode.set
 
 
 class switch:
@@ -33,10 +33,10 @@ class switch:
 
     def __enter__(self) -> None:
         outer = current_mode()
-        _mode.set(Mode({**outer.__dict__, **self.changes, "outer": outer}))
+        set_mode(Mode({**outer.__dict__, **self.changes, "outer": outer}))
 
     def __exit__(self, *error: object) -> None:
-        _mode.set(current_mode().outer)
+        set_mode(current_mode().outer)
 
 
 def no_grad() -> switch:

@@ -134,7 +134,7 @@ def _sum_gradient(g: Array, out: Array, x: Array, axes: Axis) -> Array:
     if type(g) is np.ndarray and x.size < 1000:  # Filling a small array is quicker than a view.
         (spread := np.empty(x.shape, g.dtype))[...] = g
         return spread
-    return broadcast_op(g, x.shape)
+    return (broadcast_op if isinstance(g, Tensor) else broadcast_op.forward)(g, x.shape)
 
 
 sum_op = adopt(engine.sum_op, _sum_gradient, kind="linear", batch=axes_batch)
@@ -196,7 +196,7 @@ def _total(op: Op, ufunc: np.ufunc, function: Any, skipping_nan: Any) -> Any:
         where: Array = True,
     ) -> Array:
         if dtype is None and initial is None and where is True and type(a) is Tensor:
-            return reduce(op, a, axis, keepdims)
+            return reduce(op, a, axis, keepdims) if keepdims or axis is not None else op(a, None)
         result = reduce(op, filled(cast(a, dtype), where, ufunc.identity), axis, keepdims)
         if initial is not None:
             result = ufunc(result, cast(initial, result.dtype))

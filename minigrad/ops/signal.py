@@ -17,6 +17,7 @@ from minigrad.autodiff import (
     conj,
     is_complex,
     is_tracked,
+    may_hold,
     require,
     value_of,
 )
@@ -184,6 +185,8 @@ def interp(
     x0, x1, f0, f1 = [gather_op(y, i) for y in (xp, fp) for i in (start, end)]
     # A segment of no width is the last one, and has the last value.
     empty, outside = x0 == x1, (x < xp[0]) | (x > xp[-1])
+    if left is None and right is None and not may_hold(empty | outside):
+        return f0 + (f1 - f0) / (x1 - x0) * (x - x0)
     slope = (f1 - f0) / np.where(empty, 1, x1 - x0)
     inside = np.where(empty, f1, f0 + slope * (np.where(outside, x0, x) - x0))
     inside = np.where(x > xp[-1], fp[-1] if right is None else right, inside)

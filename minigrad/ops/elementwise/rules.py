@@ -348,21 +348,20 @@ elementwise(
 def _sinc_derivative(x: Array, order: int) -> Array:
     if not order:
         return np.sinc(x)
-    wide = np.ravel(x).astype(np.promote_types(x.dtype, np.float64))
+    wide = x.ravel().astype(np.promote_types(x.dtype, np.float64), copy=False)
     whole = np.rint(wide.real)  # Far out, the rounding of πx would lose the phase.
-    y, rest, sign = math.pi * wide, wide - whole, 1 - 2 * (whole % 2)
-    folded = np.where(rest.real < 0, -rest, rest)
+    y, rest, sign = math.pi * wide, wide - whole, 1 - 2 * (whole - 2 * np.floor(whole / 2))
+    folded = np.where(rest.real < 0, -rest, rest) if is_complex(rest) else abs(rest)
     waves = sign * np.sin(math.pi * rest), sign * np.sin(math.pi * (0.5 - folded))
     with np.errstate(all="ignore"):
         result = waves[0] / y
         for n in range(1, order + 1):  # y f(y) = sin y, differentiated n times.
             result = ((waves[n % 2] if n % 4 < 2 else -waves[n % 2]) - n * result) / y
-    near = np.flatnonzero(np.abs(y) < order / 4)  # There that cancels, so use the Taylor series.
-    if len(near):
+    if may_hold(near := np.abs(y) < order / 4):  # There that cancels, so use the Taylor series.
         powers = np.arange(order % 2, 2 * order + 14, 2).tolist()
         terms = [(-1) ** ((k + order) // 2) / (k + order + 1) / math.factorial(k) for k in powers]
         result[near] = np.polyval(terms[::-1], y[near] ** 2) * y[near] ** (order % 2)
-    return (result * math.pi**order).reshape(x.shape).astype(x.dtype)
+    return (result * math.pi**order).reshape(x.shape).astype(x.dtype, copy=False)
 
 
 def _bessel(x: Array, order: int) -> Array:

@@ -11,16 +11,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Op, UntrackableError, conj, is_complex, value_of, vjp
+from minigrad.autodiff import (
+    Array,
+    Function,
+    Op,
+    Shape,
+    UntrackableError,
+    conj,
+    is_complex,
+    may_hold,
+    value_of,
+    vjp,
+)
+from minigrad.autodiff.pullback import SparseGrad
 from minigrad.autodiff.selection import masked_vjp
 from minigrad.ops.elementwise.parts import real_part
 from minigrad.ops.linalg.products import adjoint
 from minigrad.ops.linalg.solving import inverse_or_nan, noise
 from minigrad.ops.registry import all_batched, define, implements, stacked_batch
+from minigrad.ops.shapes.rearranging import eye, kept_if_small
 
 _SMALLEST_HALF = 32
 # NumPy does not export these classes.
@@ -31,34 +45,60 @@ SVDResult: Any = type(np.linalg.svd([[1.0]]))
 
 def _factorization(name: str, factorize: Function, gradient: Function) -> Op:
     def forward(a: Array, setting: Any) -> Array:
-        stack = a.shape[:-2]
+        if not (stack := a.shape[:-2]) and type(a) is np.ndarray:
+            return np.concatenate(factorize(a, setting), None)
         flat = [x.reshape(*stack, math.prod(x.shape[len(stack) :])) for x in factorize(a, setting)]
         return np.concatenate(flat, -1)
 
     return masked_vjp(define(name, forward, gradient, batch=stacked_batch, raises=True))
 
 
+def _part(packed: Array, place: tuple[slice, Shape]) -> Array:
+    return packed[..., place[0]].reshape(packed.shape[:-1] + place[1])
+
+
+def _part_gradient(g: Array, out: Array, packed: Array, place: tuple[slice, Shape]) -> SparseGrad:
+    return SparseGrad((..., place[0]), g.reshape(*packed.shape[:-1], math.prod(place[1])))
+
+
+# One op for a slice and a reshape, since on a small matrix each costs as much as LAPACK.
+_part_op = define("factor", _part, _part_gradient, kind="linear", selects=True, batch=stacked_batch)
+
+
 def _unpacked(packed: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-    parts, end = [], 0
+    parts, end, take = [], 0, _part if type(packed) is np.ndarray else _part_op
     for shape in shapes:
-        start, end = end, end + math.prod(shape)
-        part = packed[..., start:end]
-        parts.append(part if len(shape) == 1 else part.reshape(packed.shape[:-1] + shape))
+        parts.append(take(packed, (slice(end, end := end + math.prod(shape)), shape)))
     return parts
 
 
 def _used(used: Array, out: Array, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-    return _unpacked(np.ones(out.shape[-1], bool) if used is None else used, shapes)
+    return _all_of(*shapes) if used is None else _unpacked(used, shapes)
+
+
+@lru_cache(maxsize=64)
+def _all_of(*shapes: Shape) -> list[np.ndarray]:
+    return [np.broadcast_to(True, shape) for shape in shapes]
 
 
 def _in_any_column(used: Array) -> Array:
-    return used.any(-2, keepdims=True)
+    is_even = type(used) is np.ndarray and used.size and not used.strides[-2]
+    return used[..., :1, :] if is_even else used.any(-2, keepdims=True)
+
+
+@kept_if_small
+def _half_tri(rows: int, columns: int, dtype: np.dtype) -> np.ndarray:
+    np.fill_diagonal(weights := np.tri(rows, columns, dtype=dtype), 0.5)
+    return weights
 
 
 def _half_lower(x: Array) -> Array:
     """Keep the lower triangle, with the diagonal halved."""
-    n = x.shape[-1]
-    return x * (np.tri(n, dtype=x.dtype) - np.eye(n, dtype=x.dtype) / 2)
+    return x * _half_tri(*x.shape[-2:], x.dtype)
+
+
+def _identity(x: Array) -> np.ndarray:
+    return eye(x.shape[-1], x.shape[-1], 0, bool)
 
 
 def _onto_triangle(g: Array, triangle: str) -> Array:
@@ -69,13 +109,16 @@ def _onto_triangle(g: Array, triangle: str) -> Array:
 
 def _reciprocal(gap: Any, zero: Any, used: Array) -> Array:
     """Return 1 / gap. Where it is `zero`: NaN if the result depends on it, and else 0."""
+    if not may_hold(zero):
+        return 1 / gap
     return np.where(zero, np.where(used, gap.dtype.type(np.nan), 0), 1 / np.where(zero, 1, gap))
 
 
 def _resolution(values: Any, a: Array) -> Array:
     """Return the difference below which sorted eigenvalues or singular values count as equal."""
     size = abs(value_of(values))
-    return 2 * noise(a) * (size[..., :1] + size[..., -1:]).sum(-1)[..., None, None]
+    ends = size[..., :1] + size[..., -1:] if size.shape[-1] else size.sum(-1, keepdims=True)
+    return 2 * noise(a) * ends[..., None]
 
 
 def _gaps(values: Any) -> Any:
@@ -84,17 +127,22 @@ def _gaps(values: Any) -> Any:
 
 def _shared(g: Array, ties: Any) -> Array:
     """Share `g` equally among values that tie, as `max` does. The result is a row."""
+    if not may_hold(ties ^ _identity(ties)):
+        return g[..., None, :]
     weights = ties.astype(g.dtype)
     return g[..., None, :] @ weights / weights.sum(-2, keepdims=True)
 
 
 def _turning_rates(gaps: Any, ties: Any, used: Array) -> Array:
     """Return how fast each vector turns toward each other one: 1 / gap."""
-    return _reciprocal(gaps, ties, (used | used.mT) & ~np.eye(gaps.shape[-1], dtype=bool))
+    itself = _identity(gaps)
+    if not may_hold(ties ^ itself):
+        return ~itself / (gaps + itself)
+    return _reciprocal(gaps, ties, (used | used.mT) & ~itself)
 
 
 def _diagonal(row: Any) -> Any:
-    return np.where(np.eye(row.shape[-1], dtype=bool), row, 0)
+    return np.where(_identity(row), row, 0)
 
 
 def _needed(vectors: Any, used_values: Any, ties: Any, all_of_them: Any = False) -> Any:
@@ -227,7 +275,8 @@ def _leaving_the_span(u: Any, g: Array, used: Array, s: Any, a: Array) -> Array:
 
 
 def _for_singular_values(g: Array, s: Any, ties: Any, limit: Any) -> Array:
-    return _shared(np.where(s <= limit[..., 0], 0, g), ties)  # Zero is a kink, as for abs.
+    zero = s <= limit[..., 0]  # It is a kink, as for abs.
+    return _shared(np.where(zero, 0, g) if may_hold(zero) else g, ties)
 
 
 def _svd_gradient(g: Array, out: Array, a: Array, full: bool, used: Array = None) -> Array:
@@ -239,8 +288,11 @@ def _svd_gradient(g: Array, out: Array, a: Array, full: bool, used: Array = None
     v, for_v, limit = adjoint(vh), adjoint(for_vh), _resolution(s, a)
     left = _leaving_the_span(u, for_u, used_u, s, a)
     right = _leaving_the_span(v, for_v, used_v, s, a)
-    vectors = used_u.any(-1, keepdims=True) | used_v.any(-1, keepdims=True)
-    u, v, for_u, for_v, used_u, used_v = [x[..., :k] for x in (u, v, for_u, for_v, used_u, used_v)]
+    vectors = used is None or used_u.any(-1, keepdims=True) | used_v.any(-1, keepdims=True)
+    if full and a.shape[-1] != a.shape[-2]:
+        u, v, for_u, for_v, used_u, used_v = [
+            x[..., :k] for x in (u, v, for_u, for_v, used_u, used_v)
+        ]
     gaps, sums = _gaps(s), s[..., None, :] + s[..., None]
     ties = abs(gaps) <= limit
     if used is not None:
@@ -330,7 +382,9 @@ def _qr_gradient(g: Array, out: Array, a: Array, mode: str, used: Array = None) 
     half = _half_lower(r @ adjoint(for_r) - adjoint(for_q) @ q)
     pivots = abs(value_of(r)).diagonal(0, -2, -1)[..., None, :]
     dependent = pivots <= noise(a) * abs(value_of(r)).sum(-2, keepdims=True)
-    inverse = inverse_or_nan(r) * np.where(dependent, r.dtype.type(np.nan), 1)
+    inverse = inverse_or_nan(r)
+    if may_hold(dependent):
+        inverse = inverse * np.where(dependent, r.dtype.type(np.nan), 1)
     gradient = (for_q + q @ (half + adjoint(half))) @ adjoint(inverse)
     return np.concatenate([gradient, *beyond], -1) if beyond else gradient
 

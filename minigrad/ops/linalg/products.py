@@ -19,6 +19,7 @@ from minigrad.engine import tensor as engine
 from minigrad.ops.registry import adopt, define, if_in_numpy, implements
 
 Labels = tuple[Any, ...]  # One for each axis: a letter or a number.
+_NEXT = np.array([1, 2, 0])
 
 
 def adjoint(x: Array) -> Array:
@@ -330,6 +331,8 @@ def kron(a: Array, b: Array) -> Array:
 
 
 def _cross(a: Array, b: Array) -> Array:
+    if type(a) is type(b) is np.ndarray and a.size + b.size < 1000:  # Fewer calls, but more copies.
+        return (a * b.take(_NEXT, -1) - a.take(_NEXT, -1) * b).take(_NEXT, -1)
     pairs = (1, 2), (2, 0), (0, 1)
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], -1)
 

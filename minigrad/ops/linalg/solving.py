@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,12 @@ _SMALLEST_BLOCK = 24  # Below this, the calls cost more than the arithmetic that
 
 def noise(a: Array) -> float:
     """Return the relative size of the rounding errors in a factorization of `a`."""
-    return float(max(a.shape[-2:]) * np.finfo(np.result_type(a.dtype, 1.0)).eps)
+    return max(a.shape[-2:]) * _eps(a.dtype)
+
+
+@cache
+def _eps(dtype: np.dtype) -> float:
+    return float(np.finfo(np.result_type(dtype, 1.0)).eps)
 
 
 def _inverse_by_blocks(a: Array) -> Array:

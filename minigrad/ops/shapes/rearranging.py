@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Hashable
+from functools import lru_cache
 from operator import index
 from typing import Any
 
@@ -36,6 +38,8 @@ from minigrad.ops.shapes.reshaping import (
     stand_in,
     transpose,
 )
+
+_MOST_KEPT = 2**16
 
 
 def _roll(x: Array, axis: int, shift: int) -> Array:
@@ -88,6 +92,8 @@ def rot90(m: Array, k: int = 1, axes: Axis = (0, 1)) -> Array:
 
 @implements(np.roll)
 def roll(a: Array, shift: Any, axis: Axis = None) -> Array:
+    if type(shift) is int and (type(axis) is int or (axis is None and a.ndim == 1)):
+        return _roll_op(a, normalize_axis_index(axis or 0, a.ndim), shift)
     if axis is None:
         return reshape_op(roll(reshape_op(a, (a.size,)), shift, 0), a.shape)
     for steps, i in np.broadcast(concrete(shift, "The shift of np.roll"), axis):
@@ -200,8 +206,22 @@ def diag(v: Array, k: int = 0) -> Array:
     return diagflat(v, k) if v.ndim == 1 else diagonal(v, k)
 
 
+def kept_if_small(make: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """Remember `make(rows, columns, …)`, a mask that takes longer to make than to use."""
+
+    @lru_cache(maxsize=32)
+    def kept(*args: Hashable) -> np.ndarray:
+        (mask := make(*args).copy()).flags.writeable = False
+        return mask
+
+    return lambda *args: (kept if args[0] * args[1] <= _MOST_KEPT else make)(*args)
+
+
+tri, eye = map(kept_if_small, (np.tri, np.eye))
+
+
 def _lower(m: Array, k: int) -> Array:
-    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)  # A vector stands for a square matrix.
+    return tri(m.shape[-2:][0], m.shape[-1], index(k), bool)  # A vector stands for a square matrix.
 
 
 @implements(np.tril)
@@ -282,6 +302,8 @@ def _pairs(setting: Any, ndim: int) -> Any:
 
 
 def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
+    if type(pad_width) is int and pad_width >= 0:
+        return [[pad_width] * 2] * ndim
     if isinstance(pad_width, dict):
         by_axis, pad_width = pad_width, np.zeros((ndim, 2), int)
         for axis, width in by_axis.items():

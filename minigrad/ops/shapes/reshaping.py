@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from operator import index
 from typing import Any
@@ -43,9 +44,10 @@ def _broadcast(x: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _split_gradient(g: Array, out: Array, *args: Any) -> list[Any]:
-    *arrays, axis = args
-    ends = list(accumulate(x.shape[axis] for x in arrays))
-    return [g[along(axis, slice(a, b))] for a, b in zip([0, *ends], ends)]
+    parts, end, axis = [], 0, args[-1]
+    for x in args[:-1]:
+        parts.append(g[along(axis, slice(end, end := end + x.shape[axis]))])
+    return parts
 
 
 reshape_op = adopt(
@@ -100,6 +102,8 @@ def one_axis(a: Array, axis: int | None) -> tuple[Any, int]:
 
 def axes_last(a: Array, axes: tuple[int, ...]) -> Array:
     """Merge `axes` into one, at the end."""
+    if axes == (a.ndim - 1,):
+        return a
     kept = [axis for axis in range(a.ndim) if axis not in axes]
     shape = (*[a.shape[axis] for axis in kept], math.prod([a.shape[axis] for axis in axes]))
     return reshape_op(transpose_op(a, (*kept, *axes)), shape)
@@ -144,8 +148,13 @@ def matrix_transpose(x: Array) -> Array:
 
 @implements(np.moveaxis, view=True)
 def moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    # NumPy moves the axes of an empty array whose lengths are the axis numbers.
-    return view(transpose_op, a, np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+    return view(transpose_op, a, _moved(a.ndim, as_shape(source), as_shape(destination)))
+
+
+@lru_cache(maxsize=256)
+def _moved(ndim: int, source: tuple[int, ...], destination: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy moves the axes of an empty array whose lengths are the axis numbers."""
+    return np.moveaxis(np.empty(range(ndim)), source, destination).shape
 
 
 @implements(np.rollaxis, view=True)
@@ -211,7 +220,7 @@ def concatenate(
 def stack(arrays: Any, axis: int = 0, *, dtype: DType = None, casting: str = "same_kind") -> Any:
     arrays = _cast_all(arrays, dtype, casting)
     shape = arrays[0].shape
-    if any(x.shape != shape for x in arrays):
+    if len({x.shape for x in arrays}) > 1:
         raise ValueError(
             f"np.stack needs one shape, but found {sorted({x.shape for x in arrays})}."
         )

@@ -156,7 +156,8 @@ class _Ranking:
 
     def at(self, ranks: Any) -> Any:
         """Pick entries by rank. A row that is spoiled by NaN gives NaN."""
-        ranks = np.where(self.spoiled, self.rows.shape[-1] - 1, np.clip(ranks, 0, self.count - 1))
+        ranks = np.minimum(np.maximum(ranks, 0), self.count - 1)
+        ranks = np.where(self.spoiled, self.rows.shape[-1] - 1, ranks)
         return pick(self.rows, pick(self.order, ranks.astype(np.intp), self.axis), self.axis)
 
     def weighted_ranks(self, weights: Array, q: Array) -> Array:
@@ -212,7 +213,8 @@ def _register_quantile(function: Any, whole: int, skips_nan: bool) -> None:
             below = np.floor(value_of(ranks))
             low, high = ranking.at(below), ranking.at(below + 1)
             part, step = cast(ranks - below, dtype), high - low
-            result = np.where(part < 0.5, low + step * part, high - step * (1 - part))
+            is_low = part < 0.5  # From the nearer end, as NumPy does.
+            result = np.where(is_low, low, high) + step * (part - ~is_low)
         return np.moveaxis(result, -1, 0).reshape((*q.shape, *ranking.shape))
 
 

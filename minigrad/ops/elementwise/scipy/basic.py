@@ -10,7 +10,7 @@ from scipy import special
 
 from minigrad.autodiff import Array, Op, may_hold
 from minigrad.autodiff.overflow import grows
-from minigrad.ops.elementwise.rules import zero_vjp
+from minigrad.ops.elementwise.rules import share_op, zero_vjp
 from minigrad.ops.elementwise.scipy.defining import enter, helper
 from minigrad.ops.registry import define
 
@@ -123,8 +123,8 @@ enter(special.erfcinv, lambda g, out, x: g / -_ERF * np.exp(out * out))
 enter(special.ndtr, lambda g, out, x: g * _NORMAL * np.exp(-x * x / 2))
 enter(special.log_ndtr, lambda g, out, x: g * _inverse_mills(x))
 enter(special.ndtri, lambda g, out, x: g / _NORMAL * np.exp(out * out / 2))
-enter(special.expit, lambda g, out, x: g * (out * special.expit(-x)))
-enter(special.log_expit, lambda g, out, x: g * special.expit(-x))
+enter(special.expit, lambda g, out, x: g * (out * share_op(x)))
+enter(special.log_expit, lambda g, out, x: g * share_op(x))
 enter(special.logit, lambda g, out, x: g / (x * (1 - x)))
 enter(special.gamma, lambda g, out, x: g * out * polygamma(x, 0), overflow=grows)
 enter(special.gammaln, lambda g, out, x: g * polygamma(x, 0))
