@@ -20,3 +20,16 @@ class Failed(Exception):
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
+
+
+def raise_if_failed(error: Exception | None, flags: int) -> None:
+    """Raise for a run of machine code in which a call to NumPy, or a guard, has failed."""
+    if error is not None:
+        raise Uncompilable(f"an op failed in it with {error!r}") from error
+    if flags and (rare := Failure(flags) & ~Failure.GUARD):
+        raise Failed(rare)
+    if flags:
+        raise Uncompilable(
+            "a Python branch or an index on a tensor's value changed between steps; "
+            "write a branch with np.where"
+        )

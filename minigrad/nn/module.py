@@ -28,6 +28,8 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.buffers import FORWARD, SCOPE
 from minigrad.autodiff.tensor import was_made
+from minigrad.compiler.runtime.attempts import Attempts
+from minigrad.compiler.target.machine import available
 from minigrad.data import Names, as_numbers, as_rows, require_columns
 from minigrad.engine.graph import next_number
 from minigrad.nn.integers import as_model_takes
@@ -36,6 +38,7 @@ from minigrad.ops.logits import logits_of
 
 M = TypeVar("M", bound="Module")
 _BLOCK = 2**18  # `in_blocks` takes as many rows at once as give a layer about this many values.
+_SECONDS_TO_COMPILE = 0.025
 
 
 class Module:
@@ -284,11 +287,29 @@ def in_blocks(model: Module, X: np.ndarray, width: int, fewest: int) -> np.ndarr
     """
     if X.ndim == 1:
         return in_blocks(model, X[None], width, fewest)[0]
-    step = max(_BLOCK // width, fewest)
-    blocks = (constant(X[i : i + step]) for i in range(0, len(X) or 1, step))
+    step = max(_BLOCK // width // 64 * 64 or _BLOCK // width, fewest)
+    is_large = len(X) > step and _seconds(model, len(X), width) > _SECONDS_TO_COMPILE
+    native = (
+        Attempts() if is_large and "raise" not in np.geterr().values() and available() else None
+    )
+    result: Any = None
     with switch(grad=False, evaluating=True):
-        outputs = [value_of(model(block)) for block in blocks]
-    return np.concatenate(outputs) if len(outputs) > 1 else outputs[0]
+        for start in range(0, len(X) or 1, step):
+            # Machine code is for one size, so its last block overlaps the one before.
+            rows = slice(min(start, len(X) - step) if native else start, start + step)
+            found = native.call(model, [X[rows]]) if native else None
+            output = value_of(model(constant(X[rows]))) if found is None else found
+            if len(X) <= step:
+                return output
+            if result is None:
+                result = np.empty((len(X), *output.shape[1:]), output.dtype)
+            result[rows] = output
+    return result
+
+
+def _seconds(model: Module, rows: int, width: int) -> float:
+    """Estimate the time in NumPy. Only sizes count, so that equal calls give equal bits."""
+    return rows * (2e-9 * width + 2e-11 * sum(p.size for p in model.parameters()))
 
 
 def is_builtin(module: Module) -> bool:

@@ -156,7 +156,9 @@ def fit(
     with _training(model, rng if is_seeded else None, batch_size):
         runner: Descent | WholeBatch
         if problem is not None:
-            runner, usual_patience = WholeBatch(problem, units), 10 if method == "lm" else 30
+            may_stop = tol or patience or callback or "validation_loss" in held_out
+            runner = WholeBatch(problem, units, jit, 0 if may_stop else epochs or 0)
+            usual_patience = 10 if method == "lm" else 30
             first, last = runner.convergence(epochs, tol)
         else:
             stepper = standardized(optimizer, units) if units else optimizer
@@ -190,7 +192,7 @@ def fit(
         "patience": patience,
         "shuffle": shuffle,
         "seed": seed if is_seeded else None,
-        "jit": runner.jit_as_run() if isinstance(runner, Descent) else None,
+        "jit": runner.jit_as_run(),
         "standardize": moved or ("steps" if units else False),
     }
     plain = str, int, float, tuple, np.generic, Schedule

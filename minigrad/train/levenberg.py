@@ -68,7 +68,7 @@ def _descend(
             wanted = np.maximum(norms, effect / np.maximum(np.abs(x), sizes))
         # A parameter whose effect fades stays damped for a while.
         units = np.maximum(units / 2, np.maximum(wanted, 1e-300))
-        J /= units
+        J *= 1 / units
         solve, gradient, size = _solver(J), r @ J, np.square(x * units).sum()
         growth = 2.0
         while True:
@@ -81,7 +81,7 @@ def _descend(
             correction = solve(bend / _PROBE, damping)
             # Where the step is tiny, that second difference is only rounding.
             straight = promised < 1e-10 * value or step @ step < 1e-14 * size
-            if straight or 4 * np.linalg.norm(correction) < _MOST_BEND * np.linalg.norm(step):
+            if straight or 16 * (correction @ correction) < _MOST_BEND**2 * (step @ step):
                 trial = x + (step if straight else step + correction) / units
                 trial_r = residuals(trial)
                 fall = (r - trial_r) @ (r + trial_r) / 2
@@ -102,5 +102,11 @@ def _solver(J: np.ndarray) -> Callable[[np.ndarray, float], np.ndarray]:
     if J.shape[1] <= 32:  # The SVD keeps digits that JᵀJ loses, and costs little here.
         U, s, Vt = np.linalg.svd(J, full_matrices=False)
         return lambda r, damping: (r @ U * (-s / (s * s + damping))) @ Vt
-    normal, identity = J.T @ J, np.eye(J.shape[1])
-    return lambda r, damping: np.linalg.solve(normal + max(damping, 64 * _EPS) * identity, -r @ J)
+    normal = J.T @ J
+    squares = normal.diagonal().copy()
+
+    def solve(r: np.ndarray, damping: float) -> np.ndarray:
+        normal.flat[:: len(normal) + 1] = squares + max(damping, 64 * _EPS)
+        return np.linalg.solve(normal, -r @ J)
+
+    return solve

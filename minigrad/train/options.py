@@ -41,8 +41,6 @@ def read_method(optimizer: Any, lr: Any, momentum: float, weight_decay: float, j
         raise ValueError(f'"{method}" has no momentum setting. Pass optimizer="sgd" with it.')
     if lr is not None and method in WHOLE_BATCH:
         raise ValueError(f'"{method}" chooses the length of each step itself. Leave out lr.')
-    if jit is True and method in WHOLE_BATCH:
-        raise ValueError(f'"{method}" is not compiled. Leave out jit=True.')
     return method
 
 

@@ -56,7 +56,7 @@ def is_separable(objective: Objective) -> bool:
 
     start = problem.read()
     try:
-        path = lbfgs(lambda x: problem.differentiate(x, [shortfall]), start)
+        path = lbfgs(lambda x: problem.differentiate(x, shortfall), start)
         values = [value for _, value in islice(path, 2000)]
     finally:
         problem.write(start)

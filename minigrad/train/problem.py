@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
-from minigrad.autodiff import Tensor, assign, gradients, is_complex, value_of
+from minigrad.autodiff import (
+    Array,
+    Function,
+    Tensor,
+    assign,
+    constant,
+    gradients,
+    is_complex,
+    value_of,
+)
+from minigrad.compiler.runtime.attempts import Attempts
 from minigrad.nn.parameters import frozen
 from minigrad.nn.parts import from_pairs, real_size, to_pairs
-from minigrad.train.epochs import BLOCK, batches
+from minigrad.train.epochs import BLOCK
 from minigrad.train.objective import Objective
 
 
@@ -18,13 +28,23 @@ class FlatObjective:
     """Moves values between a model's parameters and a float64 vector of their free entries.
 
     A complex entry is two in the vector.
+
+    Attributes:
+        native: Runs functions of the vector as machine code, once it is set.
+        seconds_saved: About what that would save in each step of the method.
     """
+
+    has_threads = True  # Whether compiled code may use several.
 
     def __init__(self, objective: Objective, weight_decay: float = 0) -> None:
         self.objective, self.parameters = objective, objective.parameters
         # The decay is meant for the loss of the whole set; here that is summed over the patterns.
         self.decay = weight_decay * (1 if objective.summed else len(objective.arrays[0]))
-        self._whole = self._values()
+        self._whole, self._point = self._values(), Tensor(0.0)
+        self.native: Attempts | None = None
+        self._steps: dict[Function, Function] = {}
+        self._with_gradient: dict[Function, Function] = {}
+        self.seconds_saved = 9e-5 + 2e-10 * objective.n_weights * len(objective.arrays[0])
         masks = [(p, frozen(p)) for p in self.parameters]
         fixed = _joined(
             np.zeros(real_size(p)) if mask is None else mask.repeat(2 if is_complex(p) else 1)
@@ -39,38 +59,70 @@ class FlatObjective:
     def _values(self) -> np.ndarray:
         return _joined(value_of(p) for p in self.parameters)
 
-    def write(self, x: np.ndarray) -> None:
+    def write(self, x: Array) -> None:
         """Give the model these values."""
-        self._whole[self.free] = x
-        start = 0
+        whole, start = x, 0
+        if len(x) < len(self._whole):
+            whole = np.array(self._whole, like=x)
+            whole[self.free] = x
         for p in self.parameters:
             old = value_of(p)
             stop = start + real_size(old)
-            assign(p, from_pairs(self._whole[start:stop], old).astype(old.dtype)[()])
+            assign(p, from_pairs(whole[start:stop], old).astype(old.dtype)[()])
             start = stop
 
-    def differentiate(
-        self, x: np.ndarray, terms: Iterable[Callable[[], Tensor]]
-    ) -> tuple[float, np.ndarray]:
-        """Return the value and the gradient at `x` of a sum of terms that use the model."""
+    def evaluate(self, x: np.ndarray, function: Function, *arrays: np.ndarray) -> np.ndarray:
+        """Return `function(*arrays)`, where the arrays become tensors and the model is at `x`."""
+        if self.native is not None:
+            assign(self._point, x.copy())
+            if function not in self._steps:
+                self._steps[function] = partial(_at, self, self._point, self.objective, function)
+            known = self, *self.objective.arrays
+            found = self.native.call(
+                self._steps[function], arrays, known, self.parameters, self.has_threads
+            )
+            if found is not None:
+                return found
         self.write(x)
+        return value_of(function(*map(constant, arrays)))
+
+    def differentiate(
+        self, x: np.ndarray, term: Function, blocks: Iterable[Sequence[np.ndarray]] = ((),)
+    ) -> tuple[float, np.ndarray]:
+        """Return the value and the gradient at `x` of the decay and the sum of `term(*block)`."""
         value, gradient = self.decay / 2 * (x @ x), self.decay * x
-        for term in terms:
-            result = term()
-            value += result.item()
-            gradient += _joined(gradients(result, self.parameters))[self.free]
+        if term not in self._with_gradient:
+            self._with_gradient[term] = partial(_with_gradient, term, self.parameters)
+        for block in blocks:
+            both = self.evaluate(x, self._with_gradient[term], *block)
+            value += both[0]
+            gradient += both[1:][self.free]
         return value, gradient
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the loss summed over all patterns, with the decay, and its gradient."""
         arrays = self.objective.arrays  # A user's loss may not be the sum of its parts.
-        blocks = batches(arrays, BLOCK if self.objective.name else len(arrays[0]))
-        return self.differentiate(x, (partial(self._summed_loss, batch) for batch in blocks))
+        size = BLOCK if self.objective.name else len(arrays[0])
+        blocks = ([array[i : i + size] for array in arrays] for i in range(0, len(arrays[0]), size))
+        return self.differentiate(x, self._summed_loss, blocks)
 
-    def _summed_loss(self, batch: list[Tensor]) -> Tensor:
+    def _summed_loss(self, *batch: Tensor) -> Tensor:
         loss = self.objective.loss(*batch)[0]
         return loss if self.objective.summed else loss * len(batch[0])
 
 
-def _joined(arrays: Iterable[np.ndarray]) -> np.ndarray:
+def _at(
+    problem: FlatObjective, x: Tensor, _: Objective, function: Function, *batch: Tensor
+) -> Array:
+    """The step that is traced. The objective is an argument so that the trace watches it."""
+    problem.write(value_of(x))
+    return value_of(function(*batch))
+
+
+def _with_gradient(term: Function, parameters: list[Tensor], *batch: Tensor) -> Array:
+    result = term(*batch)
+    return _joined([value_of(result), *gradients(result, parameters)])
+
+
+def _joined(arrays: Iterable[Array]) -> Array:
     return np.concatenate(list(map(to_pairs, arrays)), axis=None, dtype=np.float64)

@@ -29,6 +29,8 @@ _BLOCK_ENTRIES = 2**20  # The Jacobian is found this many entries at a time.
 class Residuals(FlatObjective):
     """The vector r for which ½ r·r is the loss summed over all patterns, with the decay."""
 
+    has_threads = False  # Most of a large problem's work is for those of BLAS.
+
     def __init__(self, objective: Objective, weight_decay: float) -> None:
         if objective.name not in ("sse", "mse"):
             raise ValueError(
@@ -51,6 +53,7 @@ class Residuals(FlatObjective):
         if weights or objective.name == "mse":
             roots = np.sqrt(2 * objective.scale * (weights[0] if weights else 1.0))
             self._roots = np.broadcast_to(roots, T.shape).repeat(self._parts)
+        self.seconds_saved = 3e-4 + 2e-9 * rows * columns
         self._by_pattern: bool | None = None if columns > 8 else False
 
     def _real(self, y: Array) -> Array:
@@ -59,64 +62,74 @@ class Residuals(FlatObjective):
     def _output(self, x: Tensor) -> Tensor:
         return self._real(self.objective.model(x))
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        self.write(x)
+    def _plain_output(self, x: Tensor) -> Tensor:
         with no_grad():
-            output = value_of(self._output(constant(self.X)))
+            return self._output(x)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        output = self.evaluate(x, self._plain_output, self.X)
         r = np.subtract(output.reshape(-1), self.T.reshape(-1), dtype=np.float64)
         r = r if self._roots is None else r * self._roots
         return np.concatenate([r, self.decay**0.5 * x]) if self.decay else r
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
         """Return the derivative of each residual with respect to each entry of `x`."""
-        self.write(x)
         if self._by_pattern is None:
-            J = self._checked_by_pattern()
+            J = self._checked_by_pattern(x)
             self._by_pattern = J is not None
         else:
-            J = self._jacobian_by_pattern() if self._by_pattern else None
-        J = (self._jacobian_at_once() if J is None else J)[:, self.free]
+            J = self._jacobian_by_pattern(x) if self._by_pattern else None
+        J = (self.evaluate(x, self._jacobian_at_once, self.X) if J is None else J)[:, self.free]
         if self._roots is not None:
             J *= self._roots[:, None]
         return np.vstack([J, self.decay**0.5 * np.eye(len(x))]) if self.decay else J
 
-    def _jacobian_by_pattern(self) -> np.ndarray:
+    def _rows(self, X: Tensor) -> Array:
         """Sweep backward for one pattern, and let `vmap` do that for all of them at once."""
 
-        def rows(x: Tensor) -> list[list[Any]]:
+        def rows(x: Tensor) -> list[Array]:
             output = self._output(x)
             entries = [output] if output.size == 1 else list(output.reshape(-1))
             with no_grad():
-                return [gradients(entry, self.parameters) for entry in entries]
+                return [g for entry in entries for g in gradients(entry, self.parameters)]
 
-        J = np.empty((len(self.X), self.objective.width * self._parts, len(self._whole)))
-        for start in range(0, len(J), self._block):
-            block = slice(start, start + self._block)
-            for unit, parts in enumerate(vmap(rows)(self.X[block, None])):
-                flat = [to_pairs(part).reshape(len(part), -1) for part in parts]
-                np.concatenate(flat, axis=1, out=J[block, unit])
-        return J.reshape(self.T.size, -1)
+        parts = [
+            to_pairs(value_of(g)).reshape(len(X), -1) for g in vmap(rows)(value_of(X)[:, None])
+        ]
+        return np.concatenate(parts, axis=1, dtype=np.float64).reshape(-1, len(self._whole))
 
-    def _checked_by_pattern(self) -> np.ndarray | None:
+    def _jacobian_by_pattern(self, x: np.ndarray) -> np.ndarray:
+        if len(self.X) <= self._block:
+            return self.evaluate(x, self._rows, self.X)
+        J, each = np.empty((self.T.size, len(self._whole))), self.T.size // len(self.X)
+        for start in range(0, len(self.X), self._block):
+            block = self.X[start : start + self._block]
+            J[start * each : (start + len(block)) * each] = self.evaluate(x, self._rows, block)
+        return J
+
+    def _checked_by_pattern(self, x: np.ndarray) -> np.ndarray | None:
         """Return `None` if the model branches on its input, or lets patterns affect each other."""
+        native, self.native = self.native, None  # That would be no fault of the compiler's.
         try:
-            J = self._jacobian_by_pattern()
+            J = self._jacobian_by_pattern(x)
         except (UntrackableError, ValueError, IndexError):
             return None
+        finally:
+            self.native = native
         output = self._output(constant(self.X)).reshape(-1)
         mix = np.cos(np.arange(len(J)))
         expected = np.concatenate([*map(to_pairs, gradients(output @ mix, self.parameters))], None)
         tolerance = np.finfo(output.dtype).eps ** 0.5 * np.sqrt(np.einsum("ij,ij->j", J, J))
         return J if (np.abs(mix @ J - expected) <= tolerance).all() else None
 
-    def _jacobian_at_once(self) -> np.ndarray:
+    def _jacobian_at_once(self, X: Tensor) -> Array:
         """Differentiate the whole output, with stand-ins in the parameters' places."""
         values = list(map(value_of, self.parameters))
 
         def output(stand_ins: list[Tensor]) -> Tensor:
             nodes = [x.node for x in map(from_pairs, stand_ins, values)]
             with restoring(self.parameters, nodes):
-                return self._output(constant(self.X))
+                return self._output(X)
 
         parts = no_grad(jacobian(output))(list(map(to_pairs, values)))
         return np.hstack([part.reshape(self.T.size, -1) for part in parts], dtype=np.float64)

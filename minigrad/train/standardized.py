@@ -53,7 +53,7 @@ class Coordinates:
 
     def point(self, y: np.ndarray) -> np.ndarray:
         """Return the x that belongs to `y`."""
-        return self.start + self._by_layer(Rescaling.convert, y.copy())
+        return self.start + self._by_layer(Rescaling.convert, y.copy()) if self.layers else y
 
     def pull_back(self, derivatives: np.ndarray) -> np.ndarray:
         """Turn a gradient or Jacobian with respect to x into one for y, in place."""

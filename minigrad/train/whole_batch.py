@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
+from minigrad.compiler.runtime.attempts import Attempts, require_compiler
+from minigrad.compiler.target.machine import available, one_blas_thread
 from minigrad.nn.layers import Dropout
 from minigrad.nn.normalization import BatchNorm
 from minigrad.train.epochs import Epochs
@@ -20,6 +23,9 @@ from minigrad.train.standardized import Coordinates, Rescaling
 from minigrad.train.stopping import Limit, Plateau, Rules, Settled, StoppingRule, Tolerance
 
 _MOST_EPOCHS = 10_000
+_SECONDS_TO_COMPILE = 0.1
+_LONG_VECTOR = 8192
+_PROBATION = 5  # Epochs, in which a run may turn out to be over.
 
 
 def make_problem(method: str, objective: Objective, weight_decay: float) -> FlatObjective:
@@ -38,10 +44,27 @@ def make_problem(method: str, objective: Objective, weight_decay: float) -> Flat
 
 
 class WholeBatch:
-    """The `Method` that follows a path of ever better points, one at a time."""
+    """The `Method` that follows a path of ever better points, one at a time.
 
-    def __init__(self, problem: FlatObjective, units: list[Rescaling]) -> None:
+    Args:
+        problem: What to minimize.
+        units: Those in which the method works.
+        jit: As for `fit`.
+        expected: How many epochs will run unless the minimum is reached, or 0 if that is unknown.
+    """
+
+    def __init__(
+        self,
+        problem: FlatObjective,
+        units: list[Rescaling],
+        jit: bool | int | str = "auto",
+        expected: int = 0,
+    ) -> None:
         self.problem, self.objective = problem, problem.objective
+        self.insists, self.compiled_at = (
+            jit not in ("auto", False),
+            _first_compiled(problem, jit, expected),
+        )
         self.path, self.x = _path(problem, units), problem.read()
         self.values: list[float] = []  # The losses with the decay.
         self.objective.require_finite_start()
@@ -57,14 +80,33 @@ class WholeBatch:
         negligible = -math.inf if baseline is None else (1e-10 if is_lm else 1e-7) * baseline
         return first, [Settled(self.values, negligible, 25 if is_lm else 100), limit]
 
+    def _blas(self) -> AbstractContextManager[None]:
+        """Products of long vectors would wake its threads, which compete with compiled code's."""
+        is_shared = self._is_compiled() and self.problem.has_threads
+        return one_blas_thread() if is_shared and len(self.x) > _LONG_VECTOR else nullcontext()
+
+    def _is_compiled(self) -> bool:
+        return self.problem.native is not None and not self.problem.native.failed
+
+    def jit_as_run(self) -> bool | int:
+        """Return the `jit` that repeats this run's rounding."""
+        return self._is_compiled() and (int(self.compiled_at) or True)
+
     def evaluator(self, arrays: Arrays) -> Callable[[], float]:
         return Epochs.evaluator(self.objective.total, arrays)
 
     def advance(self, history: History, most: int, rules: Sequence[StoppingRule]) -> list[float]:
+        problem = self.problem
+        if problem.native is None and history.epochs >= self.compiled_at and available():
+            problem.native = Attempts(self.insists)
         try:
-            with np.errstate(all="ignore"):
+            with (
+                np.errstate(all="ignore"),
+                self._blas(),
+            ):
                 self.x, value = next(self.path, (self.x, None))
         finally:
+            history.compiled = self._is_compiled()
             self.problem.write(self.x)  # Whatever happens, the model is not left at a trial point.
         if value is None:
             history.stopped = "converged: no step lowers the loss"
@@ -72,6 +114,17 @@ class WholeBatch:
         count = total_weight(self.objective.arrays)
         self.values.append(value / count)
         return [float(value - self.problem.decay / 2 * (self.x @ self.x)) / count]
+
+
+def _first_compiled(problem: FlatObjective, jit: bool | int | str, expected: int) -> float:
+    """Return the epoch from which to compile. A run may go on for as long again as it has run."""
+    if jit != "auto":
+        if jit:
+            require_compiler()
+        return 0 if jit is True else jit or math.inf  # type: ignore[return-value]
+    even = max(math.ceil(_SECONDS_TO_COMPILE / problem.seconds_saved), _PROBATION)
+    # A formula soon reaches its minimum. A network seldom does.
+    return _PROBATION if expected > even and problem.objective.is_network else even
 
 
 def _path(problem: FlatObjective, units: list[Rescaling]) -> Iterator[tuple[np.ndarray, float]]:

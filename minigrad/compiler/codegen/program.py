@@ -148,7 +148,7 @@ declare i32 @{machines.GIVE_WAY}()"""
 _compiled = functools.lru_cache(maxsize=64)(Executable)
 
 
-def compile_function(function: IRFunction) -> Executable:
+def compile_function(function: IRFunction, threads: bool = True) -> Executable:
     """Return the program for a function, from a bounded cache if it is there."""
     large = any(value.size > 4096 or isinstance(value.op, Loop) for value in function.values)
-    return _compiled(function, machines.host(), machines.thread_limit() if large else 1)
+    return _compiled(function, machines.host(), machines.thread_limit() if large and threads else 1)

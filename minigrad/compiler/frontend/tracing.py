@@ -296,6 +296,8 @@ class Sketch(Recording):
                 a, b = args
                 stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
                 return np.zeros((*stack, a.shape[-2], b.shape[-1]), np.result_type(a, b))
+            if op is OPS["affine"]:
+                return np.zeros((len(args[0]), len(args[1])), np.result_type(*args))
             if op.kind == "elementwise":
                 empty = [np.zeros(0, x.dtype) if type(x) is np.ndarray else x for x in args]
                 return np.zeros(np.broadcast(*arrays).shape, op.forward(*empty).dtype)

@@ -11,6 +11,9 @@ from minigrad.autodiff import Shape
 from minigrad.compiler.ir.values import Eliminate, HostCall, Steps, Value, whole
 
 WRITES, LOOKUPS = ("store", "scatter", "scatter_add"), ("gather", "scatter", "scatter_add")
+# Bytes that are taken to come from far away. It is the same for all caches, so that processors
+# with the same vectors get the same order of sums.
+UNCACHED = 2**19
 IN_REGISTERS = 512  # Bytes. A value in a loop that is no larger need not be in memory.
 
 

@@ -11,7 +11,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from minigrad.autodiff import Shape
-from minigrad.compiler.ir.kernels import IN_REGISTERS, Buffer, Kernel, KernelOp, MovingRow, Passes
+from minigrad.compiler.ir.kernels import (
+    IN_REGISTERS,
+    UNCACHED,
+    Buffer,
+    Kernel,
+    KernelOp,
+    MovingRow,
+    Passes,
+)
 from minigrad.compiler.ir.values import (
     Assemble,
     Eliminate,
@@ -42,7 +50,7 @@ _MAX_STEPS = 200  # LLVM's time per instruction grows with the length of a loop'
 _IMAGES = 4  # With so many axes, C order is seldom the best.
 _COMPUTED = Map, Gather, Reduce  # These can be done inside the loops of their user.
 _CHEAP = Map("add"), Map("subtract"), Map("multiply"), Map("negative")
-_UNCACHED, _MOST_COPIES = 2**19, 4  # So many bytes are sooner computed so many times than stored.
+_MOST_COPIES = 4  # A large, cheap value is sooner computed so many times than stored.
 Key = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
 
 
@@ -138,7 +146,7 @@ class _Fuser:
             for i in value.inputs
         ]
         size = sum(self.graph[i].size for i in set(sources))
-        if value.size * value.dtype.itemsize >= _UNCACHED and len(uses) <= _MOST_COPIES:
+        if value.size * value.dtype.itemsize > UNCACHED and len(uses) <= _MOST_COPIES:
             are_given = all(isinstance(self.graph[i].op, Slot) for i in sources)
             return are_given or size < 1.5 * value.size
         return value.size > 2 * size

@@ -6,7 +6,7 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
-from minigrad.compiler.ir.kernels import LOOKUPS, Kernel, KernelOp
+from minigrad.compiler.ir.kernels import LOOKUPS, UNCACHED, Kernel, KernelOp
 from minigrad.compiler.target import arithmetic
 from minigrad.compiler.target.machine import Machine
 
@@ -118,14 +118,18 @@ class Nest:
             )
             cycles = self._epilogue_cycles(vector)
         cycles += passes * work(self.kernel.body) / 2
-        for _, (_, strides) in loads:
+        for number, (_, strides) in loads:
             reuse = 1 if rows is None or strides[rows] else self.sizes[rows]
             if strides[vector] == 0:
                 cycles += passes / 8
             elif strides[vector] == 1:
                 cycles += passes * self._load_cycles(vector) / min(reuse, 6)
             elif vector in self.outer and reuse > 1 and len(self.inner) == 1:
-                packing = self.count(everything) / reuse * (0.4 if strides[-1] == 1 else 1)
+                step = self.steps[number]
+                # Nothing else is done while a panel comes from memory.
+                is_far = step.buffer.nbytes() > UNCACHED
+                each = (0.4 if strides[-1] == 1 else 1) + is_far * step.dtype.itemsize / 8
+                packing = self.count(everything) / reuse * each
                 cycles += packing + passes / 2 / min(reuse, 6)
             else:
                 cycles += self.count(everything) / min(reuse, 6)

@@ -29,10 +29,9 @@ from minigrad.compiler.frontend.tracing import MISS
 from minigrad.compiler.ir.values import IRFunction, Slot
 from minigrad.compiler.passes.lowering import Lowering
 from minigrad.compiler.runtime.backward import CallOp
-from minigrad.compiler.runtime.instance import Instance
+from minigrad.compiler.runtime.instance import Instance, given_by_address
 from minigrad.compiler.runtime.ledger import Cost
 
-_LARGE = 16_384  # From this many bytes on, passing an array's address is cheaper than copying it.
 _NUMBERS = (bool, int, float, complex)
 _TO_NUMBER = ("{}[()]", "{}.item()")  # The conversions that copy by themselves.
 
@@ -109,16 +108,11 @@ class CacheEntry:
         if self.guarded:
             values.append(lowering.take_failure())
         self.outputs = [graph.slot(graph[x].shape, graph[x].dtype) for x in values]
-        external = [
-            x
-            for x, value in enumerate(graph)
-            if isinstance(value.op, Slot)
-            and x not in lowering.constants
-            and value.size * value.dtype.itemsize >= _LARGE
-        ]
+        slots = [x for x, value in enumerate(graph) if isinstance(value.op, Slot)]
+        external = given_by_address(graph, [x for x in slots if x not in lowering.constants])
         self.fresh = [(x, graph[x].shape, graph[x].dtype) for x in self.outputs if x in external]
         region = lowering.region(list(zip(self.outputs, values)))
-        self.program = compile_function(IRFunction(tuple(graph), region, tuple(external)))
+        self.program = compile_function(IRFunction(tuple(graph), region, external))
         self.entry = self.program.code.function("entry0")
         work = self.program.cycles[0], self.program.kernel_calls, len(self.program.hosts)
         self.cost = Cost.of(recording, len(graph), *work)

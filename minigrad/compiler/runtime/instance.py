@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import time
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from minigrad.autodiff import Array
 from minigrad.compiler.codegen.entries import CALLBACK
 from minigrad.compiler.codegen.program import BARRIER, CYCLES_PER_TEAM, GIVEN_UP, Executable
 from minigrad.compiler.errors import Uncompilable
+from minigrad.compiler.frontend.tracing import Cell
 from minigrad.compiler.ir.kernels import Buffer
+from minigrad.compiler.ir.values import Graph
 from minigrad.compiler.passes.layout import CACHE_LINE
 from minigrad.compiler.passes.lowering import Lowering
 from minigrad.compiler.runtime.pacing import Pacer
@@ -23,6 +26,12 @@ from minigrad.compiler.target import machine as machines
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
 _SECONDS_PER_LOOK = 0.01
+_LARGE = 16_384  # Bytes.
+
+
+def given_by_address(graph: Graph, slots: Iterable[int]) -> tuple[int, ...]:
+    """Return those slots that are so large that passing an address is cheaper than a copy."""
+    return tuple(x for x in slots if graph[x].size * graph[x].dtype.itemsize >= _LARGE)
 
 
 class Instance:
@@ -58,8 +67,17 @@ class Instance:
             self.arrays[slot][...] = array
         else:
             buffer = self.program.slots[slot]
-            self._outside[buffer] = array = np.require(array, buffer.dtype, ["C", "A"])
+            self._outside[buffer] = array = np.asarray(array, buffer.dtype, "C")
+            if not array.flags.aligned:
+                self._outside[buffer] = array = array.copy()
             self._words[buffer.place // 8] = array.ctypes.data
+
+    def refill(self, slots: Mapping[Cell, int], loaded: dict[Cell, object]) -> None:
+        """Fill each tensor's slot, unless `loaded` says that it holds that very value."""
+        for cell, slot in slots.items():
+            if (value := cell.contents()) is not loaded.get(cell):
+                self.fill(slot, value)
+                loaded[cell] = value
 
     def take(self, slot: int) -> np.ndarray:
         """Return a slot's contents as an array that no later run will write into."""
@@ -75,6 +93,8 @@ class Instance:
 
     def run_paced(self, function: machines.Function) -> Exception | None:
         """Do `run` for the first region, on one thread for as long as that is the faster way."""
+        if self.program.threads == 1:
+            return self.run(function, 0)
         (planned, together), started = self._pacer.plan(), time.perf_counter()
         error = self.run(function, self.program.cycles[0] * together)
         self._calls, self._seconds = self._calls + 1, self._seconds + time.perf_counter() - started

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigrad.autodiff import Tensor, assign
 from minigrad.compiler.codegen.program import compile_function
-from minigrad.compiler.errors import Failed, Failure, Uncompilable
+from minigrad.compiler.errors import Failure, raise_if_failed
 from minigrad.compiler.frontend.tracing import Cell
 from minigrad.compiler.ir.values import BatchLoop, IRFunction
 from minigrad.compiler.passes.lowering import FLAGS, Lowering
@@ -83,10 +83,7 @@ class Loop:
         """
         instance, loaded = self._instance, self._loaded
         self._loaded = {}
-        for cell, slot in self._slots.items():
-            if (value := cell.contents()) is not loaded.get(cell):
-                instance.fill(slot, value)
-                loaded[cell] = value
+        instance.refill(self._slots, loaded)
         if isinstance(orders, int):
             epochs, stride, orders = orders, 0, np.arange(self.steps.rows)
         else:
@@ -102,15 +99,7 @@ class Loop:
             instance.fill(self._control, [done, done + count, self.steps.rows, stride, *addresses])
             cycles = count * instance.program.cycles[0] if together else 0
             error = instance.run(self._function, cycles, (given, self._arrays))
-            if error is not None:
-                raise Uncompilable(f"an op failed in it with {error!r}") from error
-            if rare := Failure(int(instance.arrays[self._failed])) & ~Failure.GUARD:
-                raise Failed(rare)
-            if instance.arrays[self._failed]:
-                raise Uncompilable(
-                    "a Python branch or an index on a tensor's value changed between steps; "
-                    "write a branch with np.where"
-                )
+            raise_if_failed(error, int(instance.arrays[self._failed]))
             done += count
             self._pacer.record(count, together, time.perf_counter() - started)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 _SECONDS_PER_CALL = 0.1  # Python sees Ctrl-C only between calls.
 _SECONDS_PER_TRIAL = 0.003
 _TRIALS_APART = 50  # So much longer than a trial took, it is until the next.
+_SETBACK = 1.5  # Threads that become so much slower have probably met other work.
 
 
 class Pacer:
@@ -32,4 +33,6 @@ class Pacer:
             self._until_trial = _TRIALS_APART * seconds
             if pace > self._seconds_per_step:
                 return
+        elif together and pace > _SETBACK * self._seconds_per_step:
+            self._until_trial = 0
         self._together, self._seconds_per_step = together, pace

@@ -1,0 +1,90 @@
+"""Machine code that minigrad makes for itself, and does without where a function has none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from minigrad.autodiff import Function, Tensor, current_mode
+from minigrad.compiler.errors import Failed, Failure, Uncompilable
+from minigrad.compiler.runtime.steps import Steps
+from minigrad.compiler.target.machine import UNAVAILABLE, available, one_blas_thread
+
+_MOST_TRACES = 50  # A callback that changes the model more often than this is not worth following.
+
+
+class Runnable(Protocol):
+    """What is made from a trace."""
+
+    steps: Steps
+
+    @property
+    def run(self) -> Callable[..., np.ndarray]: ...
+
+
+def require_compiler() -> None:
+    """Raise the error for `jit=True` without the extra."""
+    if not available():
+        raise ImportError(f"jit=True cannot compile: {UNAVAILABLE}")
+
+
+class Attempts:
+    """Keeps what was made from traces up to date, until something cannot be compiled.
+
+    Args:
+        insists: That is then an error.
+    """
+
+    def __init__(self, insists: bool = False) -> None:
+        self.insists, self.failed = insists, False
+        self._made: dict[Hashable, Runnable] = {}
+        self._traces, self._avoids = 0, Failure(0)
+
+    def run(
+        self, key: Hashable, make: Callable[[Failure], Runnable], *args: object
+    ) -> np.ndarray | None:
+        """Run what `make(failures to avoid)` gives, or return `None` for Python to do the work."""
+        if self.failed:
+            return None
+        try:
+            if key not in self._made or not self._made[key].steps.holds():
+                if current_mode().anomaly:
+                    raise Uncompilable("detect_anomaly has to see each op")
+                self._traces += 1
+                if self._traces > _MOST_TRACES and not self.insists:
+                    raise Uncompilable("it changes all the time")
+                self._made[key] = make(self._avoids)
+            return self._made[key].run(*args)
+        except Failed as rare:
+            self._avoids |= rare.failure
+            del self._made[key]
+            return self.run(key, make, *args)
+        except Uncompilable as reason:
+            if self.insists:
+                raise Uncompilable(
+                    f"The training step cannot be compiled: {reason}. "
+                    'With jit="auto" it runs uncompiled.'
+                ) from reason.__cause__
+            self.failed = True
+            return None
+
+    def call(
+        self,
+        function: Function,
+        arrays: Sequence[np.ndarray],
+        ignore: Sequence[object] = (),
+        scratch: Sequence[Tensor] = (),
+        threads: bool = True,
+    ) -> np.ndarray | None:
+        """Do `run` for one call of a function of some rows, as `Call` describes it."""
+
+        def make(avoids: Failure) -> Runnable:
+            from minigrad.compiler.runtime.call import Call  # With it comes the code generator.
+
+            with one_blas_thread():
+                steps = Steps(function, arrays, len(arrays[0]), ignore, avoids)
+            return Call(steps, scratch, threads)
+
+        return self.run((function, len(arrays[0])), make, *arrays)
