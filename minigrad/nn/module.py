@@ -38,7 +38,7 @@ from minigrad.ops.logits import logits_of
 
 M = TypeVar("M", bound="Module")
 _BLOCK = 2**18  # `in_blocks` takes as many rows at once as give a layer about this many values.
-_SECONDS_TO_COMPILE = 0.025
+_LONG_PREDICTION = 0.025  # Seconds. The first call takes longer than that, and later ones less.
 
 
 class Module:
@@ -288,10 +288,7 @@ def in_blocks(model: Module, X: np.ndarray, width: int, fewest: int) -> np.ndarr
     if X.ndim == 1:
         return in_blocks(model, X[None], width, fewest)[0]
     step = max(_BLOCK // width // 64 * 64 or _BLOCK // width, fewest)
-    is_large = len(X) > step and _seconds(model, len(X), width) > _SECONDS_TO_COMPILE
-    native = (
-        Attempts() if is_large and "raise" not in np.geterr().values() and available() else None
-    )
+    native = Attempts() if len(X) > step and _pays_to_compile(model, len(X), width) else None
     result: Any = None
     with switch(grad=False, evaluating=True):
         for start in range(0, len(X) or 1, step):
@@ -307,9 +304,11 @@ def in_blocks(model: Module, X: np.ndarray, width: int, fewest: int) -> np.ndarr
     return result
 
 
-def _seconds(model: Module, rows: int, width: int) -> float:
-    """Estimate the time in NumPy. Only sizes count, so that equal calls give equal bits."""
-    return rows * (2e-9 * width + 2e-11 * sum(p.size for p in model.parameters()))
+def _pays_to_compile(model: Module, rows: int, width: int) -> bool:
+    """Estimate the time in NumPy. No clock and no earlier call counts, so equal calls are equal."""
+    seconds = rows * (2e-9 * width + 2e-11 * sum(p.size for p in model.parameters()))
+    is_watched = (mode := current_mode()).transforming or mode.observed
+    return seconds > _LONG_PREDICTION and not is_watched and available()
 
 
 def is_builtin(module: Module) -> bool:

@@ -15,3 +15,11 @@ def test_calls_stay_short_and_mostly_take_the_faster_way(alone, together):
         steps += count
     assert max(calls[1:]) < 0.2
     assert sum(calls) / steps < 1.15 * min(alone, together)
+
+
+def test_threads_that_meet_other_work_are_given_up_at_once():
+    pacer = Pacer(1e-3, has_threads=True)
+    pacer.record(10, True, 0.006)
+    assert pacer.plan()[1]
+    pacer.record(10, True, 0.02)
+    assert not pacer.plan()[1]

@@ -124,3 +124,17 @@ def test_only_the_last_write_to_an_entry_counts():
         return y.sum()
 
     assert_array_equal(mg.grad(written)(np.ones(2)), [0, 1])
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(
+    "grid",
+    [np.linspace(-2, 3, 51), np.linspace(1, 2, 900) ** 1.005, np.zeros(20), np.arange(20.0) ** 2],
+)
+def test_many_values_find_their_places_in_a_grid_as_in_numpy(grid, side):
+    near = [np.nextafter(grid, end) for end in (-np.inf, np.inf)]
+    values = np.concatenate(
+        [np.linspace(-9, 9, 5000), grid, *near, [np.nan, np.inf, -np.inf, 1e308]]
+    )
+    found = np.searchsorted(grid, mg.Tensor(values), side)
+    np.testing.assert_array_equal(found, np.searchsorted(grid, values, side), strict=True)

@@ -83,7 +83,7 @@ class Attempts:
         def make(avoids: Failure) -> Runnable:
             from minigrad.compiler.runtime.call import Call  # With it comes the code generator.
 
-            with one_blas_thread():
+            with one_blas_thread(), np.errstate(all="ignore"):
                 steps = Steps(function, arrays, len(arrays[0]), ignore, avoids)
             return Call(steps, scratch, threads)
 

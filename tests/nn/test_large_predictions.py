@@ -1,0 +1,87 @@
+"""`predict` of many patterns runs as machine code, and gives what the model itself does."""
+
+import copy
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.nn import module
+
+call = pytest.importorskip("minigrad.compiler.runtime.call")
+pytest.importorskip("llvmlite")
+rng = np.random.default_rng(0)
+X = rng.normal(size=(3001, 5))
+MODELS = {
+    "tanh": lambda: mg.MLP([5, 20, 3], seed=0),
+    "classifier": lambda: mg.MLP([5, 20, 9, 4], "relu", "softmax", dropout=0.5, seed=0),
+    "float32": lambda: mg.MLP([5, 20, 1], seed=0, dtype=np.float32),
+    "own activation": lambda: mg.MLP([5, 20, 3], lambda x: x * np.sin(x), seed=0),
+    "rbf": lambda: mg.RBF(X[:20], np.full(20, 1.5), 2, seed=0),
+}
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Make a few thousand patterns count as many, and list the blocks that machine code gets."""
+    blocks, run = [], call.Call.run
+    monkeypatch.setattr(module, "_BLOCK", 2**14)
+    monkeypatch.setattr(module, "_LONG_PREDICTION", 0)
+    monkeypatch.setattr(call.Call, "run", lambda self, x: blocks.append(len(x)) or run(self, x))
+    return blocks
+
+
+def plain(model, X):
+    return module.evaluate(model, X).data
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("given", [X, np.asfortranarray(X), np.where(X > 3, np.nan, X)])
+def test_it_is_the_models_output(name, given, runs):
+    model = MODELS[name]()
+    expected = plain(model, given.astype(model.parameters()[0].dtype))
+    tolerance = 100 * np.finfo(expected.dtype).eps
+    np.testing.assert_allclose(model.predict(given), expected, tolerance, tolerance, strict=True)
+    assert len(runs) > 1 and len(set(runs)) == 1
+
+
+def test_every_call_gives_the_same_bits_in_any_thread_and_for_a_copy(runs):
+    model = MODELS["tanh"]()
+    first = model.predict(X)
+    with ThreadPoolExecutor(3) as pool:
+        for found in [copy.deepcopy(model).predict(X), *pool.map(model.predict, [X] * 12)]:
+            assert np.array_equal(found, first)
+
+
+def test_new_weights_and_activations_count_at_once(runs):
+    model = MODELS["tanh"]()
+    model.predict(X)
+    held = model.layers[0].weight.data
+    held *= 2
+    model.activations[0] = MODELS["classifier"]().activations[0]
+    np.testing.assert_allclose(model.predict(X), plain(model, X), atol=1e-13)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_activation_that_cannot_be_compiled_runs_as_it_is(runs):
+    seen = []
+    model = mg.MLP([5, 20, 3], lambda x: seen.append(None) or np.tanh(x), seed=0)
+    np.testing.assert_allclose(model.predict(X), MODELS["tanh"]().predict(X), atol=1e-13)
+    assert seen
+
+
+def test_a_few_patterns_are_not_compiled(runs, monkeypatch):
+    monkeypatch.setattr(module, "_LONG_PREDICTION", 0.025)
+    MODELS["tanh"]().predict(X)
+    assert not runs
+
+
+def test_it_works_inside_a_transform_and_a_compiled_function(runs):
+    model = MODELS["tanh"]()
+    expected = model.predict(X).sum()
+    for f in (
+        mg.grad(lambda a: a * model.predict(X).sum()),
+        mg.jit(lambda a: a * model.predict(X).sum()),
+    ):
+        assert [f(1.0), f(1.0)] == pytest.approx([expected] * 2)
