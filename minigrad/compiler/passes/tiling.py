@@ -194,6 +194,8 @@ class Nest:
         vectors = ceil_div(self.sizes[vector], self.lanes)
         if not self.inner:
             tile[vector] = self.lanes * (4 if work(self.kernel.epilogue) < _LONG else 1)
+            if len(self.outer) > 1 and work(self.steps) < _LONG and self._is_outer_product():
+                tile[self.order[-2]] = 4
             return tile
         registers = self.machine.registers
         sums = registers * 3 // 4 if work(self.kernel.body) <= 3 else 4
@@ -214,6 +216,15 @@ class Nest:
             )
         tile[-1] = max(1, min(self.sizes[-1] // 2, min(sums, _IN_FLIGHT) // (across * down)))
         return tile
+
+    def _is_outer_product(self) -> bool:
+        """Tell whether some rows at a time would share most of their loads."""
+        rows = self.order[-2]
+        moves = {
+            (bool(a.strides[rows]), bool(a.strides[self.vector])) for a in self.access.values()
+        }
+        is_small = self.count(self.outer) * self.steps[-1].dtype.itemsize < UNCACHED
+        return is_small and self.sizes[rows] >= 8 and {(True, False), (False, True)} <= moves
 
     @cached_property
     def packed(self) -> list[int]:
