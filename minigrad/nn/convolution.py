@@ -86,6 +86,9 @@ class Convolution(StandardLayer):
         self.weight = uniform(rng, (out_channels, *shape), math.prod(shape), dtype)
         self.bias = uniform(rng, (out_channels,), math.prod(shape), dtype) if bias else None
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return x.ndim == len(self._axes) + 2
+
     def forward(self, x: Array) -> Array:
         """Return each filter's response at each position, for a batch or for one pattern."""
         x, rank, groups = self._floats(x, self.weight), len(self._axes), self.groups
@@ -184,6 +187,9 @@ class _Pooling(StandardLayer):
             overhangs = self.ceil_mode and 0 <= last < length + margin
             margins.append((margin, last + span - length - margin if overhangs else margin))
         return margins
+
+    def _keeps_rows(self, x: Array) -> bool:
+        return x.ndim > 2
 
     def _pools(self, x: Array, dilation: Shape) -> tuple[Array, tuple[int, int]]:
         """Return the windows of a padded input, and the two axes that run within each."""
@@ -294,6 +300,9 @@ class Flatten(StandardLayer):
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim = read_size("start_dim", start_dim, -64)
         self.end_dim = read_size("end_dim", end_dim, -64)
+
+    def _keeps_rows(self, x: Array) -> bool:
+        return self.start_dim % x.ndim > 0
 
     def forward(self, x: Array) -> Array:
         """Reshape `x`, with its last axis running fastest."""

@@ -44,6 +44,9 @@ class Embedding(StandardLayer):
         self.padding_idx = padding_idx
         self.weight = parameter(table, dtype)
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return True
+
     def forward(self, x: Array) -> Array:
         """Return the rows for integers of any shape, along a new last axis."""
         x, count = as_array(x), self.num_embeddings

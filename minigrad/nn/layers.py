@@ -8,13 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, DType, Seed, Tensor, as_array, assign, node_of, value_of
+from minigrad.autodiff import (
+    Array,
+    DType,
+    Seed,
+    Tensor,
+    as_array,
+    assign,
+    constant,
+    current_mode,
+    node_of,
+    value_of,
+)
 from minigrad.autodiff.batching import example_number
 from minigrad.data import as_rows
 from minigrad.nn.activations import Activation, activation
-from minigrad.nn.module import Module, is_builtin, takes_floats
+from minigrad.nn.blocks import in_blocks
+from minigrad.nn.module import Module, evaluate, is_builtin, takes_floats
 from minigrad.nn.parameters import as_mask, checksums, freeze, frozen
+from minigrad.ops.logits import logits_of
 from minigrad.ops.neural.fused import affine_op
+
+_FEW = 512  # So many patterns are predicted sooner than the layers are looked at.
 
 
 class Linear(Module):
@@ -133,6 +148,9 @@ class Dropout(Module):
         """Start a new sequence of masks."""
         assign(self._dropout_key, np.random.default_rng(seed).integers(2**32, size=1, dtype="u4"))
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return True
+
     def forward(self, x: Array) -> Array:
         """Apply a new mask, which is a hash of the step and the position: compiled code agrees."""
         if not (self.p and self.training):
@@ -183,6 +201,38 @@ class Sequential(Module):
         for position, layer in enumerate(self.layers):
             x = layer(x[0] if position and type(x) is tuple and _takes_one_array(layer) else x)
         return x
+
+    def _keeps_rows(self, x: Array) -> bool:
+        return self._measure(x) is not None
+
+    def _measure(self, x: Array) -> tuple[int, int] | None:
+        """Count a pattern's values in the widest layer, and its products, if rows stay apart."""
+        width, products = x[0].size, 0
+        for layer in self.layers:
+            x = x[0] if type(x) is tuple else x
+            if isinstance(layer, Activation):
+                if x.ndim < 2 or layer.name is None:
+                    return None
+            elif not (is_builtin(layer) and layer._keeps_rows(x)):
+                return None
+            elif x.dtype.kind == "f" and (weights := [p for p in layer.parameters() if p.ndim > 1]):
+                # The weights are used at each step or pixel.
+                products += sum(p.size for p in weights) * x[0].size // weights[0].shape[1]
+            x = layer(x)
+            width = max(width, (x[0] if type(x) is tuple else x)[0].size)
+        # `classify` may have to see that the output comes from a sigmoid.
+        is_plain = type(x) is Tensor and (self.output_range or logits_of(x, None) is None)
+        return (width, products) if is_plain else None
+
+    def _on_rows(self, X: Tensor) -> Any:
+        is_many = X.ndim > 1 and len(X) > _FEW and X.size and not current_mode().interpreters
+        try:
+            sizes = evaluate(self._measure, X[:2]) if is_many and is_builtin(self) else None
+        except ValueError:  # The message is to have the shape of all of X.
+            sizes = None
+        if sizes:
+            return constant(in_blocks(self, value_of(X), sizes[0], 64, sizes[1]))
+        return super()._on_rows(X)
 
     @property
     def _takes_floats(self) -> bool:  # type: ignore[override]

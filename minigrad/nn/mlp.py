@@ -22,8 +22,9 @@ from minigrad.autodiff import (
 from minigrad.data import as_numbers, require_columns, require_finite
 from minigrad.engine.graph import next_number
 from minigrad.nn import activations
+from minigrad.nn.blocks import in_blocks
 from minigrad.nn.layers import Dropout, Linear
-from minigrad.nn.module import Module, in_blocks, mark_scope
+from minigrad.nn.module import Module, mark_scope
 from minigrad.nn.parameters import checksums, frozen
 
 

@@ -18,7 +18,6 @@ from minigrad.autodiff import (
     UntrackableError,
     as_array,
     assign_grad,
-    constant,
     current_mode,
     is_tracked,
     node_of,
@@ -28,8 +27,6 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.buffers import FORWARD, SCOPE
 from minigrad.autodiff.tensor import was_made
-from minigrad.compiler.runtime.attempts import Attempts
-from minigrad.compiler.target.machine import available
 from minigrad.data import Names, as_numbers, as_rows, require_columns
 from minigrad.engine.graph import next_number
 from minigrad.nn.integers import as_model_takes
@@ -37,8 +34,6 @@ from minigrad.nn.parameters import checksums, copies, fill, freeze, frozen, requ
 from minigrad.ops.logits import logits_of
 
 M = TypeVar("M", bound="Module")
-_BLOCK = 2**18  # `in_blocks` takes as many rows at once as give a layer about this many values.
-_LONG_PREDICTION = 0.025  # Seconds. The first call takes longer than that, and later ones less.
 
 
 class Module:
@@ -78,6 +73,10 @@ class Module:
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the output."""
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
+
+    def _keeps_rows(self, x: Array) -> bool:
+        """Tell whether the first axis of `x` holds patterns that a prediction treats apart."""
+        return self._n_in is not None and x.ndim > 1
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is not Tensor and _is_table(args[0]):
@@ -218,7 +217,10 @@ class Module:
             raise UntrackableError("predict drops the gradient. Call model.eval(), then model(x).")
         if not is_tracked(X):
             X = wrap(Node(self._read(X, float_type(self))))
-        output = evaluate(self, as_rows(X, self._n_in))
+        return self._on_rows(as_rows(X, self._n_in))
+
+    def _on_rows(self, X: Tensor) -> Any:
+        output = evaluate(self, X)
         return output[0] if type(output) is tuple and is_builtin(self) else output  # See `LSTM`.
 
     def _read(self, X: object, dtype: np.dtype) -> np.ndarray:
@@ -278,37 +280,6 @@ def evaluate(function: Function, *args: Any) -> Any:
     """Call a function with no gradients and no dropout, leaving other threads as they are."""
     with switch(grad=False, evaluating=True):
         return function(*args)
-
-
-def in_blocks(model: Module, X: np.ndarray, width: int, fewest: int) -> np.ndarray:
-    """Return a model's output by blocks of rows, so that memory is bounded and the cache is used.
-
-    `width` is that of its widest layer, and a block has at least `fewest` rows.
-    """
-    if X.ndim == 1:
-        return in_blocks(model, X[None], width, fewest)[0]
-    step = max(_BLOCK // width // 64 * 64 or _BLOCK // width, fewest)
-    native = Attempts() if len(X) > step and _pays_to_compile(model, len(X), width) else None
-    result: Any = None
-    with switch(grad=False, evaluating=True):
-        for start in range(0, len(X) or 1, step):
-            # Machine code is for one size, so its last block overlaps the one before.
-            rows = slice(min(start, len(X) - step) if native else start, start + step)
-            found = native.call(model, [X[rows]]) if native else None
-            output = value_of(model(constant(X[rows]))) if found is None else found
-            if len(X) <= step:
-                return output
-            if result is None:
-                result = np.empty((len(X), *output.shape[1:]), output.dtype)
-            result[rows] = output
-    return result
-
-
-def _pays_to_compile(model: Module, rows: int, width: int) -> bool:
-    """Estimate the time in NumPy. No clock and no earlier call counts, so equal calls are equal."""
-    seconds = rows * (2e-9 * width + 2e-11 * sum(p.size for p in model.parameters()))
-    is_watched = (mode := current_mode()).transforming or mode.observed
-    return seconds > _LONG_PREDICTION and not is_watched and available()
 
 
 def is_builtin(module: Module) -> bool:

@@ -47,6 +47,9 @@ class BatchNorm(StandardLayer):
         self.running_var: Array = Tensor(np.ones(count, dtype)) if track_running_stats else None
         self.num_batches_tracked: Array = Tensor(np.int64(0)) if track_running_stats else None
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return self.track_running_stats
+
     def forward(self, x: Array) -> Array:
         """Normalize by the batch's statistics in training, and otherwise by the running ones."""
         x = self._floats(x, self.weight)
@@ -145,6 +148,9 @@ class LayerNorm(StandardLayer):
         self.eps, self.elementwise_affine = read_amount("eps", eps), bool(elementwise_affine)
         self.weight = parameter(np.ones(shape), dtype) if elementwise_affine else None
         self.bias = parameter(np.zeros(shape), dtype) if elementwise_affine and bias else None
+
+    def _keeps_rows(self, x: Array) -> bool:
+        return x.ndim > len(self.normalized_shape)
 
     def forward(self, x: Array) -> Array:
         """Normalize `x`, in training and outside it alike."""

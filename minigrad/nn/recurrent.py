@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minigrad.autodiff import Array, DType, Seed, Tensor, scan
+from minigrad.autodiff import Array, DType, Seed, Tensor, constant, current_mode, scan, value_of
+from minigrad.autodiff.trees import tree_map
 from minigrad.nn.layers import Dropout
 from minigrad.nn.standard import StandardLayer, read_size, uniform
 from minigrad.ops.neural.activations import relu, sigmoid
@@ -94,6 +95,9 @@ class Recurrent(StandardLayer):
         state = tuple(map(np.stack, zip(*ends)))
         return x.swapaxes(0, -2), state if self._states > 1 else state[0]
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return x.ndim == 3
+
     def _first_states(self, x: Array, hx: Array | Sequence[Array] | None) -> list[State]:
         """Return one for each layer and direction."""
         shape = (self.num_layers * len(self._names(0)), *x.shape[:-2], self.hidden_size)
@@ -117,13 +121,19 @@ class Recurrent(StandardLayer):
             outer, bias = self._biases(*(getattr(self, f"bias_{k}_{name}") for k in ("ih", "hh")))
             given = given + outer
 
+        mode = current_mode()
+        # A prediction records nothing, and on plain arrays a step takes a fifth of the time.
+        if is_plain := mode.evaluating and not (mode.grad or mode.interpreters):
+            given, weight, bias, start = tree_map(value_of, (given, weight, bias, start))
+
         def step(state: State, given: Array) -> tuple[State, Array]:
             fed_back = state[0] @ weight
             state = self._step(state, given, fed_back if bias is None else fed_back + bias)
             return state, state[0]
 
         given = given.reshape(*x.shape[:-1], given.shape[-1])
-        return scan(step, start, given, reverse=name.endswith("reverse"))
+        found = scan(step, start, given, reverse=name.endswith("reverse"))
+        return tree_map(constant, found) if is_plain else found
 
     def _biases(self, of_input: Tensor, of_state: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return what is added before the loop, and what has to be added in each step."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.nn import module
+from minigrad.nn import blocks, module
 
 call = pytest.importorskip("minigrad.compiler.runtime.call")
 pytest.importorskip("llvmlite")
@@ -25,11 +25,11 @@ MODELS = {
 @pytest.fixture
 def runs(monkeypatch):
     """Make a few thousand patterns count as many, and list the blocks that machine code gets."""
-    blocks, run = [], call.Call.run
-    monkeypatch.setattr(module, "_BLOCK", 2**14)
-    monkeypatch.setattr(module, "_LONG_PREDICTION", 0)
-    monkeypatch.setattr(call.Call, "run", lambda self, x: blocks.append(len(x)) or run(self, x))
-    return blocks
+    sizes, run = [], call.Call.run
+    monkeypatch.setattr(blocks, "_BLOCK", 2**14)
+    monkeypatch.setattr(blocks, "_LONG", 0)
+    monkeypatch.setattr(call.Call, "run", lambda self, x: sizes.append(len(x)) or run(self, x))
+    return sizes
 
 
 def plain(model, X):
@@ -72,7 +72,7 @@ def test_an_activation_that_cannot_be_compiled_runs_as_it_is(runs):
 
 
 def test_a_few_patterns_are_not_compiled(runs, monkeypatch):
-    monkeypatch.setattr(module, "_LONG_PREDICTION", 0.025)
+    monkeypatch.setattr(blocks, "_LONG", 0.008)
     MODELS["tanh"]().predict(X)
     assert not runs
 
@@ -85,3 +85,43 @@ def test_it_works_inside_a_transform_and_a_compiled_function(runs):
         mg.jit(lambda a: a * model.predict(X).sum()),
     ):
         assert [f(1.0), f(1.0)] == pytest.approx([expected] * 2)
+
+
+class Centering(mg.Linear):
+    def forward(self, x):
+        return super().forward(x - x.mean(0))
+
+
+IMAGES, SERIES = rng.normal(size=(600, 2, 6, 6)), rng.normal(size=(600, 7, 5))
+APART = [
+    (X, [mg.Linear(5, 20), "relu", mg.Dropout(0.5), mg.BatchNorm1d(20), mg.MLP([20, 3, 2])]),
+    (X, [mg.Sequential(mg.Linear(5, 20), mg.LayerNorm(20)), mg.Linear(20, 1), "sigmoid"]),
+    (IMAGES, [mg.Conv2d(2, 4, 3), mg.MaxPool2d(2), mg.Flatten(), mg.Linear(16, 3), "softmax"]),
+    (SERIES, [mg.GRU(5, 6, 2, bidirectional=True), mg.Linear(12, 2)]),
+    ((SERIES[..., 0] > 0) * 2, [mg.Embedding(3, 9), mg.LSTM(9, 6, last=True)]),
+]
+MIXED = [
+    (X, [mg.Linear(5, 20), mg.BatchNorm1d(20, track_running_stats=False)]),
+    (X, [mg.Linear(5, 20), lambda x: x - x.mean(0)]),
+    (X, [mg.Sequential(mg.Linear(5, 20), mg.Flatten(0)), "softmax"]),
+    (X, [mg.Linear(5, 20), mg.LayerNorm((len(X), 20))]),
+    (X, [Centering(5, 20)]),
+    (X[:600], [mg.RNN(5, 40), mg.Linear(40, 2)]),
+    (SERIES, [mg.Conv2d(600, 2, 3)]),
+]
+
+
+@pytest.mark.parametrize("case", range(len(APART + MIXED)))
+def test_layers_in_sequence_go_by_blocks_only_if_no_pattern_affects_another(case, runs):
+    given, layers = (APART + MIXED)[case]
+    model = mg.Sequential(*layers)
+    found = model.predict(given)
+    assert bool(runs) == (case < len(APART))
+    np.testing.assert_allclose(found, model.eval()(given).data, atol=1e-12, strict=True)
+
+
+def test_a_bad_word_among_many_is_the_usual_error(runs):
+    words = np.zeros((2000, 9), int)
+    words[1500, 3] = 7
+    with pytest.raises(IndexError, match="from 0 to 2"):
+        mg.Sequential(mg.Embedding(3, 9), mg.Flatten()).predict(words)

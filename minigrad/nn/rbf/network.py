@@ -19,8 +19,9 @@ from minigrad.autodiff import (
 )
 from minigrad.data import Scale, as_numbers, as_rows, require_columns, two_labels
 from minigrad.engine.graph import next_number
+from minigrad.nn.blocks import in_blocks
 from minigrad.nn.layers import Linear
-from minigrad.nn.module import Module, in_blocks, mark_scope
+from minigrad.nn.module import Module, mark_scope
 from minigrad.nn.parameters import as_mask, freeze
 from minigrad.nn.rbf import options, widths
 from minigrad.nn.rbf.bases import BASES, RadialUnits, monomials

@@ -1,0 +1,50 @@
+"""Predicting many patterns by blocks of rows, as machine code where that pays."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from minigrad.autodiff import constant, current_mode, switch, value_of
+from minigrad.compiler.runtime.attempts import Attempts
+from minigrad.compiler.target.machine import available
+from minigrad.nn.module import Module
+
+_BLOCK = 2**18  # A block has as many rows as give a layer about this many values.
+_LONG = 0.008  # Seconds in NumPy for each module, which takes about as long to compile.
+
+
+def in_blocks(
+    model: Module, X: np.ndarray, width: int, fewest: int, products: int | None = None
+) -> np.ndarray:
+    """Return a model's output by blocks of rows, so that memory is bounded and the cache is used.
+
+    Args:
+        model: No row of its output depends on another row of the input.
+        X: The patterns, or one.
+        width: The values for each pattern in the widest layer.
+        fewest: The rows in a block, at least.
+        products: How many each pattern takes; by default one for each weight.
+    """
+    if X.ndim == 1:
+        return in_blocks(model, X[None], width, fewest)[0]
+    step = max(_BLOCK // width // 64 * 64 or _BLOCK // width, fewest)
+    with switch(grad=False, evaluating=True):
+        if len(X) <= step:
+            return value_of(model(constant(X)))
+        native = Attempts() if _pays_to_compile(model, len(X), width, products) else None
+        for start in range(0, len(X), step):
+            # Machine code is for one size, so its last block overlaps the one before.
+            rows = slice(min(start, len(X) - step) if native else start, start + step)
+            found = native.call(model, [X[rows]]) if native else None
+            output = value_of(model(constant(X[rows]))) if found is None else found
+            if not start:
+                result = np.empty((len(X), *output.shape[1:]), output.dtype)
+            result[rows] = output
+    return result
+
+
+def _pays_to_compile(model: Module, rows: int, width: int, products: int | None) -> bool:
+    """Estimate the time in NumPy. No clock and no earlier call counts, so equal calls are equal."""
+    seconds = rows * (2e-9 * width + 2e-11 * (products or sum(p.size for p in model.parameters())))
+    is_watched = (mode := current_mode()).transforming or mode.observed
+    return seconds > _LONG * len(model.modules()) and not is_watched and available()
