@@ -1,6 +1,6 @@
 """Time value and gradient of NumPy functions in minigrad, HIPS autograd and PyTorch.
 
-    python benchmarks/functions.py [--quick] [--only WORD]
+    python benchmarks/functions.py [--quick] [--avx2] [--only WORD]
 
 Each function is summed to one number and differentiated by every argument. Before it is timed,
 minigrad has to agree with PyTorch; where autograd cannot do it, or does it wrong, that is marked.
@@ -21,6 +21,7 @@ import autograd
 import autograd.numpy as anp
 import autograd.scipy.special
 import numpy as np
+import processors
 import scipy.special
 import torch
 
@@ -297,7 +298,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="check the results; time one call")
     parser.add_argument("--only", default="", help="only the rows whose label has this word")
-    options = parser.parse_args()
+    options = processors.parse(parser)
     warnings.simplefilter("ignore")
     print(
         f"{platform.machine()}, Python {platform.python_version()}, NumPy {np.__version__}, "

@@ -3,7 +3,7 @@
 Each fits a 1-20-1 tanh network to 500 points, from the same weights, and is stopped as soon as it
 is below the same root mean square error. The faster of SciPy's methods is the one to beat.
 
-    python benchmarks/least_squares.py [--quick]
+    python benchmarks/least_squares.py [--quick] [--avx2]
 """
 
 import argparse
@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
+import processors
 from scipy.optimize import least_squares
 
 import minigrad as mg
@@ -72,10 +73,31 @@ def measure(contender, t, goal, seed):
     return time.perf_counter() - started if error < goal else math.inf, jacobians
 
 
+def long_runs(epochs):
+    """Print what compiling gains. The first call of each method pays for it."""
+    print("\n| method | epochs | `jit=False`, ms | first call, ms | later calls, ms | speed-up |")
+    print("|---" + "|--:" * 5 + "|")
+
+    t = PROBLEMS["noisy chirp"][0]
+
+    def seconds(method, jit):
+        net, started = mg.MLP([1, HIDDEN, 1], seed=0), time.perf_counter()
+        history = mg.fit(net, x, t, optimizer=method, epochs=epochs, jit=jit)
+        assert history.epochs == epochs
+        return time.perf_counter() - started
+
+    for method in "lm", "lbfgs":
+        plain, auto = np.transpose(
+            [[seconds(method, j) for j in (False, "auto")] for _ in range(5)]
+        )
+        cells = " | ".join(f"{1000 * t:,.0f}" for t in (plain.min(), auto[0], auto.min()))
+        print(f'| `"{method}"` | {epochs:,} | {cells} | {plain.min() / auto.min():.2f}× |')
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="one seed and a loose goal")
-    quick = parser.parse_args().quick
+    quick = processors.parse(parser).quick
     seeds = range(1 if quick else 7)
     for contender in CONTENDERS.values():  # Imports and first calls are not timed.
         measure(contender, x, 0.1, 0)
@@ -91,6 +113,7 @@ def main():
             reached = np.isfinite(seconds).sum()
             cells.append(f"{1000 * medians[-1]:.0f} ({np.median(jacobians):.0f}, {reached})")
         print(f"| {name} | {goal:g} | {' | '.join(cells)} | {min(medians[1:]) / medians[0]:.1f}× |")
+    long_runs(20 if quick else 2000)
 
 
 if __name__ == "__main__":

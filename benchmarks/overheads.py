@@ -1,8 +1,9 @@
 """Fixed costs, beside each one's natural peer: importing, one small call, scalars, `predict`.
 
-pip install ".[all]" jax micrograd && python benchmarks/overheads.py
+pip install ".[all]" jax micrograd && python benchmarks/overheads.py [--avx2]
 """
 
+import argparse
 import gc
 import os
 import subprocess
@@ -12,6 +13,7 @@ import warnings
 
 import jax
 import numpy as np
+import processors
 from micrograd.engine import Value
 from sklearn.neural_network import MLPRegressor
 
@@ -99,6 +101,7 @@ def best_seconds(*functions):
 
 
 def main():
+    processors.parse(argparse.ArgumentParser(description=__doc__.splitlines()[0]))
     print("| task | minigrad | peer | peer's time | peer over minigrad |\n|---|--:|---|--:|--:|")
     for task, peer, functions in [
         (

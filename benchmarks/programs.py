@@ -1,6 +1,6 @@
 """`mg.jit(mg.value_and_grad(f))` beside JAX's, for programs in plain NumPy that are not MLPs.
 
-    pip install ".[jit,scipy]" jax && python benchmarks/programs.py [--avx2] [WORD ...]
+    pip install ".[jit,scipy]" jax && python benchmarks/programs.py [--others] [--avx2] [WORD ...]
 
 Each is written once, for either library. Before it is timed, the two have to agree.
 """
@@ -126,6 +126,69 @@ def embedding(words=20_000, width=64, picks=8192):
     return loss, single(words, width), numpy.random.default_rng(0).integers(0, words, picks)
 
 
+def sinkhorn(sources=150, targets=220, rounds=15):
+    def loss(m, x, y):
+        cost = ((x[:, None] - y) ** 2).sum(-1)
+        kernel, v = m.np.exp(-cost), m.np.ones(targets)
+        for _ in range(rounds):
+            u = 1 / (sources * (kernel @ v))
+            v = 1 / (targets * (u @ kernel))
+        return u @ (kernel * cost) @ v
+
+    return loss, normal(sources, 3), normal(targets, 3)
+
+
+def item_response(people=3000, items=120, answers=50_000):
+    def loss(m, parameters, who, what, right):
+        skill, sharpness, difficulty = parameters
+        z = m.np.exp(sharpness[what]) * (skill[who] - difficulty[what])
+        return m.np.sum(m.np.logaddexp(0, z) - right * z) + skill @ skill / 2
+
+    who, what = numpy.random.default_rng(0).integers(0, (people, items), (answers, 2)).T.copy()
+    parameters = [normal(people), normal(items, scale=0.2), normal(items)]
+    return loss, parameters, who, what, 1.0 * (normal(answers) > 0)
+
+
+def coupling_flow(batch=500, half=6, hidden=48, layers=4):
+    def loss(m, blocks, x):
+        a, b, log_volume = x[:, :half], x[:, half:], 0
+        for first, second in blocks:
+            both = m.np.tanh(a @ first) @ second
+            stretch = m.np.tanh(both[:, :half])
+            a, b = b * m.np.exp(stretch) + both[:, half:], a
+            log_volume += stretch.sum()
+        return ((a * a + b * b).sum() / 2 - log_volume) / batch
+
+    shapes = (half, hidden), (hidden, 2 * half)
+    blocks = [[single(*shape, scale=1 / (4 + i)) for shape in shapes] for i in range(layers)]
+    return loss, blocks, single(batch, 2 * half)
+
+
+def survival(patients=20_000, features=25):
+    def loss(m, weights, X, died):
+        risk = X @ weights
+        return m.np.sum(died * (m.np.log(m.np.cumsum(m.np.exp(risk))) - risk))
+
+    died = 1.0 * (normal(patients) > 0)
+    return loss, normal(features, scale=0.1), normal(patients, features), died
+
+
+def tensor_factors(shape=(40, 50, 60), rank=12):
+    def loss(m, factors, seen):
+        return m.np.sum((m.np.einsum("ir,jr,kr->ijk", *factors) - seen) ** 2)
+
+    return loss, [normal(n, rank) for n in shape], normal(*shape)
+
+
+def contrastive(batch=384, features=96, width=40):
+    def loss(m, weights, x, y):
+        a, b = (z / m.np.linalg.norm(z, axis=1, keepdims=True) for z in (x @ weights, y @ weights))
+        scores = 5 * a @ b.T
+        return m.np.mean(m.np.log(m.np.exp(scores).sum(1)) - m.np.diagonal(scores))
+
+    return loss, single(features, width), *single(2, batch, features)
+
+
 TABLE = {
     "Logistic regression with 20 group effects, 1,000 rows": logistic,
     "Physics-informed network 2-32-32-32-1, 1,000 points": physics,
@@ -133,6 +196,24 @@ TABLE = {
     "Transformer of two layers, width 64, 64 tokens, batch 16, float32": transformer,
     "Gaussian-process likelihood, 500 points": gaussian_process,
     "8,192 rows of an embedding of 20,000 × 64, float32": embedding,
+}
+OTHERS = {
+    "Logistic regression with 300 group effects, 30,000 rows": partial(logistic, 30_000, 17, 300),
+    "Physics-informed network 2-50-50-1, 300 points": partial(physics, 300, (2, 50, 50, 1)),
+    "Three 3 × 3 convolutions, 14 × 14 images, batch 24, float32": partial(
+        convolutions, 24, 14, (3, 12, 20, 20)
+    ),
+    "Transformer of one layer, width 96, 40 tokens, batch 6, float32": partial(
+        transformer, 6, 40, 96, 3, 1
+    ),
+    "Gaussian-process likelihood, 180 points": partial(gaussian_process, 180),
+    "30,000 rows of an embedding of 5,000 × 100, float32": partial(embedding, 5000, 100, 30_000),
+    "Sinkhorn distance of 150 and 220 points, 15 rounds": sinkhorn,
+    "Item-response model, 50,000 answers": item_response,
+    "Coupling flow of four layers, batch 500, float32": coupling_flow,
+    "Cox regression, 20,000 rows of 25": survival,
+    "Rank-12 factors of a 40 × 50 × 60 tensor": tensor_factors,
+    "Contrastive loss, batch 384, float32": contrastive,
 }
 
 
@@ -160,18 +241,21 @@ def row(program):
     )
 
 
+def table(programs):
+    mg.jit(lambda x: numpy.sin(x))(numpy.ones(2))  # Each library's own start is not timed.
+    jax.jit(jax.numpy.sin)(1.0)
+    header("program", "JAX, µs", "minigrad, µs", "speedup", "first result, s: JAX", "minigrad")
+    for title, program in programs.items():
+        print(f"| {title} | {' | '.join(row(program))} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("words", nargs="*", help="only the programs whose title has one of these")
-    words = processors.parse(parser).words or [""]
-    (
-        mg.jit(lambda x: numpy.sin(x))(numpy.ones(2)),
-        jax.jit(jax.numpy.sin)(1.0),
-    )  # Each library's own start.
-    header("program", "JAX, µs", "minigrad, µs", "speedup", "first result, s: JAX", "minigrad")
-    for title, program in TABLE.items():
-        if any(word.lower() in title.lower() for word in words):
-            print(f"| {title} | {' | '.join(row(program))} |", flush=True)
+    parser.add_argument("--others", action="store_true", help="other sizes and other programs")
+    options = processors.parse(parser)
+    programs, words = OTHERS if options.others else TABLE, options.words or [""]
+    table({k: v for k, v in programs.items() if any(w.lower() in k.lower() for w in words)})
 
 
 if __name__ == "__main__":

@@ -100,19 +100,15 @@ def peak_flops():
     return 2 * lanes * len(sums) * passes * threads / seconds
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("rows", nargs="*", type=int, help="row numbers from 0; by default all")
-    parser.add_argument("--others", action="store_true", help="odd, deep and shuffled networks")
-    options = processors.parse(parser)
-    problems, peak = OTHERS if options.others else TABLE, peak_flops()
+def table(problems):
+    peak = peak_flops()
     print(f"Peak: {peak / 1e9:.0f} GFLOPS in float32\n")
     print(
         "| network | batch | type, optimizer | compiled µs | JAX µs | against JAX | uncompiled µs "
         "| PyTorch µs | against PyTorch | NumPy by hand µs | compiling s | share of peak |"
     )
     print("|---|--:|---|" + "--:|" * 9)
-    for problem in [problems[i] for i in options.rows] or problems:
+    for problem in problems:
         best, compiling = measure(problem)
         jax = min(best["scan"], best.get("steps", np.inf))
         rate = problem.flops / best["compiled"] * 1e6 * np.dtype(problem.dtype).itemsize / 4
@@ -136,6 +132,15 @@ def main():
 
 def _figure(x):
     return f"{x:.3g}" if x < 1000 else f"{x:,.0f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", type=int, help="row numbers from 0; by default all")
+    parser.add_argument("--others", action="store_true", help="odd, deep and shuffled networks")
+    options = processors.parse(parser)
+    problems = OTHERS if options.others else TABLE
+    table([problems[i] for i in options.rows] or problems)
 
 
 if __name__ == "__main__":

@@ -188,9 +188,9 @@ class RecordedCall:
 
 def plain_places(argnums: object) -> tuple[int, ...]:
     """Return the positions that `argnums` names, if `plain_call` can take them; or none."""
-    places = argnums if type(argnums) in (tuple, range) else (argnums,)
-    is_plain = all(type(i) is int and i >= 0 for i in places)
-    return tuple(places) if is_plain and list(places) == sorted(set(places)) else ()
+    given = list(argnums) if isinstance(argnums, (tuple, range)) else [argnums]
+    places = sorted({i for i in given if type(i) is int and i >= 0})
+    return tuple(places) if places == given else ()
 
 
 def plain_call(

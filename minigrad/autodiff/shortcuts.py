@@ -1,7 +1,7 @@
 """The engine's commonest paths, inlined. They only save time, and `enable(False)` removes them.
 
-On scalars and small arrays, nearly all the time goes to Python's own calls. This is the one place
-where logic is written twice, so a property test holds it to the engine.
+On scalars and small arrays, nearly all the time goes to Python's own calls. Here and in
+`recording.plain_call` logic is written twice, so property tests hold it to the engine.
 """
 
 from __future__ import annotations
@@ -65,7 +65,8 @@ def _call(op: Op, *operands: Any) -> Any:
         mode = current_mode()
         if len(operands) < 3 and mode.grad and not (WATCHERS or mode.interpreters or op.plain):
             a, y = x._node if x._alias is None else x.node, operands[-1]
-            nodes: Any = None
+            nodes: tuple[Node | None, ...] = ()
+            values: tuple[object, ...] = ()
             if len(operands) == 1:
                 nodes, values = (a,), (a.value,)
             elif type(y) is Tensor:

@@ -61,10 +61,8 @@ class WholeBatch:
         expected: int = 0,
     ) -> None:
         self.problem, self.objective = problem, problem.objective
-        self.insists, self.compiled_at = (
-            jit not in ("auto", False),
-            _first_compiled(problem, jit, expected),
-        )
+        self.insists = jit not in ("auto", False)
+        self.compiled_at = _first_compiled(problem, jit, expected)
         self.path, self.x = _path(problem, units), problem.read()
         self.values: list[float] = []  # The losses with the decay.
         self.objective.require_finite_start()
@@ -100,10 +98,7 @@ class WholeBatch:
         if problem.native is None and history.epochs >= self.compiled_at and available():
             problem.native = Attempts(self.insists)
         try:
-            with (
-                np.errstate(all="ignore"),
-                self._blas(),
-            ):
+            with np.errstate(all="ignore"), self._blas():
                 self.x, value = next(self.path, (self.x, None))
         finally:
             history.compiled = self._is_compiled()

@@ -217,7 +217,7 @@ def kept_if_small(make: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     return lambda *args: (kept if args[0] * args[1] <= _MOST_KEPT else make)(*args)
 
 
-tri, eye = map(kept_if_small, (np.tri, np.eye))
+tri, eye = kept_if_small(np.tri), kept_if_small(np.eye)
 
 
 def _lower(m: Array, k: int) -> Array:
