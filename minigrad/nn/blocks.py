@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from minigrad.autodiff import constant, current_mode, switch, value_of
@@ -31,16 +34,27 @@ def in_blocks(
     with switch(grad=False, evaluating=True):
         if len(X) <= step:
             return value_of(model(constant(X)))
-        native = Attempts() if _pays_to_compile(model, len(X), width, products) else None
-        for start in range(0, len(X), step):
-            # Machine code is for one size, so its last block overlaps the one before.
-            rows = slice(min(start, len(X) - step) if native else start, start + step)
-            found = native.call(model, [X[rows]]) if native else None
-            output = value_of(model(constant(X[rows]))) if found is None else found
+        outputs = _outputs(model, X, step, _pays_to_compile(model, len(X), width, products))
+        for start, output in zip(range(0, len(X), step), outputs):
             if not start:
                 result = np.empty((len(X), *output.shape[1:]), output.dtype)
-            result[rows] = output
+            if len(output) != len(result[start : start + step]):  # As a subclass's may be.
+                return np.concatenate([result[:start], output, *outputs])
+            result[start : start + step] = output
     return result
+
+
+def _outputs(model: Module, X: np.ndarray, step: int, compiles: bool) -> Iterator[np.ndarray]:
+    native, forward = Attempts(), partial(model)  # A model need not be hashable.
+    for start in range(0, len(X), step):
+        # Machine code is for one size, so its last block overlaps the one before.
+        first = min(start, len(X) - step)
+        found = native.call(forward, [X[first : first + step]]) if compiles else None
+        if found is not None and len(found) == step:
+            yield found[start - first :]
+        else:
+            compiles = False
+            yield value_of(model(constant(X[start : start + step])))
 
 
 def _pays_to_compile(model: Module, rows: int, width: int, products: int | None) -> bool:

@@ -63,6 +63,9 @@ class Linear(Module):
         self.links: np.ndarray | None = None
         self._drawn = Tensor(checksums([self.weight, self.bias]))
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return x.ndim > 1
+
     def forward(self, x: Array) -> Array:
         """Return the net input of each unit, for one pattern or rows of them."""
         weight = self.weight if self.links is None else self.weight * self.links
@@ -202,22 +205,26 @@ class Sequential(Module):
             x = layer(x[0] if position and type(x) is tuple and _takes_one_array(layer) else x)
         return x
 
-    def _keeps_rows(self, x: Array) -> bool:
-        return self._measure(x) is not None
-
     def _measure(self, x: Array) -> tuple[int, int] | None:
         """Count a pattern's values in the widest layer, and its products, if rows stay apart."""
+        if not all(is_builtin(part) and "forward" not in vars(part) for part in self.modules()):
+            return None
         width, products = x[0].size, 0
         for layer in self.layers:
             x = x[0] if type(x) is tuple else x
             if isinstance(layer, Activation):
                 if x.ndim < 2 or layer.name is None:
                     return None
-            elif not (is_builtin(layer) and layer._keeps_rows(x)):
+            elif isinstance(layer, Sequential):
+                if (inner := layer._measure(x)) is None:
+                    return None
+                width, products = max(width, inner[0]), products + inner[1]
+            elif not layer._keeps_rows(x):
                 return None
             elif x.dtype.kind == "f" and (weights := [p for p in layer.parameters() if p.ndim > 1]):
-                # The weights are used at each step or pixel.
-                products += sum(p.size for p in weights) * x[0].size // weights[0].shape[1]
+                uses = x[0].size // weights[0].shape[1]  # One for each step or pixel.
+                products += uses * sum(p.size for p in weights)
+                width = max(width, *[uses * (part._n_in or 0) for part in layer.modules()])
             x = layer(x)
             width = max(width, (x[0] if type(x) is tuple else x)[0].size)
         # `classify` may have to see that the output comes from a sigmoid.
@@ -227,7 +234,7 @@ class Sequential(Module):
     def _on_rows(self, X: Tensor) -> Any:
         is_many = X.ndim > 1 and len(X) > _FEW and X.size and not current_mode().interpreters
         try:
-            sizes = evaluate(self._measure, X[:2]) if is_many and is_builtin(self) else None
+            sizes = evaluate(self._measure, X[:2]) if is_many else None
         except ValueError:  # The message is to have the shape of all of X.
             sizes = None
         if sizes:

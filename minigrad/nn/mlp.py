@@ -164,6 +164,9 @@ class MLP(Module):
             signals.append((net, x))
         return signals
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return x.ndim > 1 and all(each.name for each in self.activations)
+
     def forward(self, x: Array) -> Array:
         """Return the output for one pattern or rows of them."""
         return self.signals(x)[-1][1]

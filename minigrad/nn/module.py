@@ -76,7 +76,7 @@ class Module:
 
     def _keeps_rows(self, x: Array) -> bool:
         """Tell whether the first axis of `x` holds patterns that a prediction treats apart."""
-        return self._n_in is not None and x.ndim > 1
+        return False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if args and type(args[0]) is not Tensor and _is_table(args[0]):

@@ -61,7 +61,7 @@ class TracedEpochs(Epochs):
 
     def __init__(self, loop: Epochs, native: bool, insists: bool = False) -> None:
         super().__init__(loop.step, loop.arrays, loop.batch_size, loop.optimizer)
-        self.native, self.compiled, self._attempts = native, native, Attempts(insists)
+        self.native, self.compiled, self.attempts = native, native, Attempts(insists)
 
     def _traced(
         self, step: Function, arrays: Any, size: int, orders: Any, rates: Any = None
@@ -78,7 +78,7 @@ class TracedEpochs(Epochs):
                 steps = Steps(step, arrays, size, self.arrays, avoids)
             return Loop(steps, rate, scheduled, in_order)
 
-        totals = self._attempts.run((step, scheduled, in_order), make, orders, rates)
+        totals = self.attempts.run((step, scheduled, in_order), make, orders, rates)
         self.compiled = self.compiled and totals is not None
         return totals
 

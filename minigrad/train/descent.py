@@ -13,7 +13,7 @@ import numpy as np
 from minigrad.autodiff import Function, Tensor, assign_grad, value_of
 from minigrad.nn.convolution import Convolution
 from minigrad.options import read_amount
-from minigrad.train.compiled import fastest
+from minigrad.train.compiled import TracedEpochs, fastest
 from minigrad.train.epochs import Epochs
 from minigrad.train.history import History
 from minigrad.train.objective import Arrays, Objective, total_weight
@@ -115,9 +115,14 @@ class Descent:
         optimizer = self.optimizer if anneal else None
         return first, [Convergence(plateau, steps, optimizer, floor), *last]
 
-    def jit_as_run(self) -> bool | int:
+    def jit_as_run(self) -> bool | int | str:
         """Return the `jit` that repeats this run's rounding."""
-        return self.epochs.compiled and (self.compiled_at or True)
+        loop = self.epochs
+        return (
+            isinstance(loop, TracedEpochs)
+            and loop.native
+            and loop.attempts.as_jit(self.compiled_at)
+        )
 
     def evaluator(self, arrays: Arrays) -> Callable[[], float]:
         made = cache(lambda epochs: epochs.evaluator(self.objective.total, arrays))

@@ -26,7 +26,7 @@ class History:
             Data, and functions and objects of your own, are left out.
         best_epoch: With validation, the index of the epoch whose weights were kept.
         stopped: Why training ended, as "keyword: explanation". `None` while it runs.
-        compiled: Whether the steps ran as machine code.
+        compiled: Whether the last steps ran as machine code.
 
     >>> history = mg.fit(mg.MLP([2, 4, 1], seed=0), *mg.datasets.xor(), epochs=3)
     >>> len(history.loss), history.stopped

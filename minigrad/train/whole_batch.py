@@ -86,9 +86,10 @@ class WholeBatch:
     def _is_compiled(self) -> bool:
         return self.problem.native is not None and not self.problem.native.failed
 
-    def jit_as_run(self) -> bool | int:
+    def jit_as_run(self) -> bool | int | str:
         """Return the `jit` that repeats this run's rounding."""
-        return self._is_compiled() and (int(self.compiled_at) or True)
+        native = self.problem.native
+        return native is not None and native.as_jit(int(self.compiled_at))
 
     def evaluator(self, arrays: Arrays) -> Callable[[], float]:
         return Epochs.evaluator(self.objective.total, arrays)

@@ -66,9 +66,44 @@ def test_new_weights_and_activations_count_at_once(runs):
 @pytest.mark.filterwarnings("error")
 def test_an_activation_that_cannot_be_compiled_runs_as_it_is(runs):
     seen = []
-    model = mg.MLP([5, 20, 3], lambda x: seen.append(None) or np.tanh(x), seed=0)
+    model = mg.MLP([5, 20, 3], lambda x: seen.append(len(x)) or np.tanh(x), seed=0)
     np.testing.assert_allclose(model.predict(X), MODELS["tanh"]().predict(X), atol=1e-13)
-    assert seen
+    assert sum(seen) < len(X) + 3 * max(seen)  # Only the attempt to compile repeats a block.
+    assert seen[-1] == len(X) % max(seen)
+
+
+class Comparable(mg.MLP):
+    def __eq__(self, other):
+        return self.sizes == other.sizes
+
+
+class Flat(mg.MLP):
+    def forward(self, x):
+        return super().forward(x).reshape(-1)
+
+
+class Dropping(mg.MLP):
+    def forward(self, x):
+        return super().forward(x[x[:, 0] < 3.2])
+
+
+@pytest.mark.parametrize("kind", [Comparable, Flat, Dropping])
+def test_a_subclass_need_not_be_hashable_nor_give_a_row_for_each_pattern(kind, runs):
+    model, given = kind([5, 20, 3], seed=0), X[np.argsort(X[:, 0])] + 1
+    np.testing.assert_allclose(model.predict(given), plain(model, given), atol=1e-13, strict=True)
+
+
+def test_an_overflow_raises_where_numpy_is_set_to(runs):
+    given = X.copy()
+    given[-1] = 1e4
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        mg.MLP([5, 20, 3], "exp", seed=0).predict(given)
+
+
+def test_blocks_follow_the_widest_layer_of_a_nested_network(runs):
+    wide = mg.MLP([5, 128, 2], seed=0)
+    mg.Sequential(mg.Sequential(wide, "tanh"), "relu").predict(X)
+    assert set(runs) == {blocks._BLOCK // 128}
 
 
 def test_a_few_patterns_are_not_compiled(runs, monkeypatch):
@@ -92,6 +127,11 @@ class Centering(mg.Linear):
         return super().forward(x - x.mean(0))
 
 
+def patched(layer):
+    layer.forward = lambda x: mg.Linear.forward(layer, x - x.mean(0))
+    return layer
+
+
 IMAGES, SERIES = rng.normal(size=(600, 2, 6, 6)), rng.normal(size=(600, 7, 5))
 APART = [
     (X, [mg.Linear(5, 20), "relu", mg.Dropout(0.5), mg.BatchNorm1d(20), mg.MLP([20, 3, 2])]),
@@ -106,6 +146,8 @@ MIXED = [
     (X, [mg.Sequential(mg.Linear(5, 20), mg.Flatten(0)), "softmax"]),
     (X, [mg.Linear(5, 20), mg.LayerNorm((len(X), 20))]),
     (X, [Centering(5, 20)]),
+    (X, [mg.MLP([5, 20, 3], lambda x: x - x.mean(0)), "tanh"]),
+    (X, [patched(mg.Linear(5, 20))]),
     (X[:600], [mg.RNN(5, 40), mg.Linear(40, 2)]),
     (SERIES, [mg.Conv2d(600, 2, 3)]),
 ]

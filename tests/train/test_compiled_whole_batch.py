@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad.compiler.runtime import attempts
 from minigrad.train import problem, residuals
 from tests.train.test_whole_batch import Formula, both
 
@@ -92,6 +93,20 @@ def test_a_long_run_compiles_by_itself_and_its_settings_repeat_it(optimizer, cal
     assert history.compiled and (history.settings["jit"] > 100) == bool(callback)
     assert mg.fit(second, x, t, **history.settings).loss == history.loss
     assert not mg.fit(short, x, t, optimizer=optimizer, epochs=50).compiled
+
+
+@pytest.mark.parametrize(("optimizer", "epochs"), [("lm", 400), ("adam", 1500)])
+def test_settings_repeat_a_run_that_gave_up_compiling_on_the_way(optimizer, epochs, monkeypatch):
+    def run(**settings):
+        model, scale[0] = mg.MLP([1, 15, 1], lambda x: np.tanh(scale[0] * x), seed=0), 1.0
+        return mg.fit(model, x, t, callback=lambda _: scale.fill(scale[0] + 1e-13), **settings)
+
+    monkeypatch.setattr(attempts, "_MOST_TRACES", 3)
+    x, scale = np.linspace(-1, 1, 200), np.ones(1)
+    t = np.sin(9 * x**2) + np.cos(999 * x) / 9
+    history = run(optimizer=optimizer, epochs=epochs)
+    assert history.settings["jit"] == "auto" and not history.compiled
+    assert run(**history.settings).loss == history.loss
 
 
 @both

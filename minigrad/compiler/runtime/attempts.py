@@ -35,12 +35,22 @@ class Attempts:
 
     Args:
         insists: That is then an error.
+
+    Attributes:
+        failed: Python has taken over.
+        has_run: Something that was made did run.
     """
 
     def __init__(self, insists: bool = False) -> None:
-        self.insists, self.failed = insists, False
+        self.insists, self.failed, self.has_run = insists, False, False
         self._made: dict[Hashable, Runnable] = {}
         self._traces, self._avoids = 0, Failure(0)
+
+    def as_jit(self, epoch: int) -> bool | int | str:
+        """Return the `jit` with which `fit` repeats these attempts, which began at this epoch."""
+        if self.failed:  # Only "auto" can give up on the way.
+            return self.has_run and "auto"
+        return epoch or True
 
     def run(
         self, key: Hashable, make: Callable[[Failure], Runnable], *args: object
@@ -56,7 +66,8 @@ class Attempts:
                 if self._traces > _MOST_TRACES and not self.insists:
                     raise Uncompilable("it changes all the time")
                 self._made[key] = make(self._avoids)
-            return self._made[key].run(*args)
+            result, self.has_run = self._made[key].run(*args), True
+            return result
         except Failed as rare:
             self._avoids |= rare.failure
             del self._made[key]
@@ -83,7 +94,7 @@ class Attempts:
         def make(avoids: Failure) -> Runnable:
             from minigrad.compiler.runtime.call import Call  # With it comes the code generator.
 
-            with one_blas_thread(), np.errstate(all="ignore"):
+            with one_blas_thread():
                 steps = Steps(function, arrays, len(arrays[0]), ignore, avoids)
             return Call(steps, scratch, threads)
 

@@ -232,6 +232,9 @@ class RBF(Module):
         units = RadialUnits(self.centers, self.width, self.scale, self.basis, self.normalized)
         return mark_scope(units.respond(x), "radial units", first)
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return x.ndim > 1
+
     def forward(self, x: Array) -> Array:
         """Return the output for one pattern or rows of them."""
         output = self.output(self.hidden(x))

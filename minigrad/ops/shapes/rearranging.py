@@ -221,7 +221,8 @@ tri, eye = kept_if_small(np.tri), kept_if_small(np.eye)
 
 
 def _lower(m: Array, k: int) -> Array:
-    return tri(m.shape[-2:][0], m.shape[-1], index(k), bool)  # A vector stands for a square matrix.
+    rows = m.shape[-2:][0]  # A vector stands for a square matrix.
+    return (tri if type(k) is int else np.tri)(rows, m.shape[-1], k, bool)
 
 
 @implements(np.tril)
