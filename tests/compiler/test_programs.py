@@ -78,6 +78,21 @@ def test_long_reductions_in_pieces_miss_no_term(rows, dtype, processor):
     assert_compiles(totals, [x, y, rng.integers(0, rows, rows)], digits=15)
 
 
+@pytest.mark.parametrize("shape", [(65_537,), (40_961,), (2561, 32), (7681, 8)])
+def test_a_long_reduction_may_leave_one_term_over(shape):
+    x = rng.integers(-3, 4, shape).astype(float)
+    x[-1] = 9
+    assert_compiles(lambda x: (x.sum(0), x.max(0), x.T @ x), [x], digits=15)
+
+
+@pytest.mark.parametrize("column", [50, 100_000, 4_500_000, -4_500_000])
+def test_an_index_far_out_of_range_in_a_long_reduction_is_the_usual_error(column):
+    fast, x = mg.jit(lambda x, j: x[:, j].sum()), np.ones((100_003, 50))
+    assert [fast(x, np.array([j])) for j in (3, 49)] == [len(x)] * 2
+    with pytest.raises(IndexError):
+        fast(x, np.array([column]))
+
+
 @pytest.mark.parametrize("shape", [(1,), (300,), (7, 33), (5, 1, 130), (40, 3, 20)])
 def test_running_sums_and_products_are_native_along_any_axis(shape, processor, capsys):
     def running(x):

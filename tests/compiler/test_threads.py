@@ -211,3 +211,12 @@ def test_a_factorization_does_not_depend_on_the_threads_of_blas():
     with threadpool_limits(1):
         alone = fast(a)
     assert np.array_equal(fast(a), alone)
+
+
+def test_an_op_in_numpy_that_factorizes_nothing_leaves_the_threads_of_blas_alone(monkeypatch):
+    monkeypatch.setattr(machine, "thread_limit", lambda: 2)
+    fast, x = mg.jit(lambda x: np.sort(np.tanh(x @ x), 0)), rng.normal(size=(200, 200))
+    fast(x)
+    monkeypatch.setattr(machine, "one_blas_thread", lambda: pytest.fail("BLAS was limited"))
+    assert_same(fast(x), np.sort(np.tanh(x @ x), 0), 8)
+    assert fast.cache_info().hits == 1

@@ -66,8 +66,7 @@ class Executable:
             self.arena.place_temporaries(kernels)
         self.schedule = Schedule(entries, nests, threads)
         self.threads = threads if self.schedule.splits else 1
-        may_wake = self.threads > 1 or in_lapack > _LAPACK_WAKES
-        self.quiets_blas = bool(self.hosts) and may_wake and not yields_cores
+        self.quiets_blas = in_lapack > _LAPACK_WAKES and not yields_cores
 
         self.declarations: set[str] = set()
         self.definitions: dict[str, str] = {}  # Kernels of the same text are compiled once.

@@ -228,7 +228,8 @@ class TileWriter:
         code, positions = self.code, args[-1]
         itemsize, stride, width = step.dtype.itemsize, strides[vector], self._width(vector)
         # After a failed guard positions may be anything, and must still stay inside the buffer.
-        room = step.buffer.size - distance(tuple(n - 1 for n in self.nest.sizes), strides)
+        offset = sum(start for _, _, start in step.index)
+        room = step.buffer.size - offset - distance(tuple(n - 1 for n in self.nest.sizes), strides)
         positions = code.where(positions.cast("u8") < room, positions, 0)
 
         def visit(place: str, x: Reg, stride: int, count: int, width: int) -> Reg:

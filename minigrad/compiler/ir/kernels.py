@@ -105,7 +105,7 @@ class KernelOp(NamedTuple):
     dtype: np.dtype
     operands: tuple[Any, ...] = ()
     buffer: Any = None
-    index: Any = ()  # For a literal its bytes; for a gather or scatter, terms of the position.
+    index: Any = ()  # For a literal its bytes; for a lookup, what is added to its position.
 
 
 class Kernel:

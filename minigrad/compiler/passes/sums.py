@@ -33,6 +33,8 @@ def _split(kernel: Kernel) -> Iterator[Kernel]:
         return
     length = next((n for n in range(least, 2 * least) if size % n == 0), least)
     (count, rest), dtype = divmod(size, length), kernel.term_step().dtype
+    if rest == 1:  # A piece of one term would have no loop to reduce.
+        count, rest = count - 1, length + 1
     partial = Buffer(kernel.term[0], Value(Map("copy"), (count + bool(rest), *shape), dtype))
     yield _pieces(kernel, partial, 0, count, length, length)
     if rest:

@@ -1,6 +1,6 @@
 """The threads that help with a call. They stay for a moment after it, in case another follows.
 
-So a loop of calls starts them once, and a program at rest has none that a fork could break.
+So a loop of calls starts them once, and a program at rest has none. A forked child starts its own.
 """
 
 from __future__ import annotations
