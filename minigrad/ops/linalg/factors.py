@@ -168,24 +168,34 @@ def _holding_phases(vectors: Array, rates: Array, size: Array, row: int, a: Arra
     return np.where(np.arange(n)[:, None] == row % n, -1j * rates * inverse, 0)
 
 
-def _through_factor(g: Array, factor: Array) -> Array:
+def _through_factor(g: Array, factor: Array, inverse: Array = None) -> Array:
     """Return twice the gradient of a Hermitian matrix, given that of its Cholesky factor."""
-    inverse = inverse_or_nan(factor)
+    inverse = inverse_or_nan(factor) if inverse is None else inverse
     x = adjoint(inverse) @ _half_lower(adjoint(factor) @ g) @ inverse
     return x + adjoint(x)
 
 
 def _by_halves(g: Array, factor: Array, _: None = None) -> Array:
     """Do `_through_factor` in a fifth of the arithmetic, by skipping the factor's zeros."""
+    x = g.astype(np.result_type(g.dtype, factor.dtype), order="C")
+    _halves_in_place(x, factor, None)
+    return x
+
+
+def _halves_in_place(x: Array, factor: Array, inverse: Array) -> None:
+    """The diagonal blocks of a triangular matrix's `inverse`, if known, invert its own."""
     half = factor.shape[-1] // 2
     if half < _SMALLEST_HALF:
-        return _through_factor(g, factor)
+        x[...] = _through_factor(x, factor, inverse)
+        return
     top, rest = slice(half), slice(half, None)
-    corner, below = factor[..., top, top], factor[..., rest, top]
-    last = _by_halves(g[..., rest, rest], factor[..., rest, rest])
-    side = (g[..., rest, top] - last @ below) @ inverse_or_nan(corner)
-    first = _by_halves(g[..., top, top] - adjoint(side) @ below, corner)
-    return np.block([[first, adjoint(side)], [side, last]])
+    first, below, last = (..., top, top), (..., rest, top), (..., rest, rest)
+    _halves_in_place(x[last], factor[last], None if inverse is None else inverse[last])
+    inverse = inverse_or_nan(factor[first]) if inverse is None else inverse[first]
+    x[below] = side = (x[below] - x[last] @ factor[below]) @ inverse
+    x[..., top, rest] = adjoint(side)
+    x[first] -= adjoint(side) @ factor[below]
+    _halves_in_place(x[first], factor[first], inverse)
 
 
 def _through_factor_gradients(

@@ -40,8 +40,10 @@ def _inverse_by_blocks(a: Array) -> Array:
     if a[..., :half, half:].any():
         return _inverse_by_blocks(a.mT).mT
     first, last = map(_inverse_by_blocks, (a[..., :half, :half], a[..., half:, half:]))
-    below = last @ -(a[..., half:, :half] @ first)
-    return np.block([[first, np.zeros_like(below.mT)], [below, last]])
+    inverse = np.zeros_like(first, shape=a.shape)
+    inverse[..., :half, :half], inverse[..., half:, half:] = first, last
+    inverse[..., half:, :half] = last @ -(a[..., half:, :half] @ first)
+    return inverse
 
 
 def _inverse_or_nan(a: Array) -> Array:
