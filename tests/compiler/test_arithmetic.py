@@ -74,6 +74,69 @@ def test_polynomials_are_within_four_ulp(f, dtype, processor):
         np.testing.assert_array_max_ulp(native(f, x), f(x.astype(np.longdouble)).astype(dtype), 4)
 
 
+def of_all_sizes(dtype):
+    noise = np.random.default_rng(0).normal(size=(8, 4001))
+    x = noise * np.array([1e-12, 1e-3, 0.3, 1, 3, 20, 300, 1e20])[:, None]
+    return np.concatenate([x.ravel(), 1 + noise[0] * 1e-4]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_their_relatives_are_within_five_ulp(dtype, processor):
+    names = "exp2 log2 log10 tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"
+    ufuncs = [getattr(np, name) for name in [*names.split(), "hypot", "arctan2"]]
+
+    def every(*args):
+        return [f(*args[: f.nin]) for f in ufuncs]
+
+    x = of_all_sizes(dtype)
+    args = x, np.random.default_rng(1).permutation(x)
+    with np.errstate(all="ignore"):
+        exact = np.array(every(*np.array(args, np.longdouble))).astype(dtype)
+    for found, expected in zip(native(every, *args), exact):
+        assert np.array_equal(np.isnan(found), is_nan := np.isnan(expected))
+        np.testing.assert_array_max_ulp(found[~is_nan], expected[~is_nan], 5)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_whole_powers_and_whole_hypotenuses_are_exact(dtype, processor):
+    info = np.finfo(dtype)
+    n = np.arange(info.minexp - info.nmant, info.maxexp).astype(dtype)
+    assert np.array_equal(native(np.exp2, n), np.ldexp(dtype(1), n.astype(int)))
+    assert np.array_equal(native(np.log2, np.exp2(n)), n)
+    k = np.arange(-37, 38)
+    assert np.array_equal(native(np.log10, np.array([f"1e{i}" for i in k]).astype(dtype)), k)
+    a, b, c = np.array([[3, 5, 8, 20], [4, 12, 15, 21], [5, 13, 17, 29]], dtype)
+    for scale in np.array([1, info.smallest_subnormal, 2.0 ** (info.maxexp - 6)], dtype):
+        assert np.array_equal(native(np.hypot, a * scale, b * scale), c * scale)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("exponent", [-7.5, -1.5, -0.5, 1, 1.5, 2.5, -3, 8])
+def test_powers_with_a_root_give_numpys_results(exponent, dtype, capsys):
+    x = np.tile([0, -0.0, 1, -1, 0.3, 7, 900, np.inf, -np.inf, np.nan], 30).astype(dtype)
+    with np.errstate(all="ignore"):
+        found, expected = native(lambda x: x**exponent, x), np.power(x, np.full_like(x, exponent))
+        mg.jit(lambda x: x**exponent).show(x)
+    np.testing.assert_allclose(found, expected, 4 * np.finfo(dtype).eps, strict=True)
+    assert "host_call" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", ["expit", "log_expit", "erf", "erfc", "erfcx", "ndtr", "log_ndtr"])
+def test_special_functions_are_as_exact_as_their_argument_allows(name, dtype, processor, capsys):
+    f, info = getattr(pytest.importorskip("scipy.special"), name), np.finfo(dtype)
+    with np.errstate(all="ignore"):
+        x = np.concatenate([of_all_sizes(dtype), np.array([*SPECIAL, info.max]).astype(dtype)])
+        # A last bit of x changes exp(-x²) by x² of its own.
+        tolerance = info.eps * (12 + 2 * np.fmin(x * x, 2000))
+        assert np.isclose(native(f, x), f(x), tolerance, 4 * info.tiny, equal_nan=True).all()
+
+    slope = mg.grad(lambda x: f(x).sum())
+    assert_compiles(slope, [np.linspace(-8, 8, 999, dtype=dtype)])
+    mg.jit(slope).show(x[:999])
+    assert ("host_call" in capsys.readouterr().out) == (name == "erfcx")
+
+
 @pytest.mark.parametrize("f", [np.sin, np.cos])
 def test_sines_keep_their_digits_near_their_zeros_and_far_out(f, processor):
     x = np.concatenate([np.arange(0, 700_000, 37) * (np.pi / 2), np.geomspace(1, 1e300, 999)])

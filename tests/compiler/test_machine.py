@@ -49,10 +49,10 @@ def test_a_child_forked_while_another_thread_holds_blas_back_gets_the_users_limi
 
 
 def test_a_function_that_the_c_library_lacks_is_left_to_numpy(monkeypatch):
-    monkeypatch.setitem(arithmetic._C_LIBRARY, "hypot", "absent_hypot")
+    monkeypatch.setitem(arithmetic._C_LIBRARY, "fmod", "absent_fmod")
     program._compiled.cache_clear()
     x = np.float32([3, 5, np.inf])
-    assert_compiles(lambda a, b: np.hypot(a, b) + 1, (x, x + 1), (x + 2, x))
+    assert_compiles(lambda a, b: np.fmod(a, b) + 1, (x, x + 1), (x + 2, x))
 
 
 def test_the_c_library_is_found_before_anything_has_been_compiled():

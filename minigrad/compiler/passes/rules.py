@@ -62,10 +62,15 @@ def _power(lowering: Lowering, node: Node) -> int | None:
     (base,) = lowering.operands(node, 1, dtype)
     if exponent == 0.5:
         return graph.map("sqrt", dtype, base)
-    if exponent not in range(-8, 9):
+    if 2 * exponent not in range(-16, 17):
         return _elementwise(lowering, node)
-    result = base if exponent else graph.literal(1, dtype, node.value.shape)
-    for _ in range(abs(int(exponent)) - 1):
+    result = graph.literal(1, dtype, node.value.shape)
+    if exponent % 1:  # For a root, -0 and -infinity count as positive.
+        size = graph.map("absolute", dtype, base)
+        is_end = graph.map("isinf", bool, base)
+        root = graph.map("sqrt", dtype, graph.map("where", dtype, is_end, size, base))
+        result, base = graph.map("absolute", dtype, root), size
+    for _ in range(abs(int(exponent))):
         result = graph.map("multiply", dtype, result, base)
     return graph.map("reciprocal", dtype, result) if exponent < 0 else result
 
