@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import minigrad as mg
+from minigrad.ops.shapes.indexing import positions_of
 
 
 @pytest.fixture
@@ -144,3 +145,20 @@ def test_many_values_find_their_places_in_a_grid_as_in_numpy(grid, side):
 def test_a_triangle_takes_its_offset_in_any_form(k):
     gradient = mg.grad(lambda a: np.tril(a, k).sum())(np.ones((3, 3)))
     np.testing.assert_array_equal(gradient, np.tri(3, k=1))
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        (np.array([3, -1, 3]),),
+        (slice(None, None, -20), np.array([[0], [-2]]), np.array([1, 5])),
+        (np.array([1, 2]), None, slice(3), -1),
+        (..., np.arange(50) == 7),
+        (4, -5, 6),
+        (np.zeros(0, int),),
+    ],
+)
+def test_a_few_positions_in_a_large_array_are_those_of_its_numbering(index):
+    shape = 60, 40, 50
+    expected = np.arange(120_000).reshape(shape)[index]
+    np.testing.assert_array_equal(positions_of(shape, index), expected, strict=True)

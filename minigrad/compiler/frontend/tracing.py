@@ -51,12 +51,12 @@ def agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
                 return False
             continue
         a, b = np.asarray(a), np.asarray(b)
+        if a.shape != b.shape or a.dtype != b.dtype:
+            return False
+        if np.array_equal(a, b):  # As nearly always, and ten times as quick to see.
+            continue
         slack = 1e-4 * np.abs(a[np.isfinite(a)]).max(initial=0) if a.dtype.kind in "fc" else 0
-        if (
-            a.shape != b.shape
-            or a.dtype != b.dtype
-            or not np.allclose(a, b, 0, slack, equal_nan=True)
-        ):
+        if not np.allclose(a, b, 0, slack, equal_nan=True):
             return False
     return len(these) == len(those)
 

@@ -48,7 +48,12 @@ def _is_mask(index: Index) -> bool:
 
 def positions_of(shape: tuple[int, ...], index: IndexLike) -> Any:
     """Return the flat position of each entry that `index` picks."""
-    return np.arange(math.prod(shape)).reshape(shape)[index]
+    size = math.prod(shape)
+    if size < 2**16 or np.broadcast_to(False, shape)[index].size * len(shape) >= size:
+        return np.arange(size).reshape(shape)[index]
+    # A few entries of a large array are not worth numbering them all.
+    grid = np.indices(shape, sparse=True)
+    return np.ravel_multi_index([np.broadcast_to(each, shape)[index] for each in grid], shape)
 
 
 def _scatter(*args: Any) -> Any:
@@ -102,7 +107,8 @@ def _gather_batch(op: Op, batched: Any, x: Array, positions: Array) -> Array:
 
 
 def _scatter_add(values: Any, positions: Array, length: int) -> Array:
-    if values.dtype.kind == "c":  # np.bincount takes only real weights.
+    # np.bincount takes only real weights, and makes all its sums in float64.
+    if values.dtype.kind == "c" or (values.dtype != float and positions.size < length):
         np.add.at(total := np.zeros(length, values.dtype), positions.ravel(), values.ravel())
         return total
     return np.bincount(positions.ravel(), values.ravel(), length).astype(values.dtype, copy=False)
