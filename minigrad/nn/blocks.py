@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from minigrad.autodiff import constant, current_mode, switch, value_of
+from minigrad.compiler.frontend.tracing import agree
 from minigrad.compiler.runtime.attempts import Attempts
 from minigrad.compiler.target.machine import available
-from minigrad.nn.module import Module
+from minigrad.nn.module import Module, is_all_builtin
 
 _BLOCK = 2**18  # A block has as many rows as give a layer about this many values.
+_SAMPLE = 16
 _LONG = 0.008  # Seconds in NumPy for each module, which takes about as long to compile.
 
 
@@ -22,7 +23,7 @@ def in_blocks(
     """Return a model's output by blocks of rows, so that memory is bounded and the cache is used.
 
     Args:
-        model: No row of its output depends on another row of the input.
+        model: If a row of its output may depend on other patterns, it gets them all at once.
         X: The patterns, or one.
         width: The values for each pattern in the widest layer.
         fewest: The rows in a block, at least.
@@ -32,29 +33,34 @@ def in_blocks(
         return in_blocks(model, X[None], width, fewest)[0]
     step = max(_BLOCK // width // 64 * 64 or _BLOCK // width, fewest)
     with switch(grad=False, evaluating=True):
-        if len(X) <= step:
-            return value_of(model(constant(X)))
-        outputs = _outputs(model, X, step, _pays_to_compile(model, len(X), width, products))
-        for start, output in zip(range(0, len(X), step), outputs):
-            if not start:
-                result = np.empty((len(X), *output.shape[1:]), output.dtype)
-            if len(output) != len(result[start : start + step]):  # As a subclass's may be.
-                return np.concatenate([result[:start], output, *outputs])
-            result[start : start + step] = output
-    return result
+        if len(X) > step:
+            compiles = _pays_to_compile(model, len(X), width, products)
+            if (result := _by_blocks(model, X, step, compiles)) is not None:
+                return result
+        return _output(model, X)
 
 
-def _outputs(model: Module, X: np.ndarray, step: int, compiles: bool) -> Iterator[np.ndarray]:
+def _output(model: Module, X: np.ndarray) -> np.ndarray:
+    return value_of(model(constant(X)))
+
+
+def _by_blocks(model: Module, X: np.ndarray, step: int, compiles: bool) -> np.ndarray | None:
+    """Return `None` for a user's code, unless it compiles and a sample alone gets the same rows."""
+    is_apart = is_all_builtin(model) and model._keeps_rows(constant(X[:2]))
     native, forward = Attempts(), partial(model)  # A model need not be hashable.
     for start in range(0, len(X), step):
         # Machine code is for one size, so its last block overlaps the one before.
-        first = min(start, len(X) - step)
-        found = native.call(forward, [X[first : first + step]]) if compiles else None
-        if found is not None and len(found) == step:
-            yield found[start - first :]
-        else:
-            compiles = False
-            yield value_of(model(constant(X[start : start + step])))
+        rows = slice(min(start, len(X) - step) if compiles else start, start + step)
+        output = native.call(forward, [X[rows]]) if compiles else None
+        if output is None and is_apart:
+            output = _output(model, X[rows])
+        if output is None or output.shape[:1] != X[rows].shape[:1]:
+            return None
+        if not start:
+            result = np.empty((len(X), *output.shape[1:]), output.dtype)
+        result[rows] = output
+    sample = slice(None, None, len(X) // _SAMPLE + 1)
+    return result if is_apart or agree([result[sample]], [_output(model, X[sample])]) else None
 
 
 def _pays_to_compile(model: Module, rows: int, width: int, products: int | None) -> bool:

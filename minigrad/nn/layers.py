@@ -24,7 +24,7 @@ from minigrad.autodiff.batching import example_number
 from minigrad.data import as_rows
 from minigrad.nn.activations import Activation, activation
 from minigrad.nn.blocks import in_blocks
-from minigrad.nn.module import Module, evaluate, is_builtin, takes_floats
+from minigrad.nn.module import Module, evaluate, is_all_builtin, is_builtin, takes_floats
 from minigrad.nn.parameters import as_mask, checksums, freeze, frozen
 from minigrad.ops.logits import logits_of
 from minigrad.ops.neural.fused import affine_op
@@ -205,9 +205,12 @@ class Sequential(Module):
             x = layer(x[0] if position and type(x) is tuple and _takes_one_array(layer) else x)
         return x
 
+    def _keeps_rows(self, x: Array) -> bool:
+        return self._measure(x) is not None
+
     def _measure(self, x: Array) -> tuple[int, int] | None:
         """Count a pattern's values in the widest layer, and its products, if rows stay apart."""
-        if not all(is_builtin(part) and "forward" not in vars(part) for part in self.modules()):
+        if not is_all_builtin(self):
             return None
         width, products = x[0].size, 0
         for layer in self.layers:

@@ -282,6 +282,11 @@ def evaluate(function: Function, *args: Any) -> Any:
         return function(*args)
 
 
+def is_all_builtin(model: Module) -> bool:
+    """Tell whether a model and all its parts have minigrad's own `forward`."""
+    return all(is_builtin(part) and "forward" not in vars(part) for part in model.modules())
+
+
 def is_builtin(module: Module) -> bool:
     """Tell whether a module's class is minigrad's own."""
     return type(module).__module__.startswith("minigrad.")

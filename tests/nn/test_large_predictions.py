@@ -68,8 +68,7 @@ def test_an_activation_that_cannot_be_compiled_runs_as_it_is(runs):
     seen = []
     model = mg.MLP([5, 20, 3], lambda x: seen.append(len(x)) or np.tanh(x), seed=0)
     np.testing.assert_allclose(model.predict(X), MODELS["tanh"]().predict(X), atol=1e-13)
-    assert sum(seen) < len(X) + 3 * max(seen)  # Only the attempt to compile repeats a block.
-    assert seen[-1] == len(X) % max(seen)
+    assert seen == [len(X)]
 
 
 class Comparable(mg.MLP):
@@ -91,6 +90,13 @@ class Dropping(mg.MLP):
 def test_a_subclass_need_not_be_hashable_nor_give_a_row_for_each_pattern(kind, runs):
     model, given = kind([5, 20, 3], seed=0), X[np.argsort(X[:, 0])] + 1
     np.testing.assert_allclose(model.predict(given), plain(model, given), atol=1e-13, strict=True)
+
+
+@pytest.mark.parametrize("seconds", [0, 1e9], ids=["compiled", "plain"])
+def test_an_activation_that_mixes_patterns_gets_them_all_at_once(seconds, runs, monkeypatch):
+    monkeypatch.setattr(blocks, "_LONG", seconds)
+    model = mg.MLP([5, 20, 3], lambda x: np.tanh(x - x.mean(0)), seed=0)
+    np.testing.assert_array_equal(model.predict(X), plain(model, X))
 
 
 def test_an_overflow_raises_where_numpy_is_set_to(runs):
