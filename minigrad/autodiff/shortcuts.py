@@ -66,7 +66,7 @@ def _call(op: Op, *operands: Any) -> Any:
         if len(operands) < 3 and mode.grad and not (WATCHERS or mode.interpreters or op.plain):
             a, y = x._node if x._alias is None else x.node, operands[-1]
             nodes: tuple[Node | None, ...] = ()
-            values: tuple[object, ...] = ()
+            values: tuple[object, ...]
             if len(operands) == 1:
                 nodes, values = (a,), (a.value,)
             elif type(y) is Tensor:

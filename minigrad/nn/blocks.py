@@ -13,12 +13,17 @@ from minigrad.compiler.target.machine import available
 from minigrad.nn.module import Module, is_all_builtin
 
 _BLOCK = 2**18  # A block has as many rows as give a layer about this many values.
-_SAMPLE = 16
+_SAMPLE = 16  # Patterns that are also predicted alone, to see whether others affect them.
 _LONG = 0.008  # Seconds in NumPy for each module, which takes about as long to compile.
 
 
 def in_blocks(
-    model: Module, X: np.ndarray, width: int, fewest: int, products: int | None = None
+    model: Module,
+    X: np.ndarray,
+    width: int,
+    fewest: int,
+    products: int | None = None,
+    is_apart: bool = False,
 ) -> np.ndarray:
     """Return a model's output by blocks of rows, so that memory is bounded and the cache is used.
 
@@ -28,6 +33,7 @@ def in_blocks(
         width: The values for each pattern in the widest layer.
         fewest: The rows in a block, at least.
         products: How many each pattern takes; by default one for each weight.
+        is_apart: The caller has already found that no pattern affects another.
     """
     if X.ndim == 1:
         return in_blocks(model, X[None], width, fewest)[0]
@@ -35,7 +41,8 @@ def in_blocks(
     with switch(grad=False, evaluating=True):
         if len(X) > step:
             compiles = _pays_to_compile(model, len(X), width, products)
-            if (result := _by_blocks(model, X, step, compiles)) is not None:
+            is_apart = is_apart or (is_all_builtin(model) and model._keeps_rows(X))
+            if (result := _by_blocks(model, X, step, compiles, is_apart)) is not None:
                 return result
         return _output(model, X)
 
@@ -44,9 +51,10 @@ def _output(model: Module, X: np.ndarray) -> np.ndarray:
     return value_of(model(constant(X)))
 
 
-def _by_blocks(model: Module, X: np.ndarray, step: int, compiles: bool) -> np.ndarray | None:
+def _by_blocks(
+    model: Module, X: np.ndarray, step: int, compiles: bool, is_apart: bool
+) -> np.ndarray | None:
     """Return `None` for a user's code, unless it compiles and a sample alone gets the same rows."""
-    is_apart = is_all_builtin(model) and model._keeps_rows(constant(X[:2]))
     native, forward = Attempts(), partial(model)  # A model need not be hashable.
     for start in range(0, len(X), step):
         # Machine code is for one size, so its last block overlaps the one before.

@@ -205,9 +205,6 @@ class Sequential(Module):
             x = layer(x[0] if position and type(x) is tuple and _takes_one_array(layer) else x)
         return x
 
-    def _keeps_rows(self, x: Array) -> bool:
-        return self._measure(x) is not None
-
     def _measure(self, x: Array) -> tuple[int, int] | None:
         """Count a pattern's values in the widest layer, and its products, if rows stay apart."""
         if not is_all_builtin(self):
@@ -241,7 +238,7 @@ class Sequential(Module):
         except ValueError:  # The message is to have the shape of all of X.
             sizes = None
         if sizes:
-            return constant(in_blocks(self, value_of(X), sizes[0], 64, sizes[1]))
+            return constant(in_blocks(self, value_of(X), sizes[0], 64, sizes[1], is_apart=True))
         return super()._on_rows(X)
 
     @property

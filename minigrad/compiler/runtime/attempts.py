@@ -66,7 +66,8 @@ class Attempts:
                 if self._traces > _MOST_TRACES and not self.insists:
                     raise Uncompilable("it changes all the time")
                 self._made[key] = make(self._avoids)
-            result, self.has_run = self._made[key].run(*args), True
+            result = self._made[key].run(*args)
+            self.has_run = True
             return result
         except Failed as rare:
             self._avoids |= rare.failure

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.compiler.target import elementary, special
-from minigrad.compiler.target.elementary import absolute, bit_format
+from minigrad.compiler.target.elementary import absolute, signbit
 from minigrad.compiler.target.llvm import Reg
 from minigrad.compiler.target.machine import has_symbol
 
@@ -94,7 +94,7 @@ _FORMS: dict[str, tuple[str, Callable[..., Reg]]] = {
     "isnan": ("f", lambda x: x.differs(x)),
     "isinf": ("f", lambda x: absolute(x).equals(math.inf)),
     "isfinite": ("f", lambda x: absolute(x) < math.inf),
-    "signbit": ("f", lambda x: x.viewed(bit_format(x)[0]) < 0),
+    "signbit": ("f", signbit),
     **dict.fromkeys(("bitwise_and", "logical_and"), ("iub", operator.and_)),
     **dict.fromkeys(("bitwise_or", "logical_or"), ("iub", operator.or_)),
     **dict.fromkeys(("bitwise_xor", "logical_xor"), ("iub", operator.xor)),

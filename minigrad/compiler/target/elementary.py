@@ -40,6 +40,10 @@ def absolute(x: Reg) -> Reg:
     return x.code.call("llvm.fabs", x) if x.dtype.kind == "f" else x.code.where(x < 0, -x, x)
 
 
+def signbit(x: Reg) -> Reg:
+    return x.viewed(_format(x)[0]) < 0
+
+
 def with_sign(size: Reg, x: Reg) -> Reg:
     return x.code.call("llvm.copysign", size, x)
 
@@ -57,7 +61,7 @@ def polynomial(x: Reg, coefficients: Sequence[Any]) -> Reg:
     return terms[0]
 
 
-def bit_format(x: Reg) -> tuple[str, int, int]:
+def _format(x: Reg) -> tuple[str, int, int]:
     """Return the integer dtype of this size, the mantissa's bits, and the exponent's bias."""
     info = np.finfo(x.dtype)
     return f"i{x.dtype.itemsize}", int(info.nmant), int(info.maxexp) - 1
@@ -65,7 +69,7 @@ def bit_format(x: Reg) -> tuple[str, int, int]:
 
 def _split_exponential(x: Reg) -> tuple[Reg, Reg]:
     """Return the integer n and the small q for which exp(x) = 2ⁿ (1 + q)."""
-    integer, mantissa, _ = bit_format(x)
+    integer, mantissa, _ = _format(x)
     shift = x.code.constant(1.5 * 2**mantissa, x.dtype, x.lanes)  # Adding it rounds to an integer.
     shifted = fma(x, 1 / math.log(2), shift)
     n = shifted - shift
@@ -76,7 +80,7 @@ def _split_exponential(x: Reg) -> tuple[Reg, Reg]:
 
 
 def _two_to(n: Reg, like: Reg) -> Reg:
-    _, mantissa, bias = bit_format(like)
+    _, mantissa, bias = _format(like)
     return ((n + bias) << mantissa).viewed(like.dtype)
 
 
@@ -133,7 +137,7 @@ def _lambert(depth: int) -> tuple[list[float], list[float]]:
 
 def _tanh(x: Reg) -> Reg:
     """Write |x| = h + n ln 2 / 2, and add the two parts by the addition theorem in one division."""
-    (integer, mantissa, bias), size = bit_format(x), at_most(absolute(x), 20)
+    (integer, mantissa, bias), size = _format(x), at_most(absolute(x), 20)
     # Adding it rounds to an integer, and leaves the exponent of 2ⁿ⁻¹ in the lowest bits.
     shift = x.code.constant(1.5 * 2**mantissa + bias - 1, x.dtype, x.lanes)
     shifted = fma(size, 2 / math.log(2), shift)
@@ -151,7 +155,7 @@ def _twice_artanh(s: Reg) -> Reg:
 
 
 def log(x: Reg, base: float = math.e) -> Reg:
-    code, (integer, mantissa, _) = x.code, bit_format(x)
+    code, (integer, mantissa, _) = x.code, _format(x)
     subnormal = x < np.finfo(x.dtype).tiny
     bits = code.where(subnormal, x * 2.0**mantissa, x).viewed(integer)
     # x = 2ⁿ m with m between √½ and √2, and log m = 2 artanh s.
@@ -194,10 +198,8 @@ def _sine(x: Reg, name: str) -> Reg:
     shifted = fma(wide, 2 / math.pi, shift)
     for part in _HALF_PI:
         wide = fma(shifted - shift, -part, wide)
-    turns, r = (
-        shifted.viewed(np.int64).cast(bit_format(x)[0]) + int(name == "cos"),
-        wide.cast(x.dtype),
-    )
+    turns = shifted.viewed(np.int64).cast(_format(x)[0]) + int(name == "cos")
+    r = wide.cast(x.dtype)
     terms = range(9 if x.dtype.itemsize == 8 else 5)
     sine, cosine = (
         polynomial(r * r, [(-1) ** k / math.factorial(2 * k + odd) for k in terms])
@@ -246,7 +248,7 @@ def _arctanh(x: Reg) -> Reg:
 def _hypot(a: Reg, b: Reg) -> Reg:
     """Scale by a power of 2 where a square could overflow or underflow."""
     code, (a, b) = a.code, a.code.alike(absolute(a), absolute(b))
-    far, total = 2.0 ** (bit_format(a)[2] * 3 // 8), a + b
+    far, total = 2.0 ** (_format(a)[2] * 3 // 8), a + b
     scale = code.where(total > far, code.constant(far**-2, a.dtype), 1)
     scale = code.where(total < 1 / far, far**2, scale)
     x, y = a * scale, b * scale
@@ -270,7 +272,7 @@ def _arctan2(y: Reg, x: Reg) -> Reg:
     code, (y, x) = y.code, y.code.alike(y, x)
     a, b = absolute(y), absolute(x)
     angle = _arctan(code.where(a.equals(b), code.where(a.equals(0), a, 1), a / b))
-    return with_sign(code.where(x.viewed(bit_format(x)[0]) < 0, math.pi - angle, angle), y)
+    return with_sign(code.where(signbit(x), math.pi - angle, angle), y)
 
 
 def _cosine_of(sine: Reg) -> Reg:
