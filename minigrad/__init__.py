@@ -66,7 +66,7 @@ if TYPE_CHECKING:
     from minigrad.train import SGD, Adam, History, Optimizer, RMSprop, Rprop, fit
     from minigrad.view import draw, explain, plot
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "Tensor", "no_grad", "detect_anomaly", "primitive", "gradients",
     "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "vmap", "jit",
