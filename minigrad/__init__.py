@@ -4,7 +4,6 @@
 np.float64(1.0)
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from minigrad.autodiff import (
@@ -23,6 +22,7 @@ from minigrad.autodiff import (
     vjp,
     vmap,
 )
+from minigrad.extras import load as _load
 from minigrad.ops.neural.activations import (
     gelu,
     heaviside,
@@ -104,9 +104,9 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        globals()[name] = import_module(f"minigrad.{_MODULES[name]}")
+        globals()[name] = _load(f"minigrad.{_MODULES[name]}")
     elif home := next((home for home, names in _HOMES.items() if name in names.split()), None):
-        globals()[name] = getattr(import_module(f"minigrad.{home}"), name)
+        globals()[name] = getattr(_load(f"minigrad.{home}"), name)
     else:
         raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
     return globals()[name]

@@ -1,17 +1,30 @@
-"""Importing an optional package, with an error that names the extra that brings it."""
+"""Importing on first use, with an error that names the extra that brings a missing package."""
 
 from __future__ import annotations
 
 from importlib import import_module
 from typing import Any
 
+from minigrad.forks import no_fork
 
-def require(module: str, extra: str) -> Any:
-    """Import `module`, or say how to install it."""
+
+@no_fork()
+def load(module: str) -> Any:
+    """Import `module`. If it fails to load, its own error shows."""
     try:
         return import_module(module)
-    except ImportError as error:
+    except AttributeError as error:  # In a `__getattr__` it would only mean "no such name".
+        raise ImportError(f"{module} failed to load: {error}") from error
+
+
+def require(module: str, extra: str) -> Any:
+    """Import `module`, or if its package is not installed, say how to install it."""
+    try:
+        return load(module)
+    except ModuleNotFoundError as error:
+        if (package := module.partition(".")[0]) != str(error.name).partition(".")[0]:
+            raise
         raise ImportError(
-            f"This needs {module.partition('.')[0]}, which minigrad's {extra!r} extra brings. "
+            f"This needs {package}, which minigrad's {extra!r} extra brings. "
             f'In your clone of minigrad, run: pip install ".[{extra}]"'
         ) from error

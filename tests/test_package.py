@@ -78,6 +78,82 @@ for feature in (
     assert named == ["jit", "jit", "plot", "render", "sklearn", "test"]
 
 
+@pytest.mark.parametrize("error", ["ImportError", "OSError", "AttributeError"])
+def test_a_dependency_that_fails_to_load_shows_its_own_error_every_time(error, tmp_path):
+    for name in ("safetensors", "matplotlib", "graphviz"):
+        (tmp_path / f"{name}.py").write_text(f"raise {error}('DLL load failed')")
+    source = """
+sys.path.insert(0, ".")
+import minigrad as mg, minigrad.storage
+net = mg.MLP([2, 1])
+open("file", "w").close()
+for feature in 2 * [
+    lambda: mg.save(net, "file"),
+    lambda: mg.load("file"),
+    lambda: mg.plot.function(abs),
+    lambda: mg.draw(net),
+]:
+    try:
+        feature()
+    except (ImportError, OSError) as error:
+        print(error)
+"""
+    assert python(source, tmp_path).count("DLL load failed") == 8
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp932", "ascii"])
+def test_everything_prints_where_output_is_not_unicode(encoding, tmp_path, monkeypatch):
+    source = """
+import numpy as np, minigrad as mg
+X, T = mg.datasets.xor()
+theta = mg.Tensor(1.0, True, "\u03b8")
+W, som = np.array([0.3, -0.7]), mg.SOM.from_data(X, (2, 2), seed=0)
+report = mg.gradcheck(lambda w: np.tanh(X @ w).sum(), W, grad=lambda w: X.sum(0), raises=False)
+for thing in [
+    *[mg.explain(mg.MLP([2, 3, 3, 1]), X, T, 0.5, style) for style in ("sensitivity", "error")],
+    mg.explain(mg.RBF(X, 1.0), [1, 0], 1, 0.5),
+    mg.explain(som, X, lr=0.5, radius=1),
+    mg.explain(mg.Hopfield.from_data(X[1:]), [1, 1]),
+    mg.explain(mg.ART.from_data(X[1:]), [1, 1]),
+]:
+    print(thing, thing.latex())
+print(report, report.message, som, theta)
+print(str(mg.draw(mg.MLP([2, 1]), labels="symbols")).encode().isascii() or "")
+"""
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    output = python(source, tmp_path)
+    assert output.isascii() and "?" not in output and not re.search(r"\\(u|x)[0-9a-f]{2}", output)
+    assert "delta_1 = " in output and "f' is missing" in output and "name='theta'" in output
+
+
+def test_no_result_depends_on_where_a_package_is_installed(tmp_path):
+    """NumPy seems to lie in the user's folder, and the user's module in the installed packages."""
+    (tmp_path / "coursework.py").write_text(
+        "import numpy as np\nrng = np.random.default_rng(0)\n"
+        "class Weights:\n    def __init__(self): self.w = np.ones(3)\n"
+        "def noisy(x): return x + rng.normal()"
+    )
+    source = """
+import sysconfig, numpy as np, minigrad as mg, coursework
+np.__file__ = os.path.abspath("numpy/__init__.py")
+coursework.__file__ = os.path.join(sysconfig.get_path("purelib"), "coursework.py")
+cut_off = lambda b, w: b * b + np.sum(mg.Tensor(w).detach() ** 2)
+print(mg.gradcheck(cut_off, 0.5, np.ones(3), raises=False).verdict)
+print(mg.gradcheck(lambda b, p: cut_off(b, p.w), 0.5, coursework.Weights(), raises=False).verdict)
+print(len(set(mg.vmap(lambda x: coursework.noisy(x))(np.zeros(3)))))
+"""
+    assert python("sys.path.append('.')" + source, tmp_path).split() == ["wrong", "wrong", "3"]
+
+
+def test_only_the_compilers_table_reads_bytecode_and_nothing_counts_references():
+    root = Path(mg.__file__).parent
+    pattern = r"\bimport dis\b|\bco_code\b|getrefcount"
+    found = [
+        path.name for path in root.rglob("*.py") if re.search(pattern, path.read_text("utf-8"))
+    ]
+    assert found == ["instructions.py"]
+
+
 def test_importing_loads_no_other_package_than_numpy(tmp_path):
     source = "import numpy; old = set(sys.modules); import minigrad; print(*set(sys.modules) - old)"
     packages = {name.partition(".")[0] for name in python(source, tmp_path).split()}

@@ -15,7 +15,7 @@ import numpy as np
 
 from minigrad.autodiff.checks import check
 from minigrad.autodiff.interpreters import Trace
-from minigrad.autodiff.mode import current_mode, is_being_printed
+from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import Op, identity, operand
 from minigrad.autodiff.tensor import Tensor, constant
 from minigrad.autodiff.trees import flatten
@@ -29,11 +29,12 @@ class Example(Trace):
 
     Attributes:
         batches: For each node that stands for an input, the whole batch.
+        was_shown: One of its values was written as text, which differs by example.
     """
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.size, self.start = size, next_number()
+        self.size, self.start, self.was_shown = size, next_number(), False
         self.batches: dict[Node, Any] = {}
         self.shared: dict[int, tuple[Tensor, Node]] = {}
 
@@ -73,8 +74,7 @@ class Example(Trace):
         )
 
     def show(self, node: Node) -> None:
-        if not is_being_printed():
-            self.concretize(node, "Formatting it as text")
+        self.was_shown = True
 
     def check_alone(self) -> None:
         """Do the first example's checks of values, since there will be no replay."""

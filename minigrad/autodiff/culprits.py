@@ -5,6 +5,7 @@ All of this runs only once there is an error, so it may be slow.
 
 from __future__ import annotations
 
+import re
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -12,14 +13,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff.callsite import CallSite, call_site, is_users_raise, package_of
+from minigrad.autodiff.callsite import CallSite, call_site
 from minigrad.autodiff.mode import UntrackableError
+from minigrad.autodiff.packages import is_library, package_of
+from minigrad.engine.tensor import RULES
 
 TO_NUMPY = "Bring the pandas object's rows into the right order, then pass its .to_numpy()."
 _BUFFER = "An ndarray cannot hold a tensor. Make the buffer with np.zeros(n, like=t)."
+_DOT = "Write A @ t in place of A.dot(t)."
 _PLAIN = "For the plain value, pass t.detach()."
 _NOT_UFUNCS = {"fsum": "np.sum", "prod": "np.prod", "lgamma": "scipy.special.gammaln"}
 _NOT_UFUNCS |= {name: f"scipy.special.{name}" for name in ("erf", "erfc", "gamma")}
+
+# What a line may spell without naming a function: its pattern, the subject, and the remedy.
+_SPELLINGS = (
+    (r"\]\s*(//|\*\*|[-+*/%@])?=(?!=)", "Writing it into an array", _BUFFER),
+    (r"(?<!np)(?<!numpy)\.dot\(", "np.ndarray.dot", _DOT),
+)
+_SYMBOLS = {"matmul": "@", "mul": "*", "add": "+", "sub": "-", "truediv": "/", "pow": "**"}
+_INDEXING = "To index an array by it, make that a tensor: mg.Tensor(x)[i]."
 
 
 class _Name(NamedTuple):
@@ -82,7 +94,7 @@ def _no_rule(name: object = "It") -> str:
 
 def _for_numpy(name: _Name, callee: object) -> str:
     if name.name == "ndarray":
-        return "Write A @ t in place of A.dot(t)." if name.method == "dot" else _BUFFER
+        return _DOT if name.method == "dot" else _BUFFER
     if isinstance(callee, type) and issubclass(callee, np.generic):
         return f"Write t.astype({name})."
     if name.module.startswith("numpy.random"):
@@ -109,72 +121,90 @@ def _for_math(name: _Name) -> str:
     return f"Write {function} in place of {name}." if function else _no_rule()
 
 
-def _remedy(site: CallSite) -> str:
-    if site.callee is None:
-        return _BUFFER if site.symbol == "[]=" else _PLAIN
-    name, package = _name_of(site.callee), package_of(site.callee)
+def _remedy(callee: object) -> str:
+    name, package = _name_of(callee), package_of(callee)
     if package == "pandas":
-        return TO_NUMPY if name.method and site.symbol != "[]=" else _PLAIN
+        return TO_NUMPY if name.method and name.method != "__setitem__" else _PLAIN
     if package == "numpy":
-        return _for_numpy(name, site.callee)
+        return _for_numpy(name, callee)
     if package == "scipy":
         return _for_scipy(name)
     if package in ("math", "cmath"):
         return _for_math(name)
-    if site.callee in (float, complex):
+    if callee in (float, complex):
         return f"Leave {name}() out, or write t.item() where only the number is wanted."
     if name.module.startswith("minigrad.scipy"):
         return _no_rule(f"That argument of {name}")
     return _PLAIN
 
 
-def _subject(site: CallSite, otherwise: str) -> str:
-    if site.symbol == "[]=":
-        return "Writing it into an array"
-    if site.callee is None or otherwise == "Pickling":
-        return otherwise
-    name = _name_of(site.callee)
-    if site.symbol == "[]":
-        return str(name._replace(method=""))
-    if site.symbol and name.method.startswith("__"):
-        return f"The {site.symbol} of {name._replace(method='')}"
+def _subject(callee: object) -> str:
+    name = _name_of(callee)
+    if name.method.startswith("__"):  # An operator, or an index.
+        symbol = _SYMBOLS.get(name.method.strip("_").removeprefix("r"))
+        return (f"The {symbol} of " if symbol else "") + str(name._replace(method=""))
     return f"{name}()" if name.module == "builtins" else str(name)
+
+
+def _may_convert(callee: object, is_given_a_list: bool, use: str) -> bool:
+    """Tell whether a function that a line names is one that asks for a tensor's plain value."""
+    package = package_of(callee)
+    if package in ("math", "cmath") or callee is float or callee is complex:
+        return use.endswith("()")
+    if isinstance(callee, np.ndarray):  # It is only indexed.
+        return False
+    if callee is np.array or callee is np.asarray:
+        return not use.endswith("()")
+    takes_tensors = callable(callee) and callee in RULES or isinstance(callee, np.ufunc)
+    if package == "numpy" and takes_tensors:
+        return is_given_a_list and not use.endswith("()")
+    return package == "numpy" or str(getattr(callee, "__module__", "")).startswith("minigrad.scipy")
+
+
+def _suspects(site: CallSite, use: str) -> dict[str, str]:
+    """Name what on the user's line may have asked for a plain value, each with its remedy."""
+    named = [callee for callee, is_list in site.callees() if _may_convert(callee, is_list, use)]
+    if (running := site.running()) is not None:  # Python code shows itself; native code does not.
+        # The line has the public name of what NumPy or a mirror of ours does in a helper.
+        is_helper = package_of(running) != "pandas" and _name_of(running).name.startswith("_")
+        mirrors = [callee for callee in named if package_of(callee) == "minigrad"]
+        named = mirrors or (is_helper and named) or [running]
+    else:
+        spelled = {what: how for pattern, what, how in _SPELLINGS if re.search(pattern, site.text)}
+        if spelled:
+            makers = ("zeros", "ones", "empty", "full", "eye", "arange", "linspace")
+            named = [callee for callee in named if getattr(callee, "__name__", "") not in makers]
+            return {_subject(callee): _remedy(callee) for callee in named} | spelled
+    return {_subject(callee): _remedy(callee) for callee in named}
 
 
 def lost_tensor(use: str, is_traced: bool = False) -> str:
     """Write the message for a `use` that would drop a tensor's gradient, or its trace."""
     site = call_site()
-    subject = _subject(site, use)
+    suspects = (use != "Pickling" and _suspects(site, use)) or {use: _PLAIN}
+    subject, remedy = " or ".join(suspects), " ".join(dict.fromkeys(suspects.values()))
     problem = (
         f"{subject} needs one plain value, but this tensor has one for each example under vmap, "
         "and one for each call under jit"
         if is_traced
         else f"This tensor needs a gradient. {subject} would drop it"
     )
-    remedy = _PLAIN if use == "Pickling" else _remedy(site)
-    if is_traced and remedy is _PLAIN:
-        remedy = "Return the tensor, and do that outside."
-        if site.symbol == "[]":
-            remedy = "To index an array by it, make that a tensor: mg.Tensor(x)[i]."
-    return f"{problem}. {remedy}\n  at {site.line}"
-
-
-def asks_for_integers() -> bool:
-    """Tell whether the user's line calls `np.int64` or the like, which has no gradient to drop."""
-    site = call_site()
-    return isinstance(site.callee, type) and issubclass(site.callee, np.integer)
+    if is_traced and remedy == _PLAIN:
+        remedy = _INDEXING if "[" in site.text else "Return the tensor, and do that outside."
+    return f"{problem}. {remedy}\n  at {site.place}"
 
 
 def located(problem: str) -> str:
-    """Add the user's line to a message, and the function or operator that it applies."""
+    """Add the user's line to a message, and the other library's function that is running."""
     site = call_site()
-    what = site.symbol or (site.callee is not None and _name_of(site.callee))
-    return f"{problem}\n  {f'in {what}, ' if what else ''}at {site.line}"
+    running = site.running()
+    inside = "" if running is None else f"in {_subject(running).removeprefix('The ')}, "
+    return f"{problem}\n  {inside}at {site.place}"
 
 
 def no_derivative(what: str) -> str:
     """Write the message for a NumPy function with no rule, which SciPy may have called."""
-    if call_site().library == "scipy":
+    if package_of(call_site().entry) == "scipy":
         return lost_tensor(what)
     problem = f"minigrad has no derivative for {what}. {_no_rule()}"
     return located(f"{problem} If no gradient should flow through it, pass t.detach().")
@@ -184,5 +214,12 @@ def unwrapped(error: Exception) -> Exception:
     """Return our error, if NumPy or SciPy has hidden it behind a vaguer one; otherwise `error`."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, UntrackableError):
-        cause = None if is_users_raise(cause) else cause.__cause__
+        cause = cause.__cause__
+        # A traceback starts in the frame that caught the error. The user's own wrapping stays.
+        if (
+            cause
+            and cause.__traceback__
+            and not is_library(package_of(cause.__traceback__.tb_frame))
+        ):
+            return error
     return error if cause is None else cause

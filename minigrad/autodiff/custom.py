@@ -14,6 +14,7 @@ from minigrad.autodiff.op import KINDS, Op, as_array, is_complex
 from minigrad.autodiff.tensor import Tensor, is_tracked, value_of
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import Function
+from minigrad.interruptions import raise_if_interruption
 
 
 class Primitive(Op):
@@ -109,6 +110,7 @@ class _Derivative:
                 return result
             reason = "it gives other numbers for tensors than for arrays"
         except Exception as error:  # It ran on arrays, so it is the tensors that it cannot take.
+            raise_if_interruption(error)
             reason = f"{type(error).__name__}: {error}"
         return self._opaque(reason, *given)
 

@@ -1,175 +1,264 @@
 """Finding out, for `vmap`, whether one run of a function can stand for all its examples.
 
 It cannot if the run drew random numbers. A draw is native code that no hook sees, so this looks
-for the generators that the function's own code can reach, and compares their states.
+for the generators that the function can reach, and compares their states. Anything that it cannot
+see through might hide one.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dis
 import functools
+import gc
 import sys
-from collections.abc import Iterable, Mapping
-from importlib import import_module
-from itertools import islice
-from types import CodeType, FunctionType, ModuleType
+from collections import deque
+from collections.abc import Iterable, Mapping, Sized
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.packages import (
+    NUMERICAL,
+    is_lazy_import,
+    is_library,
+    is_standard,
+    package_of,
+)
 from minigrad.autodiff.tensor import Tensor
+from minigrad.engine.graph import Node
+from minigrad.extras import load
+from minigrad.interruptions import tolerating_errors
 
-_LEAVES = frozenset({Tensor, np.ndarray, np.ufunc, int, float, bool, str, type(None), np.float64})
+_LEAVES = frozenset({Node, np.ufunc, int, float, bool, str, type(None), np.float64})
+_CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 _GENERATORS = frozenset({"Generator", "RandomState", "Random"})
 # Code that names one of these may draw from the global generators,
 _GLOBAL_DRAWS = frozenset({"random", "rvs", "sample"})
-# and with these it makes a generator of its own, or waits for some example's floating-point error.
-_UNREPEATABLE = _GENERATORS | {"default_rng", "SystemRandom", "urandom"}
-_UNREPEATABLE |= {"FloatingPointError", "ArithmeticError"}
+# and with these it makes a generator, runs unseen code, or waits for a floating-point error.
+_UNREPEATABLE = _GENERATORS | {"default_rng", "SeedSequence", "SystemRandom", "urandom", "qmc"}
+_UNREPEATABLE |= {"exec", "globals", "input", "__import__", "FloatingPointError", "ArithmeticError"}
+_SEEDS = frozenset({"seed", "rng", "random_state"})  # A function that takes one may seed itself.
 _PLAIN_TYPES = frozenset({"ndarray", "float", "floating", "generic", "number", "Number", "Real"})
-_MOST_ITEMS = 256  # The rest of a longer container is taken to be like these.
-_NUMERICAL = ("minigrad", "numpy", "scipy")
-_STATS = ("scipy.stats", "minigrad.scipy.stats")
-_HOLDERS = ("minigrad.nn", *_STATS, "types", "argparse")
+# With these, code gets at attributes that it does not name.
+_REFLECTIVE = frozenset({"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "modules"})
+# The parts of Python that bring in nothing from outside, and that hide nothing they hold.
+_TRANSPARENT = {
+    *("builtins", "abc", "argparse", "array", "bisect", "cmath", "collections", "contextlib"),
+    *("copy", "dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "itertools"),
+    *("math", "numbers", "operator", "re", "statistics", "string", "thread", "types", "typing"),
+}
+_SILENT = {"logging", "pprint", "warnings"}  # They only write text, so what they hold is no matter.
+_HOLDERS = ("minigrad.nn", "minigrad.scipy.stats", "minigrad.sklearn")  # Of the user's objects.
+_MOST_FUNCTIONS = 2_000
 
 
 @functools.lru_cache(maxsize=1024)
-def _read(code: CodeType) -> tuple[frozenset[str], bool]:
-    """Return the names in some code, and whether it handles exceptions."""
+def _read(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the names in some code, and those of them that it also has as variables."""
     inner = [_read(each) for each in code.co_consts if isinstance(each, CodeType)]
-    catches = dis.opmap["POP_EXCEPT"] in code.co_code[::2] or any(each[1] for each in inner)
-    names = (part for name in code.co_names for part in name.split("."))  # As in an import.
-    return frozenset(names).union(*[each[0] for each in inner]), catches
-
-
-@functools.cache
-def is_installed(module: str) -> bool:
-    """Tell whether a module is Python's own, or that of an installed package."""
-    path = getattr(sys.modules.get(module), "__file__", None) or ""
-    folders = tuple(map(import_module("sysconfig").get_path, ("stdlib", "purelib", "platlib")))
-    return module in sys.builtin_module_names or path.startswith(folders)
+    names = frozenset(code.co_names).union(*[name.split(".") for name in code.co_names])
+    variables = names.intersection(code.co_varnames + code.co_cellvars)
+    return names.union(*[x[0] for x in inner]), variables.union(*[x[1] for x in inner])
 
 
 def _state(generator: Any) -> object:
-    if not hasattr(generator, "_bit_generator"):
+    if hasattr(generator, "getstate"):
         return generator.getstate()
     # A RandomState makes normal numbers in pairs, so every other draw leaves its bits alone.
-    is_legacy = hasattr(generator, "get_state")
-    state = generator.get_state(legacy=False) if is_legacy else generator._bit_generator.state
+    if hasattr(generator, "get_state"):
+        state = generator.get_state(legacy=False)
+    else:
+        bits = getattr(generator, "bit_generator", generator)
+        state = bits.state | {"spawned": getattr(bits.seed_seq, "n_children_spawned", 0)}
     inner = state.pop("state").values()
     return [x.tobytes() if type(x) is np.ndarray else x for x in (*state.values(), *inner)]
 
 
-class Reach:
-    """What a function's own code can reach. Installed code is not entered, but for its own package.
+def _is_generator(kind: type) -> bool:
+    return any(
+        str(base.__module__).startswith(("numpy.random", "random"))
+        and base.__name__ in (*_GENERATORS, "BitGenerator")
+        for base in kind.__mro__
+    )
 
-    Args:
-        roots: The function, and other objects to start from.
-        home: Its package, if not the first that is met.
+
+class Reach:
+    """All that the user's code in a function can reach. A library's code is not entered.
 
     Attributes:
-        catches: Whether any of that code handles exceptions.
+        names: The globals and attributes that any of that code names.
+        found: Each object that was met, by its id.
     """
 
-    def __init__(self, roots: Iterable[object], home: str = "") -> None:
-        self.catches = self._has_iterator = self._has_foreign_code = False
-        self._lists: list[tuple[Any, int]] = []
-        self._home, self._names = home, {"forward"}
+    def __init__(self, roots: Iterable[object]) -> None:
+        self.names, self.found = {"forward"}, dict[int, object]()
         self._generators: list[object] = []
+        self._opaque: list[object] = []
+        self._sizes: list[tuple[Sized, int]] = []
         self._namespaces: list[Mapping[str, object]] = []  # These are followed by name only.
-        queue, seen = list(roots), {}
+        self._attributes: list[Mapping[str, object]] = []  # And these, unless code is reflective.
+        self._functions, self._uses_scipy, queue = 0, False, list(roots)
         while queue:
             for item in queue:  # It grows under the loop.
-                if type(item) not in _LEAVES and id(item) not in seen:
-                    seen[id(item)] = item
+                if type(item) not in _LEAVES and id(item) not in self.found:
+                    self.found[id(item)] = item
                     queue += self._visit(item)
-            named = (space.get(name) for space in self._namespaces for name in self._names)
-            queue = [x for x in named if type(x) not in _LEAVES and id(x) not in seen]
-        if self._has_foreign_code or not self._names.isdisjoint(_GLOBAL_DRAWS):
-            functions = import_module("numpy.random").rand, import_module("random").random
-            self._generators += [function.__self__ for function in functions]
+            queue = [x for x in self._named() if type(x) not in _LEAVES and id(x) not in self.found]
+        if self._uses_scipy or not self.names.isdisjoint(_GLOBAL_DRAWS):
+            self._generators += [load("numpy.random").rand.__self__, load("random").random.__self__]
         self._states = list(map(_state, self._generators))
+        self._absent = self.names.difference(sys.modules)
 
-    def differs_by_example(self) -> bool:
-        """Tell whether a run since this was made may have depended on more than its arguments."""
-        return (
-            not self._names.isdisjoint(_UNREPEATABLE)
-            or (self._has_iterator and "next" in self._names)
-            or (self._has_foreign_code and any(name.startswith("rand") for name in self._names))
-            or any(len(x) < n or (len(x) > n and type(x[-1]) is Tensor) for x, n in self._lists)
-            or self._states != list(map(_state, self._generators))
-        )
+    def _named(self) -> list[object]:
+        spaces = self._namespaces + self._attributes
+        found = [space[name] for space in spaces for name in self.names & space.keys()]
+        if not self.names.isdisjoint(_REFLECTIVE):
+            found += [x for space in self._attributes for x in space.values()]
+        return found
+
+    def obstacle(self) -> str | None:
+        """Say what the code uses that might give another result each time, if anything."""
+        if names := self.names & _UNREPEATABLE:
+            return f"it names {min(names)}"
+        if self._opaque:
+            item = self._opaque[0]
+            named = item if hasattr(item, "__qualname__") else type(item)
+            return f"minigrad cannot see what {package_of(named)}.{named.__qualname__} does"  # type: ignore[attr-defined]
+        return None
+
+    def holds_generator(self) -> bool:
+        """Tell whether the code can get at a random generator."""
+        return any(_is_generator(type(x)) for x in self.found.values()) or "random" in self.names
+
+    def change(self) -> str | None:
+        """Say what a run since this was made has changed, if that could change the next run."""
+        if self._states != list(map(_state, self._generators)):
+            return "it draws random numbers"
+        for x, size in self._sizes:
+            if len(x) < size or (len(x) > size and type(x) is list and type(x[-1]) is Tensor):
+                return f"it changes a {type(x).__name__} outside it"
+        imported = [x for x in self._absent & sys.modules.keys() if not is_library(x)]
+        return f"it imports {imported[0]}" if imported else None
 
     def asks_for_types(self) -> bool:
         """Tell whether the code may take another branch for a tensor than for its array."""
-        asks = "isinstance" in self._names and not self._names.isdisjoint(_PLAIN_TYPES)
-        return (asks or "isscalar" in self._names) and "Tensor" not in self._names
+        asks = "isinstance" in self.names and not self.names.isdisjoint(_PLAIN_TYPES)
+        return (asks or "isscalar" in self.names) and "Tensor" not in self.names
+
+    def may_catch(self) -> bool:
+        """Tell whether the code names a class of errors, as an `except` does."""
+        return any(name.endswith(("Error", "Exception")) for name in self.names) or any(
+            isinstance(x, type) and issubclass(x, Exception) for x in self.found.values()
+        )
 
     def may_scan(self) -> bool:
         """Tell whether the code names `scan`, by that name or another, or a recurrent layer."""
-        return "scan" in self._names
-
-    def _is_users(self, module: object) -> bool:
-        package = str(module).partition(".")[0]
-        if package in _NUMERICAL:
-            self._has_foreign_code |= str(module).startswith(_STATS)
-            return False
-        if not (self._home or package in sys.stdlib_module_names):
-            self._home = package
-        is_users = package == self._home or not is_installed(str(module))
-        self._has_foreign_code |= not (is_users or package in sys.stdlib_module_names)
-        return is_users
+        return "scan" in self.names
 
     def _visit(self, item: Any) -> Iterable[object]:
         """Take note of an object, and return those that it leads to."""
         kind = type(item)
+        if kind is Tensor:
+            return ()
+        if kind is np.ndarray:
+            return item.flat if item.dtype == object else ()
         if kind is FunctionType:
             return self._visit_function(item)
-        if hasattr(kind, "__self__"):  # A bound method.
-            return getattr(item, "__self__", None), getattr(item, "__func__", None)
-        if isinstance(item, (list, tuple, dict)):
-            self._lists += [(item, len(item))] if kind is list else []
-            return islice(item.values() if isinstance(item, dict) else item, _MOST_ITEMS)
-        if kind in (staticmethod, classmethod, property):
-            return [item.fget if kind is property else item.__func__]
-        if isinstance(item, functools.partial):
-            return item.func, item.args, item.keywords
-        if kind.__module__ == "minigrad.compiler.jit":
-            return [item.__wrapped__]
+        if isinstance(item, _CONTAINERS):
+            self._sizes.append((item, len(item)))
+            if kind in _CONTAINERS:
+                items = item.values() if isinstance(item, dict) else item
+                return () if _LEAVES.issuperset(map(type, items)) else items
+        if is_lazy_import(item):
+            with tolerating_errors():  # The function may never use it.
+                return [item.resolve()]
         if isinstance(item, ModuleType):
-            self._namespaces += [vars(item)] if self._is_users(item.__name__) else []
-            if item.__name__ in ("numpy.random", "random"):  # It may go by another name.
-                self._names.add("random")
-            return ()
-        module = str(kind.__module__)
-        if kind.__name__ in _GENERATORS and module.startswith(("numpy.random", "random")):
+            return self._visit_module(item)
+        owner = item.__self__ if hasattr(kind, "__self__") else None
+        if not (owner is None or isinstance(owner, ModuleType)):  # It is a bound method.
+            return owner, getattr(item, "__func__", None)
+        if _is_generator(kind) and kind.__name__ != "SystemRandom":
             self._generators.append(item)
+            return ()
+        if callable(item) and (name := getattr(item, "__name__", None)) in _UNREPEATABLE:
+            self.names.add(name)  # It may have been imported under another name.
+        return self._visit_object(item)
+
+    def _visit_module(self, module: ModuleType) -> Iterable[object]:
+        package = package_of(module)
+        if module.__name__ in ("numpy.random", "random"):  # It may go by another name.
+            self.names.add("random")
+        elif package in ("minigrad", "scipy") or module is np:
+            self._uses_scipy |= "scipy" in module.__name__
+            self._namespaces += [] if module is np else [vars(module)]
+        elif package != "numpy":
+            (self._namespaces if is_library(package) else self._attributes).append(vars(module))
+            if "__getattr__" in vars(module) and not is_library(package):
+                return [module.__getattr__]
+        return ()
+
+    def _visit_object(self, item: Any) -> Iterable[object]:
+        kind, is_class = type(item), isinstance(item, type)
+        is_code = is_class or kind is BuiltinFunctionType
+        bases = (item if is_class else kind).__mro__[:-1]
+        packages = {package_of(item)} if is_code and not is_class else set(map(package_of, bases))
+        own = [base for base in bases if not is_library(package_of(base))]
+        libraries = {x.lstrip("_") for x in packages if is_library(x)}
+        if libraries & _SILENT:
+            return ()
+        is_native = is_code and not is_class and not libraries
+        if is_native or libraries - NUMERICAL - _TRANSPARENT or hasattr(kind, "__next__"):
+            self._opaque.append(item)
         if getattr(kind, "_scans", None) is True:
-            self._names.add("scan")
-        self._has_iterator = self._has_iterator or hasattr(kind, "__next__")
-        bases = (item if isinstance(item, type) else kind).__mro__[:-1]
-        own = [vars(base) for base in bases if self._is_users(base.__module__)]
-        self._namespaces += own
-        if callable(item) and getattr(item, "__name__", None) in _UNREPEATABLE:
-            self._names.add(item.__name__)  # It may have been imported under another name.
-        special = [
-            x for space in own for name, x in space.items() if name[:2] == "__" and callable(x)
+            self.names.add("scan")
+        self._uses_scipy |= "scipy" in libraries
+        self._attributes += map(vars, own)
+        special = [  # Python calls these without any code naming them.
+            x
+            for base in own
+            for name, x in vars(base).items()
+            if name[:2] == "__" and callable(x) and (is_class or not name.endswith("init__"))
         ]
-        if isinstance(item, type) or not (own or module.startswith(_HOLDERS)):
+        if is_code or libraries - NUMERICAL - _TRANSPARENT:
             return special
-        slots = [getattr(item, name, None) for space in own for name in space.get("__slots__", ())]
-        return [*special, *slots, *getattr(item, "__dict__", {}).values()]
+        if package_of(kind) == "minigrad" and not kind.__module__.startswith(_HOLDERS):
+            return [getattr(item, "__wrapped__", None)]
+        held = [x for x in gc.get_referents(item) if x is not kind]
+        # A library's code may read any attribute. The user's has to name it.
+        if own and all(x in own or x.__name__ in ("Module", "ABC", "Generic") for x in bases):
+            self._attributes.append(attributes := vars(item) if kind.__dictoffset__ else {})
+            by_name = {id(attributes), *map(id, attributes.values())}
+            held = [x for x in held if id(x) not in by_name]
+        return [*special, *held]
 
     def _visit_function(self, function: FunctionType) -> Iterable[object]:
-        if not self._is_users(function.__globals__.get("__name__")):
-            self._names.update({"scan"} & {function.__name__, *function.__code__.co_names})
-            return [getattr(function, "__wrapped__", None)]
-        names, catches = _read(function.__code__)
-        self._names |= names
-        self.catches = self.catches or catches
-        found = [*map(function.__globals__.get, names), *(function.__defaults__ or ())]
-        for cell in function.__closure__ or ():
+        code, package = function.__code__, str(function.__globals__.get("__name__")).split(".")[0]
+        found: list[object] = []
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             with contextlib.suppress(ValueError):  # It is still empty.
-                found.append(cell.cell_contents)
+                found += [] if name == "__class__" else [cell.cell_contents]
+        if package in NUMERICAL:
+            self.names.update({"scan"} & {function.__name__, *code.co_names})
+            self._uses_scipy |= package == "scipy"
+            if package == "scipy" and not _SEEDS.isdisjoint(code.co_varnames):
+                self._opaque.append(function)
+            return [getattr(function, "__wrapped__", None)]  # As f in grad(f).
+        if is_library(package):
+            if package.lstrip("_") not in _TRANSPARENT | _SILENT:
+                self._opaque.append(function)
+            return found if is_standard(package) else ()
+        self._functions += 1
+        if self._functions > _MOST_FUNCTIONS:
+            self._opaque.append(function)
+            return ()
+        names, variables = _read(code)
+        self.names |= names
+        self._attributes += [vars(function)] if vars(function) else []
+        found += [*map(function.__globals__.get, names), *(function.__defaults__ or ())]
+        # A name may be that of an import. One such as `time` is, only if it gives a variable.
+        for name in (names & sys.modules.keys()) - function.__globals__.keys():
+            module = sys.modules[name]
+            if not is_standard(name) or name in variables or variables & set(dir(module)):
+                found.append(module)
         return [*found, function.__kwdefaults__]

@@ -7,12 +7,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from minigrad.autodiff.mode import UntrackableError, current_mode, switch, users_line
+from minigrad.autodiff.callsite import call_site
+from minigrad.autodiff.mode import UntrackableError, current_mode, switch
 from minigrad.autodiff.op import Op, recorded
 from minigrad.autodiff.tensor import Tensor
 from minigrad.engine.graph import Array, Inputs, Node
 from minigrad.engine.mode import WATCHERS
 from minigrad.engine.tensor import Function, numeric
+from minigrad.interruptions import raise_if_interruption
 
 
 class interpreting(switch):
@@ -43,6 +45,7 @@ class Trace:
             with interpreting(traces=(*current_mode().traces, self)):
                 result = function(*args, **kwargs)
         except Exception as error:
+            raise_if_interruption(error)
             if self.fault in (None, error):
                 raise
             raise self.fault from error  # type: ignore[misc]
@@ -122,7 +125,7 @@ class _Anomalies:
             else:
                 result = op.record(op.forward(*args), inputs, args, requires_grad)
         if not op.plain:
-            result._node.annotate(line=(line := users_line()))
+            result._node.annotate(line=(line := call_site().place))
             require_finite(result._node.value, f"the value of {op.name}", line)
         return result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from minigrad.autodiff.tensor import Tensor, value_of
 from minigrad.autodiff.trees import classes_in, flatten, leaves_up_to, unflatten
 from minigrad.engine.graph import Array
 from minigrad.engine.tensor import Function, wrap
+from minigrad.interruptions import raise_if_interruption
 
 Batch = Tensor | np.ndarray
+_MANY = 100  # From so many examples on, a loop takes tens of times as long as a replay.
 _transforming = switch(transforming=True)
 
 
@@ -69,24 +72,33 @@ class _Mapping:
             roots = [x._node for x in results if isinstance(x, Tensor)]
             self.watched = self.watched or (keep_graph and paths((), roots, trace.start)[1])
 
-        plain = (
-            reach.asks_for_types() and not self.watched
-        )  # It could tell a tensor from its array.
+        plain = reach.asks_for_types() and not self.watched  # It could tell a tensor from an array.
+        reason = "it asks whether a value is an ndarray or a scalar" if plain else None
         try:
             if not ((plain or current_mode().anomaly) and self.size):  # A replay knows no line.
                 self._trace(trace, runs)
-                if not (self.size and reach.differs_by_example()):
+                reason = reach.change() or reach.obstacle()
+                reason = reason or ("it writes an example as text" if trace.was_shown else None)
+                if not (self.size and reason):
                     settle(runs[0])
                     return self._replayed(trace, runs[0])
         except Exception as error:
-            # The function may have an `except` for what only some examples raise.
-            if isinstance(error, UntrackableError) or not (reach.catches and self.size):
+            raise_if_interruption(error)
+            if isinstance(error, UntrackableError) or not (reach.may_catch() and self.size):
                 raise
+            reason = f"it may catch the {type(error).__name__} that some examples raise"
         self.looped = True
         trace.check_alone()
         for n in range(len(runs), self.size):
             pairs = self.mapped.items()
             runs.append(self._call({i: x[n].copy() if plain else example(x, n) for i, x in pairs}))
+        if reason and self.size >= _MANY:
+            name = getattr(self.f, "__name__", type(self.f).__name__)
+            warnings.warn(
+                f"vmap calls {name} for each example in turn, which is slow, because {reason}. "
+                "Do that outside, and pass the result in.",
+                stacklevel=4,
+            )
         settle([x for results in runs for x in results])
         return [(np.stack(list(map(self._kept, parts))), True) for parts in zip(*runs)]
 

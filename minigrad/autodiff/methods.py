@@ -14,10 +14,12 @@ from minigrad.autodiff.backward import sweep_into_grads
 from minigrad.autodiff.extension import extend
 from minigrad.autodiff.foreign import FAMILIAR, column_names
 from minigrad.autodiff.mode import current_mode, is_traced
+from minigrad.autodiff.swaps import set_items_unless_shuffling
 from minigrad.autodiff.tensor import Tensor, concrete, is_leaf, is_tracked, shown, untracked
 from minigrad.autodiff.types import DType, IndexLike
 from minigrad.engine.graph import Node
 from minigrad.engine.tensor import RULES, wrap
+from minigrad.printing import printable
 
 _init = Tensor.__init__
 
@@ -143,7 +145,7 @@ class TensorMethods(ArrayLike):
         return concrete(self, ".item()").item(*index)
 
     def __setitem__(self, index: IndexLike, value: Any) -> None:
-        mutation.set_items(self, index, mutation.as_taken(value, sys._getframe(1)))
+        set_items_unless_shuffling(self, index, value)
 
     def _update(self, result: Any) -> Tensor:
         mutation.write(self, result)
@@ -156,7 +158,9 @@ class TensorMethods(ArrayLike):
         return result if self.name is None else result.named(self.name)
 
     def __array__(self, dtype: DType = None, copy: bool | None = None) -> np.ndarray:
-        array = np.array(untracked(self, "Turning it into an ndarray"), dtype=dtype)
+        is_whole = dtype is not None and np.dtype(dtype).kind in "iu"  # It has no gradient to drop.
+        value = untracked(self.detach() if is_whole else self, "Turning it into an ndarray")
+        array = np.array(value, dtype=dtype)
         array.flags.writeable = bool(copy)  # A write to np.asarray(t) would never reach t.
         return array
 
@@ -196,7 +200,7 @@ class TensorMethods(ArrayLike):
         if self._node.requires_grad:
             parts.append("requires_grad=True")
         if self.name is not None:
-            parts.append(f"name={self.name!r}")
+            parts.append(printable(f"name={self.name!r}"))
         return f"Tensor({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,18 +1,11 @@
-"""The switches beyond the engine's, and which line of the user's is running."""
+"""The switches beyond the engine's."""
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
-import linecache
-import os
-import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import TYPE_CHECKING, Any, cast
-
-import numpy as np
 
 from minigrad.engine import mode as engine
 from minigrad.engine.graph import Node
@@ -86,31 +79,3 @@ def is_traced(node: Node | None) -> bool:
         if node in trace.nodes:
             return True
     return False
-
-
-def _users_frame() -> FrameType:
-    """Return the innermost frame on the call stack that is neither minigrad's nor NumPy's."""
-    ours = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__)
-    folders, frame = tuple(folder + os.sep for folder in ours), sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(folders):
-        frame = frame.f_back
-    return frame
-
-
-def users_line() -> str:
-    """Describe the line of the user's that is running."""
-    frame = _users_frame()
-    path, number = frame.f_code.co_filename, frame.f_lineno
-    return f"{path}, line {number}: {linecache.getline(path, number, frame.f_globals).strip()}"
-
-
-def is_being_printed() -> bool:
-    """Tell whether the text that is being made is for `print`, a log or the debugger."""
-    frame = _users_frame()
-    if frame.f_globals.get("__name__") in ("logging", "pdb", "pprint", "reprlib"):
-        return True
-    spans = [range(a, b) for a, b, line in frame.f_code.co_lines() if line == frame.f_lineno]
-    return any(
-        step.argval == "print" and any(step.offset in span for span in spans)
-        for step in dis.get_instructions(frame.f_code)
-    )

@@ -7,12 +7,10 @@ used: the array that `.data` lent out, the tensor that it is a view of, and a lo
 
 from __future__ import annotations
 
-import dis
-import sys
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -34,16 +32,21 @@ _MAX_DEPTH = 8  # A read from a log costs a step for each view that it was taken
 class DataAlias(engine.DataAlias):
     """The engine's alias, for any tensor. It ends when the user lets go of the array."""
 
+    array: Any
+
+    def __init__(self, value: Array) -> None:
+        self.array = np.array(value, order="C")
+        self.lent = weakref.ref(self.array)
+
     def refresh(self, tensor: Tensor) -> None:
         """Take over what was written, and end the alias once nobody holds the array."""
-        tensor._alias = None
-        held = sys.getrefcount(self.array) > 2  # More than this object's and the call's.
-        if self.array.tobytes() != tensor._node.value.tobytes():
-            with interpreting(
-                traces=()
-            ):  # The write was made before any trace, and has to outlast it.
-                assign(tensor, self.array.copy() if held else self.array)
-        if held:
+        tensor._alias, array = None, self.lent()
+        if array is not None and array.tobytes() != tensor._node.value.tobytes():
+            with interpreting(traces=()):  # The write came before any trace, and has to outlast it.
+                assign(tensor, array.copy())
+        self.array = array = None  # Now only the user can keep it alive.
+        self.array = self.lent()
+        if self.array is not None:
             tensor._alias = self
 
 
@@ -265,9 +268,10 @@ def lend(tensor: Tensor) -> Any:
         if type(alias) is not TracedDataAlias:
             tensor._alias = TracedDataAlias(tensor)
         return tensor._alias.twin
-    if type(alias) is not DataAlias:
-        tensor._alias = DataAlias(tensor._node.value)
-    return tensor._alias.array
+    if type(alias) is not DataAlias or (array := alias.lent()) is None:
+        tensor._alias = alias = DataAlias(tensor._node.value)
+        array = alias.array
+    return array
 
 
 def dropped_into(tensor: Tensor, value: Any) -> Any:
@@ -389,7 +393,7 @@ def set_items(tensor: Tensor, index: IndexLike, value: Any) -> None:
     if np.bincount(places.ravel()).max(initial=0) > 1:
         raise ValueError("A broadcast tensor or a sliding window is read-only. Write to a .copy().")
     whole = RULES["setitem"](base.reshape(-1), places, updated).reshape(base.shape)
-    return write(base, whole.copy("F" if np.isfortran(base._node.value) else "C"))
+    return write(base, whole.copy("F" if base._node.value.flags.fnc else "C"))
 
 
 def _may_log(tensor: Tensor) -> bool:
@@ -417,26 +421,6 @@ def _log_write(base: Tensor, tensor: Tensor, index: IndexLike, value: Any) -> bo
     if alias:
         alias.written = (log.shadow or log.pieces[0]).requires_grad
     return log.append(base, alias and alias.of, small[0], piece)
-
-
-def as_taken(value: Any, caller: FrameType) -> Any:
-    """Return what `x[i] = value` is to write.
-
-    A shuffle swaps the items of whatever is not an ndarray, as `x[i], x[j] = x[j], x[i]`. The
-    second row is a view, which the first write has changed, so it is taken as it was before.
-    NumPy's shuffles are native code, and so show as a call in the frame that made them.
-    """
-    if isinstance(value, Tensor) and type(value._alias) is View:
-        code = caller.f_code
-        native = "CALL" in dis.opname[code.co_code[caller.f_lasti]]
-        explicit = any("setitem" in name for name in code.co_names)
-        if (native and not explicit) or caller.f_globals.get("__name__") == "random":
-            alias: Any = value._alias
-            if _is_unread(alias):  # As it was then, it is a view of what that log flushes to.
-                own_node(alias.base)
-                return alias.of(wrap(alias.log.flushed[0]))
-            return wrap(value._node)
-    return value
 
 
 def _grad_holder(tensor: Tensor, reading: bool) -> Node:

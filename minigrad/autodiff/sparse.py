@@ -7,24 +7,27 @@ array of objects. So that is what a tensor turns into for those operators, and f
 from __future__ import annotations
 
 import sys
-from importlib import import_module
 from types import FrameType
 
 import numpy as np
 
 from minigrad.engine.graph import Array
 from minigrad.engine.tensor import Operand
+from minigrad.extras import load
 
 _NO_ARRAY, _UNUSED = np.empty((), object), np.empty(0, object)
 _NO_ARRAY.flags.writeable = False
-_COO = "scipy.sparse._coo"
 _OPERATORS = {"__matmul__", "__mul__", "__rmul__", "__truediv__"}
 
 
 def interface_for_scipy(tensor: object) -> dict[str, object]:
     """Be `__array_interface__`, which NumPy tries before `__array__`, for SciPy's operators."""
     frame: FrameType | None = sys._getframe(1)
-    if frame and frame.f_code.co_name == "dot" and frame.f_globals.get("__name__") == _COO:
+    if (
+        frame
+        and frame.f_code.co_name == "dot"
+        and frame.f_globals.get("__package__") == "scipy.sparse"
+    ):
         return _UNUSED.__array_interface__  # It only tries the conversion, and goes on to `@`.
     while frame and frame.f_globals.get("__package__") == "scipy.sparse":
         if frame.f_code.co_name in _OPERATORS:
@@ -37,5 +40,5 @@ def operate(ufunc: np.ufunc, a: Operand, b: Operand) -> Array:
     """Do the operator that `ufunc` stands for, between a tensor and an unfamiliar operand."""
     scipy = sys.modules.get("scipy.sparse")
     if scipy is not None and (scipy.issparse(a) or scipy.issparse(b)):
-        return import_module("minigrad.scipy.sparse.tensor").operate(ufunc, a, b)
+        return load("minigrad.scipy.sparse.tensor").operate(ufunc, a, b)
     return ufunc(a, b)

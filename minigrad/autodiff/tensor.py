@@ -6,7 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from minigrad.autodiff.culprits import asks_for_integers, lost_tensor
+from minigrad.autodiff.culprits import lost_tensor
 from minigrad.autodiff.mode import UntrackableError, current_mode, is_traced
 from minigrad.autodiff.op import detach
 from minigrad.engine.graph import Array, Node
@@ -72,7 +72,7 @@ def shown(tensor: Tensor) -> Any:
 
 def untracked(tensor: Tensor, use: str) -> Any:
     """Return the plain value of a tensor, unless that would drop its gradient."""
-    if tensor.node.requires_grad and current_mode().grad and not asks_for_integers():
+    if tensor.node.requires_grad and current_mode().grad:
         raise UntrackableError(lost_tensor(use))
     try:
         return concrete(tensor, use)

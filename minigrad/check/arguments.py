@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Tensor, Tree, as_array
-from minigrad.autodiff.draws import is_installed
+from minigrad.autodiff.packages import is_library, package_of
 from minigrad.nn import Module
 
 Key = str | int
@@ -46,8 +46,9 @@ def is_plain_object(x: object) -> bool:
     """Tell whether `x` is an object of the user's own class, a dataclass or a namespace."""
     kind = type(x)
     is_record = kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__")
-    is_users = not (is_installed(kind.__module__) or kind.__module__.startswith("minigrad."))
-    is_users = is_users or (kind.__module__ == "builtins" and "__module__" in vars(kind))
+    # A class that was made by `exec` claims to be from `builtins`. Unlike those, it says so itself.
+    is_users = not is_library(package_of(kind)) or vars(kind).get("__module__") == "builtins"
+    is_users = is_users and not hasattr(kind, "__array__")
     is_ours = isinstance(x, (type, Tensor)) or hasattr(kind, "named_parameters")
     return (is_record or is_users) and not is_ours
 

@@ -20,6 +20,7 @@ from minigrad.check.program import Program
 from minigrad.check.report import Report, delivered
 from minigrad.check.surroundings import runs_code_of
 from minigrad.check.trial import RecordedProgram, Trial
+from minigrad.interruptions import raise_if_interruption
 
 
 def gradcheck(
@@ -137,7 +138,8 @@ def _runs_in_float64(program: Program) -> bool:
     try:
         with program.isolated():
             Theirs(Trial(program, program.evaluate), program.f)
-    except Exception:  # If the type is not to blame, it is raised again in float32.
+    except Exception as error:  # If the type is not to blame, it is raised again in float32.
+        raise_if_interruption(error)
         return False
     return True
 

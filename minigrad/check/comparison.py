@@ -19,6 +19,7 @@ from minigrad.check.differences import (
     extrapolate,
     measure,
 )
+from minigrad.interruptions import raise_if_interruption
 
 NEGLIGIBLE = 1e-12  # A slope that cannot be measured counts as 0 below this.
 SAMPLE = 12  # The entries of a large array that are measured to show the pattern of an error.
@@ -173,7 +174,8 @@ def guarded(f: Function, shape: tuple[int, ...]) -> Function:
     def call(*args: Any) -> Any:
         try:
             return np.reshape(f(*args), shape)
-        except Exception:
+        except Exception as error:
+            raise_if_interruption(error)
             return np.full(shape, np.nan)
 
     return call

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from minigrad.check.program import Program
 from minigrad.check.report import Report, subscript
 from minigrad.check.slips import conjugates
 from minigrad.check.trial import RANDOM, WORK, RecordedProgram, Trial, rounding, summarize
+from minigrad.interruptions import raise_if_interruption, tolerating_errors
 
 _SINGLE = float(np.finfo(np.float32).eps)
 _FAR = (0.01, 1, -1, 100, np.nan)  # If none of these moves changes the result, nothing does.
@@ -170,7 +170,7 @@ def _graph(program: Program, trial: Trial) -> RecordedProgram | None:
     """Record the function, if it takes tensors. It need not: the graph only sharpens the check."""
     for lifts in () if program.framework else (program.in_place, True):
         program.lifts = lifts
-        with suppress(Exception):
+        with tolerating_errors():
             graph = RecordedProgram(program, program.point)
             graph.cotangents(np.ones(trial.result.size))
             if graph.nodes and np.allclose(graph.result, trial.result, 1e-5, 0):
@@ -192,7 +192,8 @@ def _against_autograd(
         point = [x * (1 + spread * rng.uniform(-1, 1, x.shape)) for x in program.point]
         try:
             graph, claims = RecordedProgram(program, point), formula.at(point)[0]
-        except Exception:  # The point has left the domain.
+        except Exception as error:  # The point has left the domain.
+            raise_if_interruption(error)
             return {}
         found = graph.cotangents(formula.weights[0])
         for i in chosen:

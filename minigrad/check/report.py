@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from minigrad.printing import printable
+
 
 @dataclass(frozen=True, repr=False)
 class Report:
@@ -34,6 +36,9 @@ class Report:
     max_error: float = float("nan")
     table: Sequence[Sequence[str]] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "message", printable(self.message))
+
     @property
     def ok(self) -> bool:
         """Whether the gradient passed."""
@@ -43,9 +48,10 @@ class Report:
         return self.ok
 
     def __repr__(self) -> str:
-        widths = [max(map(len, column)) for column in zip(*self.table)]
-        rows = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in self.table]
-        return "\n".join([f"{self.verdict}: {self.message}", *rows])
+        table = [list(map(printable, row)) for row in self.table]
+        widths = [max(map(len, column)) for column in zip(*table)]
+        rows = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+        return "\n".join([f"{self.verdict}: {printable(self.message)}", *rows])
 
 
 class GradientError(AssertionError):

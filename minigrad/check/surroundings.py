@@ -12,7 +12,9 @@ import numpy as np
 
 from minigrad.autodiff import Tensor
 from minigrad.autodiff.draws import Reach
+from minigrad.autodiff.packages import is_library
 from minigrad.check.arguments import is_plain_object
+from minigrad.interruptions import tolerating_errors
 from minigrad.nn.module import entries, refill
 
 Place = tuple[Any, Any]  # A dict or a list with a key, or a closure's cell.
@@ -57,7 +59,7 @@ class Surroundings(Reach):
         self._places: list[Place] = []
         self._globals: dict[int, dict[str, object]] = {}
         self._objects: list[object] = []
-        super().__init__(roots := list(roots), home="__main__")
+        super().__init__(roots := list(roots))
         self._places += [(roots, i) for i in range(len(roots))]
         arrays = {id(x): x for x in self.values() if _is_floats(x) and x.flags.writeable}
         self._arrays = [(x, x.copy()) for x in arrays.values()]
@@ -78,11 +80,12 @@ class Surroundings(Reach):
             self._add(item)
         elif is_plain_object(item):
             self._objects.append(item)
-            self._add(getattr(item, "__dict__", {}))
+            self._add(attributes := getattr(item, "__dict__", {}))
+            return [*super()._visit(item), *attributes.values()]
         return super()._visit(item)
 
     def _visit_function(self, function: FunctionType) -> Iterable[object]:
-        if self._is_users(function.__globals__.get("__name__")):
+        if not is_library(str(function.__globals__.get("__name__")).partition(".")[0]):
             self._globals[id(function.__globals__)] = function.__globals__
             self._places += [(cell, None) for cell in function.__closure__ or ()]
         return super()._visit_function(function)
@@ -92,7 +95,7 @@ class Surroundings(Reach):
         self._places += [(holder, key) for key, x in items if not isinstance(x, (int, float, str))]
 
     def _filled(self) -> Iterator[tuple[Place, Any]]:
-        named = [(space, name) for space in self._globals.values() for name in self._names]
+        named = [(space, name) for space in self._globals.values() for name in self.names]
         for place in (*self._places, *named):
             with suppress(LookupError, ValueError):  # There is nothing there now.
                 yield place, _read(*place)
@@ -138,7 +141,7 @@ def runs_code_of(module: str, call: Callable[[], object]) -> bool:
     seen, before = set(), sys.getprofile()
     sys.setprofile(lambda frame, *_: seen.add(frame.f_globals.get("__name__")))
     try:
-        with suppress(Exception):  # The real call will raise it.
+        with tolerating_errors():  # The real call will raise it.
             call()
     finally:
         sys.setprofile(before)

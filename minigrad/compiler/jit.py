@@ -7,7 +7,6 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from itertools import filterfalse
 from operator import is_
 from types import FunctionType, MethodType
@@ -26,6 +25,7 @@ from minigrad.compiler.frontend.signatures import is_input, matcher, signature
 from minigrad.compiler.frontend.tracing import CHANGES_STATE, MISS
 from minigrad.compiler.runtime.ledger import Ledger
 from minigrad.compiler.target.machine import UNAVAILABLE, available
+from minigrad.extras import load
 
 if TYPE_CHECKING:
     from minigrad.compiler.runtime.cache import CacheEntry
@@ -240,7 +240,7 @@ class Compiled:
         except Uncompilable as reason:
             refuse(reason, None)
             return call_with_buffers(f, *args, **kwargs)
-        building = import_module("minigrad.compiler.runtime.building")  # And the code generator.
+        building = load("minigrad.compiler.runtime.building")  # And the code generator.
         if not (avoids or current_mode().transforming) and Reach(roots).may_scan():
             with contextlib.suppress(Uncompilable):
                 entry = building.build_ahead(call, leaves, GuardSet(roots), Compiled)

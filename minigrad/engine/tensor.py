@@ -25,7 +25,7 @@ def _reflected(ufunc: np.ufunc) -> Function:
 class Tensor:
     """An array that records what is computed from it. It is a handle on one `Node` of a graph."""
 
-    __slots__ = ("_alias", "_is_array", "_node")  # `_is_array` is for `minigrad.autodiff`.
+    __slots__ = ("__weakref__", "_alias", "_is_array", "_node")  # `_is_array` is the library's.
     _alias: Any
 
     def __init__(self, data: Operand, requires_grad: bool = False, *, dtype: Any = None) -> None:

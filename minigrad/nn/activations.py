@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.autodiff import Function, Tensor, as_array
 from minigrad.ops.neural import activations as neural
+from minigrad.printing import printable
 
 # Each name's function, and the range of its values where that is bounded.
 _NAMED: dict[str, tuple[Function, tuple[float, float] | None]] = {
@@ -124,7 +125,7 @@ class Activation:
             return repr(list(self.units))
         name = self.name or getattr(self.function, "__name__", type(self.function).__name__)
         constants = ", ".join(f"{key}={value}" for key, value in self.constants.items())
-        return f"{name}({constants})" if constants else name
+        return printable(f"{name}({constants})" if constants else name)
 
 
 def activation(which: Any, **constants: Any) -> Activation:

@@ -9,6 +9,7 @@ import numpy as np
 from minigrad.autodiff import Tensor, constant, toposort, value_of
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.trees import flatten
+from minigrad.interruptions import tolerating_errors
 
 Model = Callable[[Tensor], object]
 _FIRST_ROWS = 256
@@ -39,11 +40,11 @@ def _telling_rows(X: np.ndarray) -> np.ndarray:
 
 
 def _attempt(model: Model, x: np.ndarray) -> object:
-    try:
-        with interpreting(grad=True, evaluating=True, traces=()), np.errstate(all="ignore"):
-            return model(constant(x))
-    except Exception:  # If neither type suits the model, its real call raises this again.
-        return None
+    # If neither type suits the model, its real call raises the error again.
+    plain = interpreting(grad=True, evaluating=True, traces=())
+    with tolerating_errors(), plain, np.errstate(all="ignore"):
+        return model(constant(x))
+    return None
 
 
 def _used_directly(output: Tensor, x: np.ndarray, dtype: np.dtype) -> bool:

@@ -194,7 +194,7 @@ def _classes(target: Array, n_classes: int) -> Array:
 
 def _require_probabilities(x: Array, what: str) -> None:
     values, rule = value_of(x), f"{what} are probabilities from 0 to 1"
-    advice = "Turn targets of ±1 into (T + 1) / 2."
+    advice = "Turn targets of -1 and 1 into (T + 1) / 2."
     if _is_traced(x):
         require(~((values < -_SLACK) | (values > 1 + _SLACK)), f"{rule}. {advice}")
     elif x.size and (values.min() < -_SLACK or values.max() > 1 + _SLACK):

@@ -10,7 +10,16 @@ from collections.abc import Callable
 import numpy as np
 from scipy import optimize as _optimize
 
-from minigrad.autodiff import Array, Function, Tensor, Tree, UntrackableError, as_array, is_traced
+from minigrad.autodiff import (
+    Array,
+    Function,
+    Tensor,
+    Tree,
+    UntrackableError,
+    as_array,
+    is_complex,
+    is_traced,
+)
 from minigrad.mirroring import holds_tensor, names_of
 from minigrad.scipy.solvers.callback import Callback, nearby, plain, with_plain_result
 from minigrad.scipy.solvers.equation import Equation, Values, as_vector
@@ -122,7 +131,12 @@ def brentq(
     """
 
     def solve(f: Function, args: Tree, a: float, b: float) -> Outcome:
-        x, found = _optimize.brentq(f, a, b, args, xtol, rtol, maxiter, True, disp)
+        def real(*point: Array) -> Array:
+            if is_complex(y := f(*point)):  # SciPy would drop the imaginary part, or crash.
+                raise TypeError("brentq needs a real function, not a complex one. Take its .real.")
+            return y
+
+        x, found = _optimize.brentq(real, a, b, args, xtol, rtol, maxiter, True, disp)
         return x, None if found.converged else "it did not converge. Raise maxiter.", found
 
     watched = Callback("brentq", f, args if isinstance(args, tuple) else (args,))

@@ -28,7 +28,7 @@ from minigrad.nn import Activation, Dropout, Module
 from minigrad.nn.activations import is_activation_name
 from minigrad.nn.module import entries, is_parameter, refill
 from minigrad.nn.rbf import RBF
-from minigrad.storage.signatures import are_alike, is_function, signature, title
+from minigrad.storage.signatures import is_function, is_like, signature, title
 from minigrad.train import History
 from minigrad.train.optimizers import Optimizer
 
@@ -38,6 +38,7 @@ LEARNED = ("target_midpoint", "_input_columns", "_target_columns", "_target_labe
 _PLAIN = (type(None), bool, int, float, str)
 _SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set, "frozenset": frozenset}
 _VALUES = (Number, Enum, np.dtype, bytes, bytearray, range, slice)
+_UNSHARED = ("tuple", "function", "fixed", "dropout")
 _CODE = ("module", "object", "function", "fixed")
 
 
@@ -45,7 +46,9 @@ def _kind(x: object) -> str:
     kind = type(x)
     if kind in _PLAIN:
         return "plain"
-    if kind is Dropout or isinstance(x, (History, Optimizer)):  # They have no part in a prediction.
+    if kind is Dropout:  # It has no part in a prediction, so a model may have one or not.
+        return "dropout"
+    if isinstance(x, (History, Optimizer)):
         return "ignored"
     if isinstance(x, (Module, Tensor)):
         return "module" if isinstance(x, Module) else "tensor"
@@ -109,7 +112,7 @@ class Writer:
         if kind == "plain":
             return x
         node: Json = {"kind": kind}
-        if kind not in ("tuple", "function", "fixed", "ignored") and not isinstance(x, np.generic):
+        if kind not in (*_UNSHARED, "ignored") and not isinstance(x, np.generic):
             if id(x) in self._seen:
                 return {"kind": "shared", "id": self._seen[id(x)][1]}
             self._seen[id(x)] = x, len(self._seen)
@@ -121,6 +124,8 @@ class Writer:
             node |= self._array(np.asarray(x), path) | {"scalar": isinstance(x, np.generic)}
         elif kind == "generator":
             node |= {"class": type(x).__name__, "state": self._describe(_draws(x), path)}
+        elif kind == "dropout":
+            node["p"] = x.p
         elif kind == "function":
             node["signature"] = signature(x)
         elif kind == "fixed":
@@ -179,7 +184,11 @@ class Reader:
             if made is not here and (_has_parameters(made) or _has_parameters(here)):
                 _refuse(path, "shared with another part", "not")
             return made
-        if kind == "ignored" or (node is None and _kind(here) == "ignored"):
+        if kind == "dropout" and _kind(here) == "dropout":
+            self.changes.append(partial(setattr, here, "p", Dropout(node["p"], seed=0).p))
+        if kind in ("ignored", "dropout") or (
+            node is None and _kind(here) in ("ignored", "dropout")
+        ):
             if _is_structure(here):
                 _refuse(path, "missing", _name(here))
             return here
@@ -297,9 +306,9 @@ def _has_parameters(x: object) -> bool:
     return is_parameter(x) or (isinstance(x, Module) and bool(x.parameters()))
 
 
-def _is_same_code(node: Json, here: object) -> bool:
+def _is_same_code(node: Json, here: Any) -> bool:
     if "signature" in node:
-        return are_alike(node["signature"], signature(here), may_be_edited=node["kind"] == "module")
+        return is_like(node["signature"], here)
     return node["class"] == type(here).__name__ and (
         node["kind"] == "object" or node["checksum"] == _checksum(here)
     )
@@ -316,9 +325,9 @@ def _saved_name(node: Json) -> str:
     return title(node["signature"]) if "signature" in node else str(node.get("class", node["kind"]))
 
 
-def _name(x: object) -> str:
+def _name(x: Any) -> str:
     if _kind(x) in ("module", "function"):
-        return title(signature(x))
+        return title(signature(x, with_values=False))
     return "missing" if x is None else type(x).__name__
 
 

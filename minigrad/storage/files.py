@@ -9,12 +9,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import save as serialize
 
+from minigrad.extras import load
 from minigrad.storage.contents import Arrays, Json
 
-FORMAT = "1.1"  # Format 1 lacks the checksum, and the "contents" of the description.
+FORMAT = "1.2"
+# Format 1 lacks the checksum and the "contents" of the description; 1.1 the values of functions.
+_READABLE = ("1", "1.1", FORMAT)
 
 
 def write(path: Path, description: Json, arrays: Arrays) -> None:
@@ -27,7 +28,7 @@ def write(path: Path, description: Json, arrays: Arrays) -> None:
         "minigrad.model": text,
         "minigrad.sha256": _checksum(text, arrays),
     }
-    _replace(path.resolve(), serialize(arrays, metadata))
+    _replace(path.resolve(), load("safetensors.numpy").save(arrays, metadata))
 
 
 def _replace(path: Path, content: bytes) -> None:
@@ -50,14 +51,14 @@ def _replace(path: Path, content: bytes) -> None:
 
 def read(path: Path) -> tuple[Json, Arrays]:
     """Return a file's description and arrays, unless it is foreign, newer or damaged."""
-    with safe_open(path, framework="numpy") as file:  # It checks all sizes against the file's.
+    with load("safetensors").safe_open(path, "numpy") as file:  # It checks all sizes.
         metadata = file.metadata() or {}
         if "minigrad.format" not in metadata:
             raise ValueError(
                 "It is a safetensors file, but not a minigrad model. To use its weights, pass "
                 "safetensors.numpy.load_file(path) to a model's load_state_dict."
             )
-        if (version := metadata["minigrad.format"]) not in ("1", FORMAT):
+        if (version := metadata["minigrad.format"]) not in _READABLE:
             raise ValueError(
                 f"It has format {version[:20]}, and this minigrad reads up to format {FORMAT}. "
                 "Upgrade to a newer minigrad."

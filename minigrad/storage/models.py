@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
 
+from minigrad import extras
 from minigrad.autodiff import Tensor, is_complex
+from minigrad.interruptions import raise_if_interruption
 from minigrad.nn import MLP, Linear, Module
 from minigrad.nn.parameters import as_mask, freeze, frozen
 from minigrad.nn.parts import to_pairs
@@ -117,6 +118,7 @@ def load(
         _require_its_own(optimizer, into)
     path = Path(path).expanduser()
     path.open("rb").close()  # Python's own errors name a missing or locked file, or a folder.
+    safetensors = extras.load("safetensors")  # If it fails to load, that is no fault of the file.
     try:
         description, arrays = files.read(path)
         constants = set(description["constants"])
@@ -124,7 +126,8 @@ def load(
         _fill(model, optimizer, description, arrays)
     except ValueError as error:
         raise ValueError(f"Cannot load {path}. {error}") from None
-    except (SafetensorError, OSError) as error:
+    except (safetensors.SafetensorError, OSError) as error:
+        raise_if_interruption(error)
         raise ValueError(
             f"Cannot load {path}. It is truncated, damaged or not a safetensors file ({error})."
         ) from None

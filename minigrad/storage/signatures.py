@@ -1,62 +1,81 @@
-"""Describing a function in plain data, so that another one can be told from it without a call."""
+"""Describing a function in plain data, so that another one can be told from it.
+
+A library's function goes by its name. The user's own goes by its values at some fixed numbers.
+"""
 
 from __future__ import annotations
 
-import dis
 import functools
 import inspect
-import sys
-import zlib
+import warnings
 from collections.abc import Iterator
-from contextlib import suppress
-from types import CodeType
 from typing import TypedDict
 
 import numpy as np
 
-from minigrad.nn.activations import Activation, is_activation_name
-from minigrad.nn.module import Module
+from minigrad.autodiff import Function, Tensor, switch, value_of
+from minigrad.autodiff.draws import Reach
+from minigrad.autodiff.packages import is_library, package_of
+from minigrad.interruptions import tolerating_errors
+from minigrad.nn.activations import Activation
+from minigrad.nn.module import Module, is_parameter
 
-_LIBRARIES = ("minigrad", "numpy", "scipy")  # Their code changes, but what it computes does not.
-_PYTHON = "{}.{}".format(*sys.version_info)
+# Files hold values at these numbers, so they can never change.
+_SIZES = np.array([0.003, 0.04, 0.17, 0.4, 0.7, 0.95, 1.3, 2.2, 3.7, 7.1, 24.0, 130.0, 2300.0])
+_NUMBERS = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
+# A column broadcasts against a constant for each unit, and rows show how units are mixed.
+_INPUTS = _NUMBERS[:, None], _NUMBERS[4:22].reshape(6, 3).T
+# A function that names one of these is there for its effect, and must not be called in passing.
+_EFFECTS = {"print", "open", "write", "append", "extend", "tofile", "dump"}
+_EFFECTS |= {"save", "savez", "savez_compressed", "savetxt"}
 
 
-class Signature(TypedDict):
-    """What is known of a function."""
+class Signature(TypedDict, total=False):
+    """What is known of a function, or of a module's class."""
 
     name: str
-    uses: list[str]  # The activations that its code names, and the functions that it closes over.
-    code: int | None  # A checksum of its names, constants and operators.
-    python: str  # Each version compiles the same source to other operators.
+    uses: list[str]  # Its constants and a library's functions; for a class, its built-in base.
+    values: list[list[float] | None]  # For each of the inputs that it takes. Only of the user's.
+    code: int | None  # Format 1.1 has a checksum here, if the function is the user's.
 
 
 def is_function(x: object) -> bool:
     """Tell code from an object that holds data, even if it can be called."""
     if isinstance(x, Activation):
         return x.function is None or is_function(x.function)
-    wraps = callable(x) and (hasattr(x, "__wrapped__") or _package(type(x)) == "minigrad")
+    wraps = callable(x) and (hasattr(x, "__wrapped__") or package_of(type(x)) == "minigrad")
     wraps = wraps and not isinstance(x, Module)
     return wraps or inspect.isroutine(x) or isinstance(x, (np.ufunc, functools.partial, type))
 
 
-def signature(function: object) -> Signature:
+def signature(function: Function, with_values: bool = True) -> Signature:
     """Describe a function, an `Activation`, or the class of a `Module`."""
-    is_module = isinstance(function, Module)
-    parts = list(_class_parts(type(function)) if is_module else _parts(function, ()))
-    uses = sorted({text for kind, text in parts if kind == "use"})
-    code = [text for kind, text in parts if kind != "name"]
-    name = " ".join(text for kind, text in parts if kind == "name")
-    checksum = zlib.crc32(repr(code).encode()) if code else None
-    return {"name": name, "uses": uses, "code": checksum, "python": _PYTHON}
+    if isinstance(function, Module):
+        base = next(kind for kind in type(function).__mro__ if package_of(kind) == "minigrad")
+        return {"name": type(function).__name__, "uses": [base.__name__]}
+    parts = list(_parts(function))
+    found: Signature = {
+        "name": " ".join(text for kind, text in parts if kind != "constant"),
+        "uses": sorted({text for kind, text in parts if kind != "user's"}),
+    }
+    if any(kind == "user's" for kind, _ in parts):
+        can_call = with_values and _is_self_contained(function)
+        found["values"] = [_values(function, x) if can_call else None for x in _INPUTS]
+    return found
 
 
-def are_alike(saved: Signature, given: Signature, may_be_edited: bool = False) -> bool:
-    """Tell whether two functions have the same code, or where that cannot be asked, one name."""
-    comparable = saved["python"] == given["python"] and None not in (saved["code"], given["code"])
-    if comparable and saved["code"] == given["code"]:
-        return True
-    named_alike = (saved["name"], saved["uses"]) == (given["name"], given["uses"])
-    return named_alike and (may_be_edited or not comparable)
+def is_like(saved: Signature, function: Function) -> bool:
+    """Tell whether a function computes what the saved one did, as far as that can be known."""
+    given = signature(function)
+    if isinstance(function, Module):
+        return given["uses"][0] in saved["uses"]
+    if "code" in saved and "values" in given:  # That checksum held for one version of Python only.
+        return saved["code"] is not None and (
+            saved["name"] not in saved["uses"] or saved["name"] == given["name"]
+        )
+    if any(saved.get("values", ())) and any(given.get("values", ())):
+        return all(map(_agree, saved["values"], given["values"]))
+    return (saved["name"], saved["uses"]) == (given["name"], given["uses"])
 
 
 def title(found: Signature) -> str:
@@ -65,78 +84,47 @@ def title(found: Signature) -> str:
     return found["name"] + (f" ({', '.join(uses)})" if uses else "")
 
 
-def _package(x: object) -> str:
-    return str(getattr(x, "__module__", "")).partition(".")[0]
-
-
-def _class_parts(kind: type) -> Iterator[tuple[str, str]]:
-    """Follow `forward` and what else is overridden, to the methods and constants that they name."""
-    yield "name", kind.__name__
-    ours = [base for base in kind.__mro__ if _package(base) == "minigrad"]
-    yield "use", ours[0].__name__
-    members = {k: x for b in kind.__mro__[-2::-1] if b not in ours for k, x in vars(b).items()}
-    names = [name for name in sorted(members) if name[0] != "_" and hasattr(ours[0], name)]
-    for name in names:  # The list grows under the loop.
-        member = getattr(members[name], "fget", members[name])
-        if not (isinstance(member, (str, staticmethod)) or is_function(member)):
-            yield "code", _text(member)
-            continue
-        for role, text in _parts(member, ()):
-            if role != "name":
-                yield role, text
-                names += [text] if text in members and text not in names else []
-
-
-def _parts(x: object, outer: tuple[object, ...]) -> Iterator[tuple[str, str]]:
-    """Yield the facts about `x`, each as a "name", a "use" or another piece of "code"."""
+def _parts(x: object) -> Iterator[tuple[str, str]]:
+    """Yield the text of each "constant" in `x`, and of each "library's" and "user's" function."""
     if isinstance(x, Activation):
         for part in x.units or [x.function or x.name]:
-            yield from _parts(part, outer)
-        yield from (("use", f"{key}={_text(value)}") for key, value in sorted(x.constants.items()))
+            yield from _parts(part)
+        constants = sorted(x.constants.items())
     elif isinstance(x, functools.partial):
-        yield from _parts(x.func, outer)
-        arguments = [*enumerate(x.args), *sorted(x.keywords.items())]
-        yield from (("use", f"{key}={_text(value)}") for key, value in arguments)
+        yield from _parts(x.func)
+        constants = [*enumerate(x.args), *sorted(x.keywords.items())]  # type: ignore[list-item]
     else:
-        if inspect.ismethod(x) and not isinstance(x.__self__, Module):  # As `scaler.transform`.
-            held = list(getattr(x.__self__, "__dict__", {}).values())
-            yield from (("code", _text(value)) for value in held if isinstance(value, np.ndarray))
-        x = inspect.unwrap(getattr(x, "__func__", x))  # type: ignore[arg-type]
+        x, constants = inspect.unwrap(getattr(x, "__func__", x)), []  # type: ignore[arg-type]
         name = x if isinstance(x, str) else getattr(x, "__name__", type(x).__name__)
-        if not inspect.isfunction(x) or _package(x) in _LIBRARIES:
-            yield from [("name", name), ("use", name)]
-        elif x not in outer:
-            yield "name", name
-            yield from _instructions(x.__code__)
-            held = [*(x.__defaults__ or ()), *(x.__kwdefaults__ or {}).values()]
-            for cell in x.__closure__ or ():
-                with suppress(ValueError):  # A variable that has no value yet.
-                    held.append(cell.cell_contents)
-            for value in held:
-                if is_function(value) and not isinstance(value, type):
-                    yield from (p for p in _parts(value, (*outer, x)) if p[0] != "name")
-                elif isinstance(value, (int, float, str, np.generic, np.ndarray)):
-                    yield _role(value), _text(value)
+        yield (
+            "user's" if inspect.isfunction(x) and not is_library(package_of(x)) else "library's",
+            name,
+        )
+    yield from (("constant", f"{key}={_text(value)}") for key, value in constants)
 
 
-def _instructions(code: CodeType) -> Iterator[tuple[str, str]]:
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType):
-            yield from _instructions(step.argval)
-        elif step.opcode in dis.hasname and step.argval not in ("np", "numpy", "mg", "minigrad"):
-            yield _role(step.argval), step.argval
-        elif step.opcode in dis.hasconst and not isinstance(step.argval, frozenset):
-            yield _role(step.argval), repr(step.argval)
-        elif step.opname.startswith(("BINARY", "UNARY", "COMPARE", "INPLACE")):
-            yield "code", step.opname + step.argrepr
+def _is_self_contained(function: Function) -> bool:
+    """Tell whether a function only computes, and from nothing that training changes."""
+    reach = Reach([function])
+    learns = any(isinstance(x, Module) or is_parameter(x) for x in reach.found.values())
+    return not (learns or reach.holds_generator() or reach.obstacle() or reach.names & _EFFECTS)
 
 
-def _role(name: object) -> str:
-    """Tell a name that could be an activation's from anything else."""
-    if not isinstance(name, str):
-        return "code"
-    elementwise = "d->d" in getattr(vars(np).get(name), "types", ())
-    return "use" if elementwise or is_activation_name(name) else "code"
+def _values(function: Function, x: np.ndarray) -> list[float] | None:
+    # A compiled function runs as it is where it is `observed`.
+    plain = switch(grad=False, evaluating=True, observed=True)
+    with tolerating_errors(), plain, np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        result = np.ravel(value_of(function(Tensor(x))))
+        return np.concatenate([result.real, result.imag[result.imag != 0]]).astype(float).tolist()
+    return None
+
+
+def _agree(a: list[float] | None, b: list[float] | None) -> bool:
+    """Compare to about float32's precision, since each system rounds in its own way."""
+    if a is None or b is None or len(a) != len(b):
+        return a == b
+    return np.allclose(a, b, 1e-6, 1e-9, equal_nan=True)
 
 
 def _text(value: object) -> str:

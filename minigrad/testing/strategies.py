@@ -101,8 +101,9 @@ def mlps(
 
     >>> from hypothesis import find
     >>> from minigrad.testing import mlps
-    >>> find(mlps(), lambda problem: len(problem.net.layers) == 2).net.sizes
-    [1, 1, 1]
+    >>> net, X, T = find(mlps(), lambda problem: len(problem.net.layers) == 2)
+    >>> len(net.sizes), net(X).shape == T.shape
+    (3, True)
     """
     sizes = draw(st.lists(st.integers(1, max_width), min_size=2, max_size=max_layers + 1))
     *hidden, output = [draw(_activations(width, activations)) for width in sizes[1:]]

@@ -54,9 +54,9 @@ def review(objective: Objective, history: History, rescaled: bool, penalized: bo
         useless = _share_of_constant(objective) > bar / constant
     advice = "train for longer, or try another lr or model"
     if unscaled:
-        advice = "scale T to about ±1, or " + advice
+        advice = "scale T to a size of about 1, or " + advice
         if objective.arrays[0].dtype.kind not in "iu":  # Integers that stayed so are ids.
-            advice = "scale X and T to about ±1"
+            advice = "scale X and T to a size of about 1"
             advice += ", or pass standardize=True" * is_chain(objective.model)
     if keyword == "converged" and not stopped.endswith("negligible"):
         if useless:

@@ -193,6 +193,6 @@ class Descent:
         rate = f" ({self.optimizer.lr:g})" if hasattr(self.optimizer, "lr") else ""
         return (
             f"Training diverged in epoch {epoch}, with a loss of {loss:.3g}. The learning "
-            f"rate{rate} is probably too high: lower lr, or scale X and T to about ±1. The model "
-            "keeps the finite weights that it had before that epoch."
+            f"rate{rate} is probably too high: lower lr, or scale X and T to a size of about 1. "
+            "The model keeps the finite weights that it had before that epoch."
         )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import Any
+
+from minigrad.extras import load
 
 
 class Schedule(dict[int, float]):
@@ -55,7 +56,7 @@ class History:
 
     def plot(self, **options: Any) -> Any:
         """Draw the learning curves with `mg.plot.learning_curves`, and return the axes."""
-        return import_module("minigrad.view.plot").learning_curves(self, **options)
+        return load("minigrad.view.plot").learning_curves(self, **options)
 
     def __repr__(self) -> str:
         parts = [f"epochs={self.epochs}"]

@@ -151,7 +151,7 @@ def rescalings(objective: Objective, choice: bool | str, optimizer: Any) -> list
         raise ValueError(
             "standardize needs an MLP, a Linear, or a Sequential of Linear layers and activations, "
             "with biases, nothing frozen or complex, and a built-in optimizer on all of it. "
-            "For other models, scale X and T to about ±1 yourself."
+            "For other models, scale X and T to a size of about 1 yourself."
         )
     inputs = _location(objective.arrays[0])
     are_classes = np.isin(sample(objective.arrays[1]), (-1, 0, 1)).all()

@@ -59,7 +59,7 @@ def _check_range(T: np.ndarray, bounds: tuple[float, float] | None, loss: str) -
     if T.itemsize > 2 and 0 < most - least < np.sqrt(floats.tiny / floats.eps):
         raise ValueError(
             f"The targets differ by only {most - least:g}, so that their squared errors underflow "
-            f"in {T.dtype}. Scale them to about ±1."
+            f"in {T.dtype}. Scale them to a size of about 1."
         )
     if bounds is None:
         return
@@ -67,7 +67,9 @@ def _check_range(T: np.ndarray, bounds: tuple[float, float] | None, loss: str) -
     excess = max(low - least, most - high) / (high - low)
     found = f"The targets run from {least:g} to {most:g}, but"
     if loss in ENTROPIES and excess > 1e-6:
-        raise ValueError(f"{found} {loss} needs probabilities from 0 to 1. For ±1 use (T + 1) / 2.")
+        raise ValueError(
+            f"{found} {loss} needs probabilities from 0 to 1. For -1 and 1 use (T + 1) / 2."
+        )
     if excess > 0.25:  # Noise may carry a few targets a little way out.
         like = "tanh" if low else "sigmoid"
         problem = f"{found} the output's range, like that of {like}, is only {low:g} to {high:g}."

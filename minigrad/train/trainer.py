@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from minigrad.extras import load
 from minigrad.train.history import History
 from minigrad.train.objective import Arrays, total_weight
 from minigrad.train.stopping import StoppingRule
@@ -78,8 +79,6 @@ class Trainer:
             watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
             if self.progress == "auto" and not (seconds > _QUIET_SECONDS and watched):
                 return
-            from tqdm import tqdm
-
-            self._bar = tqdm(total=self.epochs, initial=history.epochs, unit=" epochs")
+            self._bar = load("tqdm").tqdm(total=self.epochs, initial=history.epochs, unit=" epochs")
         self._bar.set_postfix_str(f"loss={history.loss[-1]:.4g}", refresh=False)
         self._bar.update(history.epochs - self._bar.n)

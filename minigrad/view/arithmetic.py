@@ -6,7 +6,6 @@ The ops run again on arrays of `Entry`, so that one entry of a matrix product is
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 
 from minigrad.autodiff import Array, Node, Op, is_complex
 from minigrad.engine.graph import unbroadcast
+from minigrad.interruptions import tolerating_errors
 from minigrad.ops.neural.fused import affine_op
 from minigrad.ops.registry import OPS
 from minigrad.view.formulas import LONGEST, Term, applied, is_setting, literal, op_name
@@ -101,7 +101,7 @@ def _entries(step: Node, found: dict[Node | None, np.ndarray]) -> np.ndarray:
             x if is_setting(step, i) or x is None else found[at] if at in found else _given(x)
             for i, (at, x) in enumerate(zip(step.inputs, step.args))
         ]
-        with suppress(Exception):  # Not every op takes objects.
+        with tolerating_errors():  # Not every op takes objects.
             if op.kind == "elementwise":
                 return np.asarray(np.frompyfunc(partial(Entry.of, op), len(args), 1)(*args))
             entries = np.asarray(op.forward(*args))
@@ -115,7 +115,7 @@ def _equation(entry: Entry, result: float) -> str:
     if entry.op is None or entry.size > LONGEST // 4:
         return ""
     for digits in range(4, 18):  # 1 − 0.99999 takes more than four.
-        with suppress(Exception):  # Not every op takes single floats.
+        with tolerating_errors():  # Not every op takes single floats.
             (text, _), value = entry.rounded(digits)
             if np.isclose(value, result, rtol=_TOLERANCE, atol=0, equal_nan=True):
                 shown = literal(result)[0]

@@ -21,6 +21,7 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.interpreters import Trace, interpreting
 from minigrad.autodiff.pullback import SparseGrad, pull_back
+from minigrad.interruptions import raise_if_interruption
 from minigrad.ops.linalg.products import dot_op
 from minigrad.ops.neural.fused import LOSS_OPS
 from minigrad.ops.registry import OPS
@@ -144,7 +145,8 @@ def _traced_rule(
             part = _plainest_vjp(node, position, first(args[0]) if first else args[0], *args[1:])
             if last and is_complex(part):
                 part = last(part)
-    except Exception:  # A VJP may do things to arrays that have no formula.
+    except Exception as error:  # A VJP may do things to arrays that have no formula.
+        raise_if_interruption(error)
         return in_words
     if type(part) is SparseGrad:
         return Rule(f"{names['g']} at {_index(part.where)}, and 0 elsewhere")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ class Drawing(graphviz.Digraph):
     def __repr__(self) -> str:
         return "<a drawing; give mg.draw a path to save it>"
 
+    def __str__(self) -> str:
+        """Return the DOT source. What cannot be printed becomes an entity, which Graphviz reads."""
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        return self.source.encode(encoding, "xmlcharrefreplace").decode(encoding)
+
     def pipe(self, format: str | None = None, *args: Any, **options: Any) -> Any:
         """Return the picture as bytes, or as text if given an `encoding`."""
         engine, complaint = options.get("engine") or self.engine, None
@@ -36,7 +42,7 @@ class Drawing(graphviz.Digraph):
                 complaint = said.decode(errors="replace") if isinstance(said, bytes) else said or ""
         try:
             import pygraphviz
-        except ImportError as error:
+        except ModuleNotFoundError as error:  # One that fails to load shows its own error.
             raise ImportError(_how_to_render(engine, complaint)) from error
         picture = pygraphviz.AGraph(string=self.source).draw(
             format=format or self.format, prog=engine

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minigrad.printing import printable
+
 _SYMBOLS = str.maketrans(
     {
         **{"δ": r"\delta ", "Δ": r"\Delta ", "η": r"\eta ", "λ": r"\lambda ", "σ": r"\sigma "},
@@ -72,12 +74,12 @@ def as_text(lines: Iterable[Line]) -> str:
     """Set lines for a terminal."""
     result = []
     for depth, words, formula, table in lines:
-        columns = [[_plain(cell) for cell in column] for column in zip(*table)]
+        columns = [[printable(_plain(cell)) for cell in column] for column in zip(*table)]
         columns = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
         formula = _plain(formula) or "\n".join(["", *map("  ".join, zip(*columns))])
         text = f"{words}:  {formula}" if words and formula else formula or textwrap.fill(words, 90)
         result.append("\n" * (depth == 0) + textwrap.indent(text, "  " * depth))
-    return re.sub(" +\n", "\n", "\n".join(result)).strip()
+    return printable(re.sub(" +\n", "\n", "\n".join(result)).strip())
 
 
 def as_latex(lines: Iterable[Line]) -> str:

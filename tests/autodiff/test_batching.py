@@ -1,5 +1,7 @@
 """`vmap`."""
 
+import logging
+import math
 import random
 
 import numpy as np
@@ -133,6 +135,25 @@ def test_dropout_gives_each_example_the_mask_that_it_has_in_a_batch():
         "f = lambda x: x**2 if np.isscalar(x) else 0 * x",
         "from scipy import stats; f = lambda x: x + stats.norm.rvs()",
         "class M(mg.Module):\n def forward(s, x): return x * s.g.random()\nf = M(); f.g = rng",
+        "import functools; g = functools.cache(lambda: rng); f = lambda x: x + g().random()",
+        "import threading; t = threading.local(); t.g = rng; f = lambda x: x + t.g.random()",
+        "import collections; d = collections.deque([rng]); f = lambda x: x + d[0].normal()",
+        "import collections; d = collections.deque(range(9)); f = lambda x: x + d.popleft()",
+        "import collections; d = collections.ChainMap({0: rng}); f = lambda x: x + d[0].normal()",
+        "import contextvars as c\nv=c.ContextVar('', default=rng); f = lambda x: v.get().random()",
+        "import queue; q = queue.Queue(); list(map(q.put, range(9))); f = lambda x: x + q.get()",
+        "import weakref\nclass P: pass\np = P(); p.g = rng; r = weakref.ref(p)\n"
+        "f = lambda x: x + r().g.normal()",
+        "many = [*[[] for _ in range(1000)], rng]; f = lambda x: x + many[-1].normal()",
+        "held = np.array([rng]); f = lambda x: x + held[0].normal()",
+        "held = {rng}; f = lambda x: x + sum(g.normal() for g in held)",
+        "g = (rng.normal() for _ in range(9)); f = lambda x: x + g.send(None)",
+        "def f(x): return x + f.g.normal()\nf.g = rng",
+        "class P: __slots__ = 'g'\np = P(); p.g = rng; f = lambda x: x + p.g.normal()",
+        "class P: pass\np = P(); p.g1 = rng; f = lambda x: x + getattr(p, f'g{1}').normal()",
+        "bits = np.random.PCG64(0); f = lambda x: x + bits.random_raw() % 99",
+        "f = lambda x: x + rng.spawn(1)[0].normal()",
+        "import pandas as pd; s = pd.Series([rng]); f = lambda x: x + s[0].normal()",
     ],
 )
 def test_each_example_makes_its_own_random_draw(source):
@@ -144,6 +165,45 @@ def test_each_example_makes_its_own_random_draw(source):
         return transform(names["f"])(np.arange(1.0, 9))
 
     assert_array_equal(run(mg.vmap), run(lambda f: lambda xs: [f(x) for x in xs]))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "f = lambda x: x + np.random.default_rng().random()",
+        "import secrets; f = lambda x: x + secrets.randbits(40)",
+        "from uuid import uuid4; f = lambda x: x + uuid4().int % 2**40",
+        "def f(x):\n from secrets import randbits\n return x + randbits(40)",
+        "g = random.SystemRandom(); f = lambda x: x + g.random()",
+    ],
+)
+def test_a_draw_with_no_seed_differs_by_example(source):
+    exec(source, names := {"np": np, "random": random, "__name__": "script"})
+    assert len(set(mg.vmap(names["f"])(np.zeros(4)))) == 4
+
+
+def test_a_loop_over_many_examples_is_announced_with_its_reason():
+    def f(x, noisy=False):
+        return x + np.random.default_rng().normal() if noisy else x
+
+    with pytest.warns(UserWarning, match="calls f for each example.*default_rng") as caught:
+        mg.vmap(f)(np.zeros(1000))
+    assert [each.filename for each in caught] == [__file__]
+
+
+def test_what_a_model_holds_or_once_did_and_does_not_use_costs_no_loop():
+    class Net(mg.Module):
+        def __init__(self):
+            self.layer = mg.Linear(3, 1, seed=np.random.default_rng(0))
+            self.time, self.batches, self.log = 2.0, iter([]), logging.getLogger("net")
+
+        def forward(self, x):
+            calls.append(self.log.debug("called"))
+            return self.layer(x) * self.time * math.sqrt(2)
+
+    calls = []
+    mg.vmap(Net())(X)
+    assert len(calls) == 1
 
 
 @pytest.mark.parametrize("scales", [[-1, 4, 9], [4, -1, 9], [1, 4, 9]])
@@ -166,18 +226,16 @@ def caught(x):
         return 0.0
 
 
-@pytest.mark.parametrize(
-    "f",
-    [lambda k: {0: 1.0}.get(k, 0.0), lambda k: len(f"{k:d}"), lambda k: len(str(k)), caught],
-)
-def test_a_key_a_text_or_a_caught_refusal_does_not_stand_for_all_examples(f):
+@pytest.mark.parametrize("f", [lambda k: {0: 1.0}.get(k, 0.0), caught])
+def test_a_key_or_a_caught_refusal_does_not_stand_for_all_examples(f):
     with pytest.raises(TypeError, match="one for each example"):
         mg.vmap(f)(np.array([0, 10]))
 
 
-def test_an_example_can_be_printed(capsys):
-    mg.vmap(lambda x: print(f"x is {x:.1f}", x) or x)(np.array([1.0, 2.0]))
-    assert capsys.readouterr().out == "x is 1.0 Tensor(1.)\n"
+def test_each_example_has_its_own_text_whoever_asks_for_it(capsys):
+    lengths = mg.vmap(lambda x: print(f"x is {x:.1f}") or len(f"{x:.0f}"))(np.array([1.0, 20.0]))
+    assert capsys.readouterr().out == "x is 1.0\nx is 20.0\n"
+    assert lengths.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """Writes give NumPy's values, and never change the gradient of a graph that was recorded before."""
 
+import operator
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -235,14 +237,41 @@ def test_a_parameter_that_is_given_plain_numbers_stays_one():
 
 
 @pytest.mark.filterwarnings("ignore:you are shuffling")
-@pytest.mark.parametrize("shape", [(7,), (7, 2), (7, 2, 3)])
+@pytest.mark.parametrize("shape", [(7,), (7, 2), (7, 2, 3), (70, 4)])
 @pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState, random.Random])
-def test_a_shuffle_keeps_every_row_and_its_gradient(generator, shape):
-    order, values = list(range(7)), np.arange(np.prod(shape), dtype=float).reshape(shape)
-    generator(0).shuffle(order)
+def test_a_shuffle_moves_numbers_but_refuses_rows_and_leaves_them_as_they_were(generator, shape):
+    order, values = list(range(shape[0])), np.arange(np.prod(shape), dtype=float).reshape(shape)
+    if len(shape) == 1:
+        generator(0).shuffle(order)
     x = mg.Tensor(values, requires_grad=True)
     for table in (mg.Tensor(values), (x * 1)[:]):
-        generator(0).shuffle(table)
+        with pytest.raises(TypeError, match="permutation") if shape[1:] else nullcontext():
+            generator(0).shuffle(table)
         assert_array_equal(table.data, values[order])
     (table * values[order]).sum().backward()
     assert_array_equal(x.grad, values)
+
+
+@pytest.mark.parametrize("put", [operator.setitem, lambda x, i, row: x.__setitem__(i, row)])
+@pytest.mark.parametrize("rows", [2, 70])
+def test_a_write_that_is_spelled_as_a_call_means_the_same(put, rows):
+    def program(x):
+        first, second = x[0], x[1]
+        put(x, 0, second)
+        put(x, 1, first)
+        first = x[0]
+        x[0] = 9.0
+        put(x, 1, first)
+        return x
+
+    values = np.arange(2.0 * rows).reshape(rows, 2)
+    assert_array_equal(program(mg.Tensor(values)).data, program(values.copy()))
+
+
+def test_a_write_through_a_part_of_data_arrives_when_nothing_else_holds_the_array():
+    x = mg.Tensor([1.0, 2.0])
+    part = x.data[1:]
+    assert x.sum().item() == 3
+    part += 1
+    del part
+    assert x.sum().item() == 4

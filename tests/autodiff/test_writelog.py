@@ -319,8 +319,10 @@ def used_in_transforms(x, y):
 
 def shuffled(x, y):
     Y = y.reshape(16, 4)
-    random.Random(0).shuffle(Y)
-    random.Random(0).shuffle(Y[4:8])
+    random.Random(0).shuffle(Y[3])
+    for rows in Y, Y[4:8]:
+        with pytest.raises(TypeError, match="shuffle"):
+            random.Random(0).shuffle(rows)
     return y
 
 

@@ -12,7 +12,7 @@ import minigrad as mg
 from minigrad.compiler.codegen import program
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.jit import NotCompiledWarning
-from minigrad.compiler.target import arithmetic, machine
+from minigrad.compiler.target import arithmetic, llvm15, machine
 from tests.compiler.compare import assert_compiles, assert_same
 
 
@@ -46,6 +46,29 @@ def test_a_child_forked_while_another_thread_holds_blas_back_gets_the_users_limi
             os._exit(blas_limits() != before or not machine._limiting.acquire(blocking=False))
         thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
+def test_a_child_forked_while_another_thread_imports_or_compiles_can_compile():
+    source = """
+import gc, os, signal, threading, numpy as np, minigrad as mg
+
+def use(n):
+    f = mg.jit(mg.grad(lambda x: np.tanh(x * x).sum()))
+    f(np.ones(n)), f(np.ones(n))
+    return f.cache_info().hits == 1 and gc.isenabled()
+
+worker, children = threading.Thread(target=lambda: [use(n) for n in range(2, 25)]), []
+worker.start()
+for i in range(8):
+    worker.join(0.03)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(not use(100 + i))
+    children.append(child)
+assert [os.waitpid(child, 0)[1] for child in children] == [0] * 8
+"""
+    subprocess.run([sys.executable, "-c", source], check=True)
 
 
 def test_a_function_that_the_c_library_lacks_is_left_to_numpy(monkeypatch):
@@ -90,6 +113,7 @@ def test_a_missing_function_behind_an_intrinsic_leaves_the_call_uncompiled(monke
 def test_external_symbols_include_those_that_the_ir_does_not_name(triple, unseen):
     source = """
     declare float @hypotf(float, float)
+    declare float @llvm.floor.f32(float)
     define float @f(float %x) {
       %frame = alloca [65536 x i8]
       store volatile i8 0, ptr %frame
@@ -97,6 +121,7 @@ def test_external_symbols_include_those_that_the_ir_does_not_name(triple, unseen
       %length = call float @hypotf(float %whole, float %x)
       ret float %length
     }"""
+    source = llvm15.rewritten(source) if llvm.llvm_version_info[0] < 16 else source
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:

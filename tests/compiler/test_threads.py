@@ -32,8 +32,8 @@ class Turns:
         self.backward, self.calls, self.barriers = False, 0, 0
         self._local, self._callback = threading.local(), ctypes.CFUNCTYPE(None)(self._wait)
         address = ctypes.cast(self._callback, ctypes.c_void_p).value
-        barrier = f"define void @barrier(ptr, i64) {{\ncall void inttoptr (i64 {address} to ptr)()"
-        patch.setattr(program, "_barrier", lambda _: barrier + "\nret void\n}")
+        barrier = f"define void @barrier(ptr, i64) {{\n%f = inttoptr i64 {address} to ptr"
+        patch.setattr(program, "_barrier", lambda _: barrier + "\ncall void %f()\nret void\n}")
         patch.setattr(program, "_compiled", program.Executable)
         patch.setattr(program, "_CYCLES_PER_THREAD", 1)
         patch.setattr(instance, "run_together", self._run)

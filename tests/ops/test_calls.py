@@ -141,6 +141,7 @@ def test_many_values_find_their_places_in_a_grid_as_in_numpy(grid, side):
     np.testing.assert_array_equal(found, np.searchsorted(grid, values, side), strict=True)
 
 
+@pytest.mark.filterwarnings("ignore:Cannot convert float")
 @pytest.mark.parametrize("k", [1, 1.0, np.int64(1), np.array(1)])
 def test_a_triangle_takes_its_offset_in_any_form(k):
     gradient = mg.grad(lambda a: np.tril(a, k).sum())(np.ones((3, 3)))

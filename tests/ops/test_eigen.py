@@ -29,7 +29,7 @@ def test_repeated_eigenvalues_have_a_gradient_and_their_vectors_have_none(a):
 
 
 def test_the_vector_of_a_single_eigenvalue_has_a_gradient_beside_repeated_ones():
-    gradient = mg.grad(lambda a: np.linalg.eig(a)[1][0, 2])(np.diag([1.0, 1.0, 3.0]))
+    gradient = mg.grad(lambda a: np.linalg.eig(a)[1][0, 2].real)(np.diag([1.0, 1.0, 3.0]))
     assert_allclose(gradient, [[0, 0, 0.5], [0, 0, 0], [0, 0, 0]])
 
 
@@ -50,9 +50,13 @@ def test_a_jordan_block_gives_the_right_gradient_or_nan():
         assert np.isnan(gradient).any() or np.allclose(gradient, 2 * a.T, atol=1e-5)
 
 
+@pytest.mark.skipif(np.linalg.eigvals(REAL).dtype == complex, reason="they are always complex")
 def test_vmap_refuses_complex_results_after_a_real_one():
     with pytest.raises(TypeError, match=r"astype\(complex\)"):
         mg.vmap(np.linalg.eigvals)(np.stack([REAL, ROTATING]))
+
+
+def test_vmap_takes_a_real_result_after_a_complex_one():
     batch = np.stack([ROTATING, REAL])
     assert_allclose(mg.vmap(mg.grad(squares))(batch), 2 * batch.mT)
 

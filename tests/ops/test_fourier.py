@@ -53,6 +53,8 @@ def test_a_transform_along_several_axes_pads_and_crops(library, name):
 
 @pytest.mark.parametrize("name", NAMES[:4])
 def test_numpy_lets_axes_repeat(name):
+    if name == "rfft" and np.lib.NumpyVersion(np.__version__) < "2.1.3":
+        pytest.skip("this NumPy's rfftn takes repeated axes in another order than its fftn")
     for options in product([None, (7, 2, 3), (2, 5, 6)], [(0, 0, 1), (1, 2, -2)], NORMS):
         assert_right(name, getattr(np.fft, f"{name}n"), *options)
 

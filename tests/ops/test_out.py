@@ -53,6 +53,7 @@ def outcome(call, a, out, options):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.filterwarnings("ignore:Implicit casting of output")
 def test_values_dtypes_returned_objects_and_errors_are_numpys(name):
     call, choices = CALLS[name]
     with np.errstate(all="ignore"):

@@ -90,7 +90,7 @@ def test_the_root_of_a_real_matrix_may_be_complex():
     a = A - np.diag([8.0, 0, 0, 0])
     check_op(linalg.sqrtm, a)
     with pytest.raises(TypeError, match=r"astype\(complex\)"):
-        mg.vmap(linalg.sqrtm)(np.stack([A, a]))
+        mg.vmap(linalg.sqrtm)(np.stack([A @ A.T, a]))
 
 
 def test_sylvester_s_equation_may_mix_real_and_complex():

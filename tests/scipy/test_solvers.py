@@ -317,3 +317,8 @@ def test_solvers_nest_as_in_shooting():
         warnings.simplefilter("error")
         found = mg.grad(slope)(2.0)
     assert_allclose(found, mg.grad(lambda k: k**0.5 / np.sinh(k**0.5))(2.0), 1e-6)
+
+
+def test_brentq_refuses_a_complex_function():
+    with pytest.raises(TypeError, match="brentq needs a real function"):
+        mg.grad(lambda c: optimize.brentq(lambda x: x - c * (1 + 1j), -2, 2))(1.0)

@@ -162,5 +162,5 @@ def test_what_is_not_supported_says_so():
         A.tolil()
     with pytest.raises(ValueError, match="3 rows"):
         A @ np.ones(2)
-    with pytest.raises(ValueError, match="two axes"):
+    with pytest.raises((ValueError, NotImplementedError), match="two axes|1D sparse slices"):
         A[0]

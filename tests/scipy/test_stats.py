@@ -64,6 +64,8 @@ def test_a_discrete_distribution_has_scipys_values_inside_outside_and_where_inva
     for method in ["logpmf", "pmf", *TAILS]:
         valid = ~np.isnan(getattr(theirs, name).pmf(1, **given))
         keep = valid | (method in ("logpmf", "pmf"))  # Its tails overlook some invalid shapes too.
+        if name == "poisson" and pytest.importorskip("scipy.special").gammaincc(nan, 0) == 1:
+            keep &= ~np.isnan(k)  # SciPy 1.14's own function overlooks the NaN.
         assert_as_in_scipy(name, method, k[keep], **{key: v[keep] for key, v in given.items()})
 
 
@@ -143,7 +145,7 @@ def test_a_frozen_distribution_follows_its_tensors():
     [
         (lambda x: stats.norm.ppf(x / 2), "scipy.stats.norm.ppf"),
         (lambda x: stats.norm.rvs(loc=x), "scipy.stats.norm.rvs"),
-        (lambda x: stats.gamma(x).mean(), r"scipy.stats.gamma\(…\).mean"),
+        (lambda x: stats.gamma(x).mean(), r"scipy.stats.gamma\(...\).mean"),
         (lambda x: stats.multivariate_normal.cdf([x, x]), "multivariate_normal.cdf"),
         (lambda k: stats.poisson.logpmf(k, 2), "whole numbers"),
         (lambda n: stats.binom.cdf(0, n, 0.5), "whole numbers"),

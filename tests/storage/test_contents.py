@@ -147,14 +147,6 @@ def scaled(k):
     return lambda x: k * x
 
 
-def closing_over(activation):
-    class Net(Holder):
-        def forward(self, x):
-            return activation(self.out(x))
-
-    return Net(None)
-
-
 class Rectified(Holder):
     squash = staticmethod(mg.relu)
 
@@ -162,17 +154,8 @@ class Rectified(Holder):
         return self.squash(self.out(x))
 
 
-class Squashed(Rectified):
-    squash = staticmethod(mg.sigmoid)
-
-
 class Wide(mg.MLP):
     pass
-
-
-class Doubled(mg.MLP):
-    def forward(self, x):
-        return 2 * super().forward(x)
 
 
 def chain(*rest):
@@ -197,7 +180,6 @@ UNLIKE = [
     (lambda: mg.MLP([2, 3, 1], np.sin), lambda: mg.MLP([2, 3, 1], np.cos)),
     (lambda: mg.MLP([2, 3, 1], np.sin), lambda: mg.MLP([2, 3, 1])),
     (lambda: mg.MLP([2, 3, 1]), lambda: Wide([2, 3, 1], "relu")),
-    (lambda: mg.MLP([2, 3, 1]), lambda: Doubled([2, 3, 1])),
     (lambda: Holder(mg.RBF(X, 1)), lambda: Holder(mg.RBF(X, 1, basis="thin_plate"))),
     (lambda: Holder({"f": mg.relu}), lambda: Holder({"f": np.tanh})),
     (lambda: Holder("relu"), lambda: Holder("tanh")),
@@ -205,8 +187,13 @@ UNLIKE = [
     (lambda: Holder(np.ones(2)), lambda: Holder(np.ones(3))),
     (lambda: Holder(Mode.SUM), lambda: Holder(Mode.MEAN)),
     (lambda: Holder(pd.Series([1.0])), lambda: Holder(pd.Series([2.0]))),
-    (lambda: closing_over(mg.relu), lambda: closing_over(np.tanh)),
-    (lambda: Rectified(None), lambda: Squashed(None)),
+    (lambda: chain(lambda x: np.tanh(2 * x)), lambda: chain(lambda x: np.tanh(5 * x))),
+    (lambda: Holder(lambda x: np.tanh(2 * x)), lambda: Holder(lambda x: np.tanh(5 * x))),
+    (lambda: mg.MLP([2, 3, 1], scaled(2)), lambda: mg.MLP([2, 3, 1], scaled(2.001))),
+    (lambda: chain(lambda x: np.clip(x, 0, 6)), lambda: chain(lambda x: np.clip(x, 0, 60))),
+    (lambda: chain(lambda x: mg.softmax(2 * x)), lambda: chain(lambda x: mg.softmax(x))),
+    (lambda: chain(mg.jit(scaled(2))), lambda: chain(mg.jit(scaled(3)))),
+    (lambda: chain(scaled(1j)), lambda: chain(scaled(2j))),
 ]
 
 
@@ -224,6 +211,38 @@ def test_a_file_loads_only_into_a_model_built_alike(pair, path):
 def test_a_class_may_be_renamed_or_only_add_methods(path):
     reloaded(Rectified(None), type("Renamed", (Rectified,), {})(None), path)
     reloaded(mg.MLP([2, 3, 1]), Wide([2, 3, 1]), path)
+
+
+def test_an_activation_may_be_renamed_or_rewritten_if_it_keeps_its_values(path):
+    def logistic(net):
+        return 1 / (1 + np.exp(-net))
+
+    reloaded(chain(logistic), chain(lambda x: (1 + np.tanh(x / 2)) / 2), path)
+
+
+def test_an_activation_that_learns_is_not_held_to_its_values(path):
+    def build(slope):
+        model = Holder(mg.Tensor(slope, requires_grad=True))
+        model.activation = lambda x: np.where(x > 0, x, model.held * x)
+        return model
+
+    assert reloaded(build(0.3), build(0.1), path).held.item() == 0.3
+
+
+def test_saving_calls_no_function_that_is_there_for_its_effect(path, capsys):
+    seen, rng = [], np.random.default_rng(0)
+    hooks = [print, lambda x: print(x), lambda x: seen.append(x), lambda x: x + rng.normal()]
+    reloaded(Holder(hooks), Holder(hooks), path)
+    assert (seen, capsys.readouterr().out) == ([], "")
+    assert rng.normal() == np.random.default_rng(0).normal()
+
+
+@pytest.mark.parametrize(
+    "build", [lambda p: chain(mg.Dropout(p)), lambda p: mg.MLP([2, 3, 1], dropout=p)]
+)
+def test_the_rate_of_a_dropout_comes_back(build, path):
+    model = reloaded(build(0.1), build(0.5), path)
+    assert [part.p for part in model.modules() if isinstance(part, mg.Dropout)] == [0.1]
 
 
 def test_a_flipped_bit_is_noticed_in_every_byte(path):

@@ -215,8 +215,16 @@ def test_gradcheck_passes_and_leaves_the_model_as_it_was(build, X):
 @pytest.mark.parametrize(
     ("first", "X", "advice"),
     [
-        (mg.Embedding(50, 4, seed=0), np.arange(30, 50)[:, None], "; scale T to about ±1, or"),
-        (mg.RNN(1, 4, seed=0), np.linspace(30, 50, 20)[:, None, None], r"X and T to about ±1\.$"),
+        (
+            mg.Embedding(50, 4, seed=0),
+            np.arange(30, 50)[:, None],
+            "; scale T to a size of about 1, or",
+        ),
+        (
+            mg.RNN(1, 4, seed=0),
+            np.linspace(30, 50, 20)[:, None, None],
+            r"X and T to a size of about 1\.$",
+        ),
     ],
 )
 def test_a_failed_fit_gives_only_advice_that_the_model_can_follow(first, X, advice):

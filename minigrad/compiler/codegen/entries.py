@@ -76,13 +76,13 @@ class EntryWriter:
             self._write(passes.kernels, all_threads, _MAX_INLINED_IN_A_LOOP)
 
     def _call_host(self, number: int, buffers: Sequence[Buffer]) -> None:
-        code, addresses = self.code, self.code.scratch(8 * len(buffers))
-        for i, buffer in enumerate(buffers):
-            code.lines.append(
-                f"store ptr {self._address(buffer)}, ptr {code.offset(addresses, i, 8)}"
-            )
+        """Call Python with one array: the op's number, and then the address of each buffer."""
+        code, words = self.code, self.code.scratch(8 + 8 * len(buffers))
+        code.store(words, code.constant(number, INDEX))
+        for i, buffer in enumerate(buffers, 1):
+            code.lines.append(f"store ptr {self._address(buffer)}, ptr {code.offset(words, i, 8)}")
         callback = code.emit(f"load ptr, ptr {code.offset('%arena', CALLBACK)}")
-        code.lines.append(f"call void {callback}(i64 {number}, ptr {addresses})")
+        code.lines.append(f"call void {callback}(ptr {words})")
 
     def _call(self, kernel: Kernel, inline: bool) -> None:
         code, writer, definitions = self.code, self.writers[kernel], self.program.definitions

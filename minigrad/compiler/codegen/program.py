@@ -115,8 +115,9 @@ def _attributes(machine: machines.Machine) -> str:
 
 def _barrier(machine: machines.Machine) -> str:
     """Return a function that spins until all threads have called it, yielding now and then."""
-    pause = "call void @llvm.x86.sse2.pause()" if "+sse2" in machine.features.split(",") else ""
+    pause = "void @llvm.x86.sse2.pause()" if "+sse2" in machine.features.split(",") else ""
     return f"""
+{pause and f"declare {pause}"}
 define internal void @barrier(ptr %count, i64 %threads) noinline #0 {{
 entry:
   %before = atomicrmw add ptr %count, i64 1 acq_rel
@@ -131,7 +132,7 @@ look:
   %all = icmp uge i64 %now, %goal
   br i1 %all, label %done, label %spin
 spin:
-  {pause}
+  {pause and f"call {pause}"}
   %more = add i64 %spins, 1
   %long = icmp ugt i64 %more, 100
   br i1 %long, label %yield, label %look

@@ -6,7 +6,6 @@ as run, on operands that are unknown. It gives up on anything that only followin
 
 from __future__ import annotations
 
-import dis
 from collections import Counter
 from collections.abc import Mapping
 from itertools import pairwise
@@ -17,13 +16,14 @@ import numpy as np
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend import purity
 from minigrad.compiler.frontend.guards import MISSING
+from minigrad.compiler.frontend.instructions import instructions
 from minigrad.compiler.frontend.reads import UNKNOWN, GuardSet
 
 # With these a tensor can be told from its array, or NumPy be set to raise.
 _TELLING = set(map(id, (isinstance, issubclass, type, getattr, hasattr, callable, id, np.isscalar)))
 _TELLING |= {id(np.errstate)}
 _SEEDS = {"seed", "rng", "random_state"}
-_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR", "LOAD_SUPER_ATTR"}
+_ATTRIBUTES = {"attribute", "set attribute", "any attribute"}
 
 
 def foresee(guards: GuardSet) -> bool:
@@ -59,21 +59,20 @@ def _may_seed(item: object) -> bool:
 
 def _read(guards: GuardSet, code: CodeType, names: Mapping[str, object]) -> None:
     guards.start(code)
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    counts = Counter(step.opname for step in steps)
-    catches = counts["PUSH_EXC_INFO"] > counts["WITH_EXCEPT_START"] or counts["SETUP_FINALLY"]
-    if catches or counts["IMPORT_NAME"] or any(name.startswith("MATCH") for name in counts):
+    steps = list({step.offset: step for step in instructions(code).values()}.values())
+    counts = Counter(step.action for step in steps)
+    catches = counts["handle error"] > counts["leave with"]
+    if catches or counts["import"] or counts["match"] or counts["match class"]:
         raise Uncompilable("only following it shows what it does")
     for before, step in pairwise([steps[0], *steps]):
-        name, argument = step.opname, step.argval
-        is_constant = before.opname == "LOAD_CONST"
-        if (name == "IS_OP" and not is_constant) or (
-            name in _ATTRIBUTES and argument == "__class__"
+        action, argument = step.action, step.argument
+        if (action == "is" and before.action != "constant") or (
+            action in _ATTRIBUTES and argument == "__class__"
         ):
             raise Uncompilable("only following it shows what it asks")
-        if name in _ATTRIBUTES:
+        if action in _ATTRIBUTES:
             guards.attribute(UNKNOWN, argument)
-        elif name.endswith("_GLOBAL") or name == "LOAD_NAME":
+        elif action in ("global", "set global", "name"):
             builtins = names["__builtins__"]
             if guards.entry(names, argument) is MISSING:
                 guards.meet((builtins if type(builtins) is dict else vars(builtins)).get(argument))

@@ -107,7 +107,7 @@ class DefinitionGuard(Guard):
 
 def items_of(container: Any) -> tuple[Any, ...]:
     """List what a list, set, deque or dict holds: of a dict, the keys and then the values."""
-    return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
+    return (*container, *container.values()) if hasattr(container, "values") else tuple(container)
 
 
 class ItemsGuard(Guard):

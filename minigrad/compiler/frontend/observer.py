@@ -6,72 +6,57 @@ as far as it was built by plain look-ups. Any other instruction is taken to use 
 
 from __future__ import annotations
 
+import _thread
 import contextlib
-import dis
-import functools
 import gc
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from importlib import import_module
 from importlib.util import resolve_name
-from types import CodeType, FrameType
-from typing import Any, NamedTuple, TypeVar
+from types import FrameType
+from typing import Any, TypeVar
 
 from minigrad.autodiff import custom, loops, switch
+from minigrad.autodiff.packages import is_standard, package_of
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend import purity
 from minigrad.compiler.frontend.foresight import foresee
 from minigrad.compiler.frontend.guards import MISSING
+from minigrad.compiler.frontend.instructions import Instruction, instructions, require_known_python
 from minigrad.compiler.frontend.reads import UNKNOWN, GuardSet
+from minigrad.extras import load
+from minigrad.interruptions import handles_signal, raise_if_interruption
 
 T = TypeVar("T")
 _MAX_INSTRUCTIONS = 20_000_000
 _LONG = 2_000  # After so many instructions, the rest of a call is foreseen if it can be.
-_IDLE = {"NOP", "RESUME", "PUSH_NULL", "KW_NAMES", "NOT_TAKEN"}
-_NONE_TESTS = {
-    f"POP_JUMP{way}_IF{no}_NONE" for way in ("", "_FORWARD", "_BACKWARD") for no in ("", "_NOT")
-}
-_TEXTS = {"FORMAT_VALUE", "FORMAT_SIMPLE", "BUILD_STRING"}
 _TYPE_CHECKS = ("__instancecheck__", "__subclasscheck__")
 _observed = switch(observed=True)
+_pausing: list[int] = []  # The thread that has paused the garbage collector.
 
 
 @contextlib.contextmanager
 def no_collections() -> Iterator[None]:
     """Pause the garbage collector. It would run finalizers, and go through a long trace often."""
-    collects = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
     try:
+        _pausing[:] = [_thread.get_ident()]
+        gc.disable()
         yield
     finally:
-        if collects:
-            gc.enable()
+        _pausing.clear()
+        gc.enable()
 
 
-class Instruction(NamedTuple):
-    """One instruction, and where it stands."""
-
-    name: str
-    argument: Any
-    function: str
-    line: int | None
-    offset: int
+def _collect_in_child() -> None:
+    if _pausing and _pausing != [_thread.get_ident()]:  # That thread is not in the child.
+        gc.enable()
 
 
-@functools.lru_cache(maxsize=1024)
-def _instructions(code: CodeType) -> dict[int, Instruction]:
-    """Return each instruction by its offset, and by those of the prefixes that lengthen it."""
-    lines = {at: line for start, end, line in code.co_lines() for at in range(start, end, 2)}
-    table: dict[int, Instruction] = {}
-    offsets = []
-    for each in dis.get_instructions(code):
-        offsets.append(each.offset)
-        if each.opname != "EXTENDED_ARG":
-            line = lines.get(each.offset)
-            step = Instruction(each.opname, each.argval, code.co_name, line, each.offset)
-            table |= dict.fromkeys(offsets, step)
-            offsets = []
-    return table
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_collect_in_child)
 
 
 class _Unordered(set[object]):
@@ -105,7 +90,7 @@ class Observer:
         self.refusal: Uncompilable | None = None
         self.path: list[object] = []
         self.passes = _Unordered()
-        self.count = 0
+        self.count, self._is_on = 0, False
 
     @no_collections()
     def call(self, function: Callable[..., T], *args: Any) -> T:
@@ -117,13 +102,21 @@ class Observer:
         self._root.f_trace_opcodes = True  # Python 3.12 reports none unless some frame asks first.
         try:
             with _observed:
-                sys.settrace(self._enter)
-                result = function(*args)
+                try:
+                    sys.settrace(enter := self._enter)
+                    self._is_on = True
+                    result = function(*args)
+                finally:
+                    # A debugger wraps `settrace` in Python code, which is no part of the call.
+                    was_on, self._is_on = self._is_on, False
+                    is_lost = was_on and sys.gettrace() is not enter
+                    sys.settrace(before)
         except _Stop:
             pass
         finally:
-            sys.settrace(before)
             del self._root
+        if is_lost and self.refusal is None:  # Python stops tracing if an interruption hits us.
+            self.refusal = Uncompilable("a debugger or a caught interruption hid a part of it")
         if self.stops and self.refusal is not None:
             raise self.refusal
         return result
@@ -140,11 +133,17 @@ class Observer:
             + "; do not ask for their types, or catch what only a tensor raises"
         )
 
+    def stop_following(self) -> None:
+        """Let the rest of the call run at full speed."""
+        self._is_on = False
+        sys.settrace(None)
+
     def refuse(self, error: Exception) -> None:
-        """Stop following the call."""
+        """Stop following the call, because of an error in doing so."""
+        raise_if_interruption(error)
         known = isinstance(error, Uncompilable)
         self.refusal = error if known else Uncompilable(f"its code cannot be followed ({error!r})")  # type: ignore[assignment]
-        sys.settrace(None)
+        self.stop_following()
         if self.stops:
             raise _Stop
 
@@ -154,14 +153,17 @@ class Observer:
             frame = frame.f_back
 
     def _enter(self, frame: FrameType, event: str, argument: object) -> _Frame | None:
+        if not self._is_on:
+            return None
         code = frame.f_code
         try:
             if code.co_name not in _TYPE_CHECKS and self.guards.start(code):
+                require_known_python()
                 frame.f_trace = follower = _Frame(self, frame, self._path_of(frame))
                 frame.f_trace_lines, frame.f_trace_opcodes = False, True
                 return follower
             module = str(frame.f_globals.get("__name__"))
-            known = purity.is_trusted(module) or purity.is_standard(code)
+            known = purity.is_trusted(module) or is_standard(package_of(frame))
             known = known or module.startswith("namedtuple_")  # The constructor of one.
             if code.co_name in purity.SEEDING or not known:
                 self._require_no_effect(frame)
@@ -174,6 +176,8 @@ class Observer:
         for each in self._callers(frame):
             module = str(each.f_globals.get("__name__"))
             if each.f_code.co_name in _TYPE_CHECKS or "importlib" in module or "warnings" in module:
+                return
+            if handles_signal(each):
                 return
         if frame.f_code.co_name in purity.SEEDING:
             raise Uncompilable("it makes something random that has no seed; do that outside")
@@ -199,8 +203,8 @@ class _Frame:
     def __init__(self, observer: Observer, frame: FrameType, path: Path) -> None:
         self.observer, self.guards, self.inner_path = observer, observer.guards, path
         # Our own code calls the standard library too, and not as often under a trace.
-        self.path = _Unordered() if purity.is_standard(frame.f_code) else path
-        self.instructions = _instructions(frame.f_code)
+        self.path = _Unordered() if is_standard(package_of(frame)) else path
+        self.instructions = instructions(frame.f_code)
         self.stack: list[Any] = []
         self.last: Instruction | None = None
 
@@ -215,9 +219,9 @@ class _Frame:
                 observer.count += 1
                 if observer.count > _MAX_INSTRUCTIONS:
                     raise Uncompilable(f"it runs over {_MAX_INSTRUCTIONS:,} Python instructions")
-                self._step(frame, step.name, step.argument)
+                self._step(frame, step.action, step.argument)
                 if observer.count == _LONG and foresee(self.guards):
-                    sys.settrace(None)
+                    observer.stop_following()
             elif event == "return" and self.last is None and argument is not None:
                 raise Uncompilable("this Python does not report its instructions")
         except Exception as error:
@@ -235,51 +239,57 @@ class _Frame:
         while self.stack:
             self.guards.use(self._pop())
 
-    def _step(self, frame: FrameType, name: str, argument: Any) -> None:
+    def _step(self, frame: FrameType, action: str, argument: Any) -> None:
         guards, stack = self.guards, self.stack
-        if name.startswith("LOAD_FAST") or name == "LOAD_DEREF":
-            names = argument if type(argument) is tuple else (argument,)
-            stack += [frame.f_locals.get(each, UNKNOWN) for each in names]
-        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+        if action == "variable":
+            stack += [frame.f_locals.get(each, UNKNOWN) for each in argument]
+        elif action == "store, then variable":
+            stored = stack[-1] if stack else UNKNOWN
+            self._use_all()
+            is_same = argument[0] == argument[1]
+            stack.append(stored if is_same else frame.f_locals.get(argument[1], UNKNOWN))
+        elif action == "constant":
             stack.append(argument)
-        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
+        elif action == "global":
+            stack.append(self._global(frame, argument))
+        elif action == "attribute":
             stack.append(guards.attribute(self._pop(), argument))
-        elif name == "BINARY_SUBSCR":
+        elif action == "item":
             key = self._pop()
             stack.append(guards.item(self._pop(), key))
-        elif name == "BUILD_TUPLE" and len(stack) >= argument > 0 and self._are_classes(argument):
+        elif action == "tuple" and len(stack) >= argument > 0 and self._are_classes(argument):
             stack[-argument:] = [_Classes(stack[-argument:])]
-        elif name in _TEXTS and self._spell(argument if name == "BUILD_STRING" else 1, argument):
+        elif action in ("format", "join") and self._spell(argument if action == "join" else 1):
             pass
-        elif name in _NONE_TESTS:
+        elif action == "is none":
             self._pop()
-        elif name not in _IDLE:
-            if name == "IS_OP":
+        elif action != "nothing":
+            if action == "is":
                 self._compare(self._pop(), self._pop())
-            elif name in ("PRECALL", "CALL", "CALL_FUNCTION") and len(stack) > argument > 0:
+            elif action == "call" and len(stack) > argument > 0:
                 self._call(*stack[-argument - 1 :])
-            elif name.endswith(("_GLOBAL", "_GLOBALS")) or name == "LOAD_NAME":
-                value = guards.entry(frame.f_globals, argument)
-                if value is MISSING:
-                    value = guards.meet(frame.f_builtins.get(argument, UNKNOWN))
-                stack += [value] if name.startswith("LOAD") else []
-                if name == "LOAD_GLOBAL":
-                    return
-            elif name in ("STORE_ATTR", "DELETE_ATTR"):
+            elif action == "name":
+                stack.append(self._global(frame, argument))
+            elif action == "set global":
+                self._global(frame, argument)
+            elif action == "set attribute":
                 guards.attribute(stack[-1] if stack else UNKNOWN, argument)
-            elif name in ("IMPORT_FROM", "LOAD_SUPER_ATTR"):
+            elif action == "any attribute":
                 guards.attribute(UNKNOWN, argument)
-            elif name == "IMPORT_NAME":
+            elif action == "import":
                 self._import("." * stack[-2] + argument, frame.f_globals.get("__package__"))
-            elif name == "MATCH_CLASS":
+            elif action == "match class":
                 guards.reflect()
             self._use_all()
 
-    def _spell(self, count: int, argument: object) -> bool:
+    def _global(self, frame: FrameType, name: str) -> object:
+        value = self.guards.entry(frame.f_globals, name)
+        return self.guards.meet(frame.f_builtins.get(name, UNKNOWN)) if value is MISSING else value
+
+    def _spell(self, count: int) -> bool:
         """Work out a piece of an f-string, since it may name an attribute. Tell if that worked."""
         pieces = self.stack[-count:]
-        is_plain = argument in (count, None, (None, False)) and len(pieces) == count
-        if not (is_plain and {str, int}.issuperset(map(type, pieces))):
+        if len(pieces) != count or not {str, int}.issuperset(map(type, pieces)):
             return False
         self.stack[-count:] = ["".join(map(str, pieces))]
         return True
@@ -310,7 +320,7 @@ class _Frame:
     def _import(self, name: str, package: str | None) -> None:
         with contextlib.suppress(ImportError):  # The instruction itself will raise it.
             parts = resolve_name(name, package).split(".")
-            self.guards.use_all(import_module(".".join(parts[: i + 1])) for i in range(len(parts)))
+            self.guards.use_all(load(".".join(parts[: i + 1])) for i in range(len(parts)))
 
 
 class _Classes(tuple[Any, ...]):

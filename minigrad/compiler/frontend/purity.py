@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 import functools
-import os
+import inspect
 import types
 
 import numpy as np
@@ -16,19 +16,23 @@ import numpy as np
 # The numerical libraries. Their Python is not followed either.
 _TRUSTED = (
     *("minigrad.engine", "minigrad.autodiff", "minigrad.ops", "minigrad.nn", "minigrad.train"),
-    *("minigrad.compiler", "minigrad.data", "minigrad.options"),
+    *("minigrad.compiler", "minigrad.data", "minigrad.options", "minigrad.extras"),
+    *("minigrad.forks", "minigrad.interruptions"),
     *("minigrad.mirroring", "minigrad.numpy", "minigrad.scipy"),
-    *("minigrad.sklearn", "numpy._core", "numpy.lib", "numpy.linalg", "numpy.fft", "numpy.ma"),
-    *("numpy.polynomial", "numpy.matrixlib", "numpy.dtypes", "numpy.exceptions", "numpy._globals"),
-    *("scipy.special", "scipy.linalg", "scipy.sparse", "scipy.fft", "scipy.signal", "scipy._lib"),
+    *("minigrad.sklearn", "numpy.lib", "numpy.linalg", "numpy.fft", "numpy.ma"),
+    *("numpy.polynomial", "numpy.matrixlib", "numpy.dtypes", "numpy.exceptions"),
+    *("scipy.special", "scipy.linalg", "scipy.sparse", "scipy.fft", "scipy.signal"),
     *("scipy.integrate", "scipy.interpolate", "scipy.spatial", "scipy.ndimage", "scipy.constants"),
 )
+# NumPy's and SciPy's private packages serve those, and change their names between versions.
+_PREFIXES = (*(f"{package}." for package in _TRUSTED), "numpy._", "scipy._")
 # The parts of those that deal with files, the clock or global settings.
-_OUTWARD_MODULES = (
-    *("numpy.lib._npyio_impl", "numpy.lib._datasource", "numpy.lib._format_impl"),
-    *("numpy.lib.format", "numpy._core.memmap", "scipy.sparse._matrix_io"),
-)
+_OUTWARD_MODULES = {
+    inspect.unwrap(function).__globals__["__name__"]
+    for function in (np.load, np.lib.format.open_memmap, np.lib.npyio.DataSource.open)
+} | {np.memmap.flush.__globals__["__name__"]}
 _OUTWARD = {"fromfile", "datetime64", "seterr", "geterr", "set_printoptions", "get_printoptions"}
+_OUTWARD |= {"load_npz", "save_npz"}
 OUTWARD_METHODS = {"tofile", "dump", "ctypes"}  # Of an ndarray.
 # Where those libraries are left to seed themselves, they pass through one of these functions.
 SEEDING = {"getrandbits", "check_random_state"}
@@ -49,15 +53,8 @@ _NATIVE_METHODS = types.WrapperDescriptorType, types.MethodDescriptorType, types
 @functools.lru_cache(maxsize=4096)
 def is_trusted(module: str | None) -> bool:
     """Tell whether a module belongs to the numerical libraries, whose globals do not change."""
-    packages = tuple(f"{package}." for package in _TRUSTED)
-    inside = module in ("minigrad", "numpy", "scipy") or f"{module}.".startswith(packages)
+    inside = module in ("minigrad", "numpy", "scipy") or f"{module}.".startswith(_PREFIXES)
     return inside and module not in _OUTWARD_MODULES
-
-
-def is_standard(code: types.CodeType) -> bool:
-    """Tell whether some code is in Python's standard library: by its file, not by its name."""
-    path = code.co_filename
-    return path.startswith(("<frozen", os.path.dirname(os.__file__))) and "-packages" not in path
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ before it is read or written. Tensors are not looked into: their values are inpu
 from __future__ import annotations
 
 import array
+import builtins
 import contextlib
 import copy
 import functools
@@ -23,6 +24,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from minigrad.autodiff import Node, Tensor, switch
+from minigrad.autodiff.packages import is_lazy_import
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend import purity
 from minigrad.compiler.frontend.guards import (
@@ -47,8 +49,10 @@ _LEAVES = (
     *(*NUMBERS, np.generic, np.dtype, range, slice, re.Pattern, Tensor, Node, types.CodeType),
     *(types.NoneType, types.EllipsisType, types.NotImplementedType, types.GenericAlias),
     *(types.UnionType, types.GetSetDescriptorType, operator.itemgetter),
+    getattr(builtins, "sentinel", types.NoneType),  # From Python 3.15 on.
 )
-_CONTAINERS = (list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict)
+_CONTAINERS: tuple[type, ...] = (list, tuple, dict, set, frozenset, deque, OrderedDict, defaultdict)
+_CONTAINERS += (getattr(builtins, "frozendict", dict),)  # Also from 3.15 on.
 _BUFFERS = (np.ndarray, np.void, bytearray, array.array)
 _VIEWS: tuple[type, ...] = (
     types.MappingProxyType,
@@ -224,6 +228,8 @@ class GuardSet:
     def entry(self, namespace: Mapping[Any, Any], key: object, owner: type | None = None) -> Any:
         """Return what a dict, or the namespace of the class `owner`, holds; or `MISSING`."""
         if self._first(owner or namespace, "entry", key):
+            if type(namespace) is dict and is_lazy_import(found := namespace.get(key)):
+                namespace[key] = found.resolve()  # type: ignore[union-attr]  # As Python is about to.
             self._add(EntryGuard(namespace, key, owner))
         return namespace.get(key, MISSING)
 

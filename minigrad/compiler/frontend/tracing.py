@@ -25,6 +25,7 @@ from minigrad.autodiff.op import detach, identity, operand, overwrite
 from minigrad.autodiff.tensor import alias_of
 from minigrad.compiler.errors import Uncompilable
 from minigrad.engine.graph import next_number
+from minigrad.interruptions import raise_if_interruption
 from minigrad.ops.registry import OPS
 
 MAX_NODES = 5_000_000  # A trace takes some 400 bytes for each.
@@ -219,6 +220,7 @@ class Recording(Trace):
         except UntrackableError as error:
             raise Uncompilable(str(error)) from error
         except Exception as error:  # If the trace is not to blame, the plain call raises it too.
+            raise_if_interruption(error)
             raise Uncompilable(
                 f"with tensors in place of its arrays, it raises {error!r}"
             ) from error
@@ -338,6 +340,7 @@ class Rehearsal(Trace):
         except Uncompilable:
             raise
         except Exception as error:  # The plain call will raise it where it belongs.
+            raise_if_interruption(error)
             raise Uncompilable(f"it raises {error!r}") from error
         finally:
             for tensor, node, value, alias in self._tensors.values():

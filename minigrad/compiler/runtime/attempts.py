@@ -11,6 +11,7 @@ from minigrad.autodiff import Function, Tensor, current_mode
 from minigrad.compiler.errors import Failed, Failure, Uncompilable
 from minigrad.compiler.runtime.steps import Steps
 from minigrad.compiler.target.machine import UNAVAILABLE, available, one_blas_thread
+from minigrad.forks import no_fork
 
 _MOST_TRACES = 50  # A callback that changes the model more often than this is not worth following.
 
@@ -65,7 +66,8 @@ class Attempts:
                 self._traces += 1
                 if self._traces > _MOST_TRACES and not self.insists:
                     raise Uncompilable("it changes all the time")
-                self._made[key] = make(self._avoids)
+                with no_fork():
+                    self._made[key] = make(self._avoids)
             result = self._made[key].run(*args)
             self.has_run = True
             return result

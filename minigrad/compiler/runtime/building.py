@@ -15,8 +15,10 @@ from minigrad.compiler.frontend.signatures import is_input
 from minigrad.compiler.frontend.tracing import Rehearsal
 from minigrad.compiler.loops.control import Loops, Shortened
 from minigrad.compiler.runtime.cache import CacheEntry, conversion
+from minigrad.forks import no_fork
 
 
+@no_fork()
 @no_collections()
 def build(plain: PlainCall, avoids: Failure) -> CacheEntry:
     """Compile a call, so that the code holds for that call itself."""
@@ -35,6 +37,7 @@ def build(plain: PlainCall, avoids: Failure) -> CacheEntry:
     raise reason
 
 
+@no_fork()
 def build_ahead(
     call: Callable[[Any], Any],
     leaves: Sequence[Any],

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array
+from minigrad.autodiff import Array, Function
 from minigrad.compiler.codegen.entries import CALLBACK
 from minigrad.compiler.codegen.program import BARRIER, CYCLES_PER_TEAM, GIVEN_UP, Executable
 from minigrad.compiler.errors import Uncompilable
@@ -23,8 +22,9 @@ from minigrad.compiler.passes.lowering import Lowering
 from minigrad.compiler.runtime.pacing import Pacer
 from minigrad.compiler.runtime.team import run_together
 from minigrad.compiler.target import machine as machines
+from minigrad.interruptions import raise_if_interruption
 
-_Callback = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.POINTER(ctypes.c_void_p))
+_Callback = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint64))
 _SECONDS_PER_LOOK = 0.01
 _LARGE = 16_384  # Bytes.
 
@@ -57,8 +57,8 @@ class Instance:
         self._calls, self._seconds = 0, 0.0  # Those that the pacer has not heard of yet.
         self._errors: list[BaseException] = []
         if program.hosts:
-            hosts = functools.partial(_call_host, program, lowering.hosts, self._errors)
-            self._callback = _Callback(hosts)
+            next(hosts := _call_host(program, lowering.hosts, self._errors))
+            self._callback = _Callback(hosts.send)
             self._words[CALLBACK // 8] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
 
     def fill(self, slot: int, array: Array) -> None:
@@ -115,10 +115,12 @@ class Instance:
                 self._run_together(function, threads, held)
             else:
                 function(self.address, 0, 1)
-        error = self._errors.pop() if self._errors else None
-        if error is None or isinstance(error, Exception):
-            return error
-        raise error  # Ctrl-C.
+        if not self._errors:
+            return None
+        errors, self._errors[:] = self._errors[:], []
+        for error in errors:
+            raise_if_interruption(error)
+        return errors[0]  # type: ignore[return-value]
 
     def _run_together(self, function: machines.Function, threads: int, held: Any) -> None:
         self._words[BARRIER] = 0
@@ -135,19 +137,28 @@ def _array(buffer: Buffer, memory: Any) -> np.ndarray:
 
 
 def _call_host(
-    program: Executable, functions: Any, errors: list[Any], value: int, addresses: Any
-) -> None:
-    """Run one op in NumPy. An exception cannot pass through native code, so it is kept."""
-    try:
-        if not errors:
-            out, *inputs = [
-                _array(buffer, (ctypes.c_char * buffer.nbytes()).from_address(addresses[i]))
-                for i, buffer in enumerate(program.hosts[value])
-            ]
-            with np.errstate(all="ignore"):
-                result = functions[value](*inputs)
-            if (result.shape, result.dtype) != (out.shape, out.dtype):
-                raise Uncompilable("the shape of an op's result depends on the values")
-            out[...] = result
-    except BaseException as error:
-        errors.append(error)
+    program: Executable, functions: Mapping[int, Function], errors: list[BaseException]
+) -> Generator[None, Sequence[int], None]:
+    """Run in NumPy each op that is sent. An exception cannot pass through native code, so keep it.
+
+    A signal that came during native code is handled as soon as Python runs again. In a function
+    that would be before its `try`, but a generator goes on inside it.
+    """
+    while True:
+        try:
+            words = yield
+            if not errors:
+                out, *inputs = [
+                    _array(buffer, (ctypes.c_char * buffer.nbytes()).from_address(words[i]))
+                    for i, buffer in enumerate(program.hosts[words[0]], 1)
+                ]
+                with np.errstate(all="ignore"):
+                    result = functions[words[0]](*inputs)
+                if (result.shape, result.dtype) != (out.shape, out.dtype):
+                    raise Uncompilable("the shape of an op's result depends on the values")
+                out[...] = result
+                del out, inputs, result
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            errors.append(error)

@@ -17,9 +17,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from minigrad.compiler.errors import Uncompilable
+from minigrad.compiler.target import llvm15
 from minigrad.extras import require
+from minigrad.forks import no_fork
 
-_OLDEST_LLVMLITE = (0, 45)
+_OLDEST_LLVMLITE = (0, 44)
 UNAVAILABLE = (
     "llvmlite is missing or too old, or threadpoolctl is missing; "
     'in your clone, run: pip install ".[jit]"'
@@ -29,12 +31,6 @@ GIVE_WAY = "SwitchToThread" if os.name == "nt" else "sched_yield"
 Function = Callable[..., int | None]
 Native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _limiting = _thread.RLock()  # So that the limit which is put back is the user's own.
-if hasattr(os, "register_at_fork"):  # Or a child could be left with the lock and the limit of one.
-    os.register_at_fork(
-        before=_limiting.acquire,
-        after_in_parent=_limiting.release,
-        after_in_child=_limiting.release,
-    )
 
 
 class Machine(NamedTuple):
@@ -89,6 +85,7 @@ def _llvm() -> Any:
 
 
 @functools.cache
+@no_fork()
 def host() -> Machine:
     """Describe this processor."""
     llvm = _llvm()
@@ -101,6 +98,7 @@ def host() -> Machine:
     return Machine.with_features(llvm.get_host_cpu_name(), features.flatten())
 
 
+@no_fork()
 def has_symbol(name: str) -> bool:
     """Tell whether machine code can call this function of the C library or the system."""
     return bool(_llvm().address_of_symbol(name))
@@ -145,6 +143,7 @@ def external_symbols(image: bytes) -> set[str]:
     raise Uncompilable("this system's machine code is not 64-bit little-endian ELF or Mach-O")
 
 
+@no_fork()
 def _close_in_turn(*resources: Any) -> None:
     for resource in resources:
         resource.close()
@@ -153,12 +152,18 @@ def _close_in_turn(*resources: Any) -> None:
 def _tidied(source: str, context: Any, target: Any) -> Any:
     """Parse a module. It is vectorized and tiled already, and these few passes only tidy it."""
     llvm = _llvm()
+    is_old = llvm.llvm_version_info[0] < 16
+    source = llvm15.rewritten(source) if is_old else source
 
     def run(module: Any, *names: str) -> Any:
-        passes = llvm.create_new_module_pass_manager()
+        passes = (llvm.ModulePassManager if is_old else llvm.create_new_module_pass_manager)()
         for name in names:
-            getattr(passes, f"add_{name}_pass")()
-        passes.run(module, llvm.create_pass_builder(target, llvm.create_pipeline_tuning_options(1)))
+            getattr(passes, f"add_{llvm15.PASSES.get(name, name) if is_old else name}_pass")()
+        if is_old:
+            passes.run(module)
+        else:
+            tuning = llvm.create_pipeline_tuning_options(1)
+            passes.run(module, llvm.create_pass_builder(target, tuning))
         return module
 
     def inlined() -> Any:
@@ -178,6 +183,7 @@ def _tidied(source: str, context: Any, target: Any) -> Any:
 class Code:
     """Machine code, which lives as long as this object."""
 
+    @no_fork()
     def __init__(self, source: str, machine: Machine) -> None:
         llvm = _llvm()
         target = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
@@ -194,12 +200,14 @@ class Code:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         self._engine.finalize_object()
 
+    @no_fork()
     def function(self, name: str, signature: type = Native) -> Function:
         """Return a function, by default of (arena, this thread's number, number of threads)."""
         return signature(self._engine.get_function_address(name))
 
 
 @functools.cache
+@no_fork()
 def _thread_pools(with_scipy: bool = False) -> Any:
     """Find the BLAS libraries that are loaded. SciPy brings one of its own."""
     return require("threadpoolctl", "jit").ThreadpoolController().select(user_api="blas")
@@ -216,7 +224,7 @@ def thread_limit() -> int:
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Let BLAS wake no threads, which would go on spinning on the cores that our code needs."""
-    with _limiting, _thread_pools("scipy.linalg" in sys.modules).limit(limits=1):
+    with no_fork(), _limiting, _thread_pools("scipy.linalg" in sys.modules).limit(limits=1):
         yield
 
 

@@ -208,7 +208,7 @@ class Hopfield(FeedbackNetwork):
 def _off_in(states: np.ndarray, name: str, usual: int) -> int:
     """Return −1 or 0, whichever the states hold beside 1."""
     off = -1 if (states == -1).any() else 0 if (states == 0).any() else usual
-    rule = "states are all ±1 or all 0/1. Make them so, as with np.where(x > threshold, 1, -1)."
+    rule = "states are all -1/1 or all 0/1. Make them so, as with np.where(x > threshold, 1, -1)."
     require_entries(states, (states == 1) | (states == off), name, rule)
     return off
 

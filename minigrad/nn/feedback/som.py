@@ -19,6 +19,7 @@ from minigrad.nn.feedback.prototypes import (
 )
 from minigrad.nn.feedback.running import first_least, stretches
 from minigrad.ops.neural.distance import squared_distance
+from minigrad.printing import printable
 
 _RATE, _LAST_RADIUS = Decay(0.5, 0.1), 0.6
 _STEPS_PER_UNIT, _FEWEST_EPOCHS = 300, 2
@@ -165,7 +166,7 @@ class SOM(Prototypes):
         return total / np.maximum(count, 1)
 
     def __repr__(self) -> str:
-        return f"<SOM {self._n_in}-{'×'.join(map(str, self.grid))}>"
+        return printable(f"<SOM {self._n_in}-{'×'.join(map(str, self.grid))}>")
 
 
 def _sides(grid: Array) -> Shape:

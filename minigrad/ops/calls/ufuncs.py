@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad.autodiff import RULES, Array, Axis, DType, Tensor, as_array, concrete
 from minigrad.autodiff.writelog import MIN_SIZE
+from minigrad.extras import load
 from minigrad.ops.calls.functions import (
     NumPyCall,
     call_with_out,
@@ -186,7 +186,7 @@ _METHODS: dict[str, Any] = {
 def call_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> Any:
     """Handle a ufunc call with keywords or with no rule, or a method such as `np.add.reduce`."""
     if ufunc not in RULES and "scipy.special" in sys.modules:
-        import_module("minigrad.ops.elementwise.scipy")
+        load("minigrad.ops.elementwise.scipy")
     if ufunc not in RULES or (ufunc.signature and method != "__call__"):
         what = name_of(ufunc) + ("" if method == "__call__" else f".{method}")
         return without_rule(getattr(ufunc, method), what, args, kwargs)

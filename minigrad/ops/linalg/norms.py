@@ -94,7 +94,9 @@ def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -
     elif ord in (1, -1, np.inf, -np.inf):
         sizes = abs(matrices).sum(-2 if abs(ord) == 1 else -1)
     else:
-        raise ValueError(f"A matrix has no {ord!r} norm. Use 'fro', 'nuc', ±1, ±2 or ±np.inf.")
+        raise ValueError(
+            f"A matrix has no {ord!r} norm. Use 'fro', 'nuc', 1, -1, 2, -2, np.inf or -np.inf."
+        )
     result = (
         sizes.sum(-1) if ord == "nuc" else _largest(sizes, -1, False) if ord > 0 else sizes.min(-1)
     )

@@ -16,18 +16,23 @@ from minigrad.ops.shapes.reshaping import along, axes_last, one_axis
 from minigrad.ops.statistics.moments import lined_up
 
 
-def _stable_order(x: Array, axis: int) -> Array:
-    if x.size < 200:
-        return x.argsort(axis, stable=True)
+def _descending(descending: bool | None) -> dict[str, bool]:
+    """Pass this keyword on only if it is set, since NumPy has it only from 2.5 on."""
+    return {"descending": True} if descending else {}
+
+
+def _stable_order(x: Array, axis: int, descending: bool | None = None) -> Array:
+    if x.size < 200 or descending:
+        return x.argsort(axis, stable=True, **_descending(descending))
     ranked = np.sort(x, axis)  # A long stable sort is several times slower, and only ties need it.
     distinct = (ranked[along(axis, slice(-1))] < ranked[along(axis, slice(1, None))]).all()
     return np.argsort(x, axis, stable=not distinct)
 
 
-def _partition_order(x: Array, axis: int, kth: Any) -> Array:
+def _partition_order(x: Array, axis: int, kth: Any, descending: bool | None) -> Array:
     """Find where `np.partition` takes each entry from. `np.argpartition` has another order."""
     order = np.empty(x.shape, np.intp)
-    places = np.argsort(np.partition(x, kth, axis), axis)
+    places = np.argsort(np.partition(x, kth, axis, **_descending(descending)), axis)  # type: ignore[call-overload]
     np.put_along_axis(order, places, _stable_order(x, axis), axis)
     return order
 
@@ -38,8 +43,13 @@ def _finder(name: str, forward: Any) -> Op:
 
 stable_order = _finder("stable_order", _stable_order)
 _partition = _finder("partition_order", _partition_order)
-_argsort = _finder("argsort", lambda x, axis, kind, stable: x.argsort(axis, kind, stable=stable))
-_argpartition = _finder("argpartition", lambda x, axis, kth: x.argpartition(kth, axis))
+_argsort = _finder(
+    "argsort",
+    lambda x, axis, kind, stable, down: x.argsort(axis, kind, stable=stable, **_descending(down)),
+)
+_argpartition = _finder(
+    "argpartition", lambda x, axis, kth, down: x.argpartition(kth, axis, **_descending(down))
+)
 
 
 def _positions(kth: Any) -> Any:
@@ -47,9 +57,16 @@ def _positions(kth: Any) -> Any:
 
 
 @implements(np.sort)
-def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None) -> Array:
+def sort(
+    a: Array,
+    axis: int | None = -1,
+    kind: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
+) -> Array:
     a, axis = one_axis(a, axis)  # The order is stable, which suits every kind.
-    return pick(a, stable_order(a, axis), axis)
+    return pick(a, stable_order(a, axis, descending), axis)
 
 
 @implements(np.sort_complex)
@@ -59,20 +76,39 @@ def sort_complex(a: Array) -> Array:
 
 @implements(np.argsort)
 def argsort(
-    a: Array, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None
+    a: Array,
+    axis: int | None = -1,
+    kind: Any = None,
+    *,
+    stable: bool | None = None,
+    descending: bool | None = None,
 ) -> Array:
-    return _argsort(*one_axis(a, axis), kind, stable)
+    return _argsort(*one_axis(a, axis), kind, stable, descending)
 
 
 @implements(np.partition)
-def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+def partition(
+    a: Array,
+    kth: Any,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    *,
+    descending: bool | None = None,
+) -> Array:
     a, axis = one_axis(a, axis)
-    return pick(a, _partition(a, axis, _positions(kth)), axis)
+    return pick(a, _partition(a, axis, _positions(kth), descending), axis)
 
 
 @implements(np.argpartition)
-def argpartition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
-    return _argpartition(*one_axis(a, axis), _positions(kth))
+def argpartition(
+    a: Array,
+    kth: Any,
+    axis: int | None = -1,
+    kind: str = "introselect",
+    *,
+    descending: bool | None = None,
+) -> Array:
+    return _argpartition(*one_axis(a, axis), _positions(kth), descending)
 
 
 def _register(function: Any) -> None:

@@ -183,18 +183,22 @@ def cholesky(
     return np.linalg.cholesky(checked(square(a), check_finite), upper=not lower)
 
 
+# Up to SciPy 1.17 the unused triangle is that of `a`. Later it is zero.
+_KEEPS_THE_REST = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
+
+
 @mirrors(linalg.cho_factor)
 def cho_factor(
     a: Array, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, bool]:
-    """Return what `cho_solve` takes: `a` with its factor in one triangle, and `lower`.
+    """Return what `cho_solve` takes: a matrix with the factor in one triangle, and `lower`.
 
     >>> cho_factor(mg.Tensor([[4.0]]))[0].data
     array([[2.]])
     """
     a = square(a)
     factor = cholesky(a, lower, check_finite=check_finite)
-    return np.where(_triangle(a.shape[-1], lower), factor, a), lower
+    return np.where(_triangle(a.shape[-1], lower), factor, a) if _KEEPS_THE_REST else factor, lower
 
 
 @mirrors(linalg.cho_solve)
@@ -218,6 +222,8 @@ def cho_solve(
 
 
 def _solve_banded(ab: Array, b: Array, options: tuple[int, int, bool]) -> np.ndarray:
+    if ab.shape[-1] == 1:  # For one unknown, SciPy 1.14 takes the second row for the diagonal.
+        ab, options = ab[..., [options[1]] * 3, :], (1, 1, options[2])
     return for_each(
         lambda ab, b: linalg.solve_banded(options[:2], ab, b, check_finite=options[2]), ab, b
     )

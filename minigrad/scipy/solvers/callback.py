@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import TypeVar
@@ -38,6 +38,7 @@ from minigrad.autodiff.mutation import View, restoring
 from minigrad.autodiff.tensor import alias_of
 from minigrad.engine.graph import next_number
 from minigrad.engine.mode import WATCHERS
+from minigrad.interruptions import tolerating_errors
 
 T = TypeVar("T")
 Point = tuple[Array, ...]  # The arguments that the solver supplies, such as the time and the state.
@@ -156,12 +157,12 @@ class Callback:
         with switch(transforming=bool(current_mode().traces)), _Uses() as self._uses:
             result = solve(self._sampled, args)
         slots: dict[Node, int] = {}
-        while self._uses.found:
-            tensor, node = self._uses.found.popitem()[1]
+        # A transform in `f` makes passing handles on old nodes. Those die as we let go of them.
+        used = [(weakref.ref(tensor), node) for tensor, node in self._uses.found.values()]
+        self._uses.found.clear()
+        for handle, node in used:
             slots.setdefault(node, len(self.tensors) + len(slots))
-            if (
-                sys.getrefcount(tensor) > 2
-            ):  # A transform in `f` makes passing handles on old nodes.
+            if (tensor := handle()) is not None:
                 self._closed.append(tensor)
                 self._slots.append(slots[node])
         self.tensors += map(wrap, slots)
@@ -225,7 +226,7 @@ class Callback:
 
     def _at_probe(self) -> tuple[np.ndarray, set[int]]:
         with apart, np.errstate(all="ignore"), self._bound(self._values) as args:
-            with _Uses(self._closed) as uses, contextlib.suppress(Exception):
+            with _Uses(self._closed) as uses, tolerating_errors():
                 return self._numbers_at(self._probe, args), uses.found.keys() & map(
                     id, self._closed
                 )

@@ -127,7 +127,7 @@ class Frozen:
     def _in_scipy(self, name: str) -> Array:
         before = self._original
         if before is None or holds_tensor(self.args, self.kwds):
-            what = f"scipy.stats.{self._family._name}(…).{name}"
+            what = f"scipy.stats.{self._family._name}(...).{name}"
             vars(self)["_original"] = without_rule(
                 self._family._original, what, self.args, self.kwds
             )

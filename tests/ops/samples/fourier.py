@@ -38,6 +38,7 @@ def spinning(a):
 square = real("... n n").map(turned)
 sample(np.linalg.eig, square)
 sample(np.linalg.eigvals, square)
+sample(lambda a: np.linalg.eigvals(a).real, square)  # From NumPy 2.5 on, they are always complex.
 sample(np.linalg.eig, real("3 3").map(spinning))
 
 if find_spec("scipy"):

@@ -72,4 +72,5 @@ for order in ("fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf):
 sample(linalg.matrix_norm, matrix)
 sample(lambda x: linalg.vector_norm(x, axis=(0, 2), keepdims=True, ord=4), real("m n k"))
 for order in (None, -2, 1, "fro"):
-    sample(linalg.cond, square, order, shortest=1)
+    # For a complex matrix, NumPy 2.1 gives some of these real numbers a complex type.
+    sample(lambda a, p: linalg.cond(a, p).real, square, order, shortest=1)
