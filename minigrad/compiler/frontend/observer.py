@@ -59,6 +59,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_collect_in_child)
 
 
+def _set_trace(function: Callable[..., Any] | None) -> None:
+    sys.settrace(function)  # VS Code's debugger prints a notice for each line that calls this.
+
+
 class _Unordered(set[object]):
     append = set.add
 
@@ -103,14 +107,14 @@ class Observer:
         try:
             with _observed:
                 try:
-                    sys.settrace(enter := self._enter)
+                    _set_trace(enter := self._enter)
                     self._is_on = True
                     result = function(*args)
                 finally:
                     # A debugger wraps `settrace` in Python code, which is no part of the call.
                     was_on, self._is_on = self._is_on, False
                     is_lost = was_on and sys.gettrace() is not enter
-                    sys.settrace(before)
+                    _set_trace(before)
         except _Stop:
             pass
         finally:
@@ -136,7 +140,7 @@ class Observer:
     def stop_following(self) -> None:
         """Let the rest of the call run at full speed."""
         self._is_on = False
-        sys.settrace(None)
+        _set_trace(None)
 
     def refuse(self, error: Exception) -> None:
         """Stop following the call, because of an error in doing so."""
