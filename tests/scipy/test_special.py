@@ -132,6 +132,8 @@ def test_a_derivative_by_an_order_is_refused(name):
 def test_logsumexp_takes_scipys_options(a, b, dtype):
     if np.shape(a) in [(), (0,)] and np.ndim(theirs.logsumexp(1.0, keepdims=True)) == 0:
         pytest.skip("SciPy 1.14 has other conventions for one number and for none")
+    if np.isinf(a).any() and np.isnan(theirs.logsumexp([0, inf, 1], return_sign=True)[1]):
+        pytest.skip("SciPy 1.16 gives an infinite sum no sign")
     a, b = np.array(a, dtype), np.array(b, dtype) if isinstance(b, list) else b
     for axis, keepdims, signed in itertools.product([None, 0, -1], *[[False, True]] * 2):
         found = special.logsumexp(mg.Tensor(a), axis, b, keepdims, signed)
