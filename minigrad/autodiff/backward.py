@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Container, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import overflow, shortcuts
+from minigrad.autodiff import constants, overflow, shortcuts
 from minigrad.autodiff.checkpoints import Recomputed, is_dropped
 from minigrad.autodiff.inlining import CALLS, inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
@@ -58,12 +59,23 @@ def sweep(
     looped = mode.loops is not None and mode.loops.are_among(nodes)
     spared: list[Node] = []
     rule = careful_rule(nodes, seeds, create_graph, live, looped, spared)
+    suspects = constants.suspects(nodes, keep or ())
+    if suspects and mode.loops is not None and mode.loops.spares_constants():
+        spared += suspects
+    elif masks := constants.masks_of(suspects):
+        rule = partial(_past_constants, rule, masks)
     with interpreting(grad=create_graph, anomaly=False):
         grads = graph.sweep(nodes, seeds, rule, SparseAccumulator)
     for node in nodes if looped or spared else ():  # No marks have passed through those.
         if node.op is None if keep is None else node in keep:
             mode.loops.expect(~np.isnan(grads[node]))
     return grads
+
+
+def _past_constants(
+    rule: Callable[..., Parts], masks: constants.Masks, node: Node, g: Array, *rest: object
+) -> Parts:
+    return rule(node, constants.cleared(g, masks[node]) if node in masks else g, *rest)
 
 
 def careful_rule(

@@ -17,6 +17,7 @@ from minigrad.autodiff.checks import check
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import Op, identity, operand
+from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import Tensor, constant
 from minigrad.autodiff.trees import flatten
 from minigrad.engine.graph import Array, Node, next_number
@@ -204,4 +205,4 @@ def replay(trace: Example, roots: list[Node], watched: bool) -> dict[Node, Any]:
 
 def example(batch: Any, n: int) -> Tensor:
     x = batch[n] if len(batch) else np.ones(batch.shape[1:], batch.dtype)
-    return identity(x) if isinstance(x, Tensor) else constant(np.array(x)[()])
+    return identity(x) if isinstance(x, Tensor) else constant(copy_like(np.asarray(x))[()])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff import constants
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.inlining import inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
@@ -56,7 +57,9 @@ def tangents_of(seeds: dict[Node, Any], roots: Sequence[Node], create_graph: boo
 
 
 def _meets_a_rare_case(nodes: list[Node], roots: Sequence[Node], create_graph: bool) -> bool:
-    """Tell whether there may be an overflow, or a length of 0 whose curvature is wanted."""
+    """Tell whether there may be an overflow, a constant at a pole, or a length of 0 to curve."""
+    if constants.masks_of(constants.suspects(nodes)):
+        return True
     lengths = [node for node in nodes if node.op and node.op.length] if create_graph else []
     return any(may_hold(value_of(wrap(node)) == 0) for node in lengths) or any(
         may_hold(np.isinf(value_of(wrap(node)))) for node in suspects(nodes, roots)

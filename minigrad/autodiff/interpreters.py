@@ -37,6 +37,7 @@ class Trace:
     def __init__(self) -> None:
         self.nodes: dict[Node, None] = {}
         self.fault: Exception | None = None
+        self.primitives: set[Op] = set()  # The user's own ops that were called.
 
     def follow(self, function: Function, *args: Any, **kwargs: Any) -> Any:
         """Call `function` under this trace. No `except` of its own hides a fault."""

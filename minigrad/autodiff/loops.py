@@ -7,13 +7,15 @@ from operator import index
 
 import numpy as np
 
-from minigrad.autodiff.mode import current_mode
+from minigrad.autodiff.draws import Reach
+from minigrad.autodiff.mode import current_mode, switch
 from minigrad.autodiff.op import as_array
 from minigrad.autodiff.tensor import Tensor
 from minigrad.autodiff.trees import flatten, leaves_up_to, tree_map, unflatten
 from minigrad.autodiff.types import Structure, Tree
 from minigrad.engine.graph import Array, Node, Shape
 from minigrad.engine.tensor import Function, wrap
+from minigrad.interruptions import tolerating_errors
 
 Leaves = list[Array]
 _ARRAYS = Tensor, np.ndarray, np.generic
@@ -48,10 +50,33 @@ def scan(
         carried, ys = (current_mode().loops or Unrolled()).scan(
             one_pass, first, arrays, count, reverse
         )
-    else:  # One pass on ones shows the shapes of `y`.
-        ys = one_pass(first, [np.ones(a.shape[1:], a.dtype) for a in arrays])[1]
-        carried, ys = flatten(tree_map(_as_it_is_now, init))[0], [np.stack([y])[:0] for y in ys]
-    return unflatten(nesting, carried), unflatten(one_pass.layout, ys)
+        return unflatten(nesting, carried), unflatten(one_pass.layout, map(_by_rows, ys))
+    return unflatten(nesting, first), _no_rows(
+        one_pass, flatten(tree_map(_as_it_is_now, init))[0], arrays
+    )
+
+
+def _by_rows(stack: Array) -> Array:
+    """Lay a new stack out in C's order, so that it has the same views however the loop has run."""
+    if not isinstance(stack, Tensor):
+        return np.ascontiguousarray(stack)
+    stack.node.value = np.ascontiguousarray(stack.node.value)
+    return stack
+
+
+def _no_rows(one_pass: Pass, carried: Leaves, arrays: Leaves) -> Tree:
+    """Return the `ys` of no passes. Their shapes show in a trial pass, if that does no harm."""
+    for fill in (
+        () if Reach([one_pass.function]).has_effects() else (np.ones, _identities, np.zeros)
+    ):
+        with tolerating_errors(), switch(evaluating=True), np.errstate(all="ignore"):
+            ys = one_pass(carried, [fill(a.shape[1:], a.dtype) for a in arrays])[1]
+            return unflatten(one_pass.layout, [np.stack([y])[:0] for y in ys])
+    return np.empty(0)
+
+
+def _identities(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    return np.ones(shape, dtype) * (np.eye(*shape[-2:], dtype=dtype) if len(shape) > 1 else 1)
 
 
 class Pass:
@@ -114,9 +139,13 @@ class Unrolled:
         """Tell whether a sweep may leave out a node's marks, and look for NaN at its end."""
         return False
 
+    def spares_constants(self) -> bool:
+        """Tell the same of the masks of constant entries."""
+        return False
 
-def _shape(x: Array) -> Shape:
-    return x.shape if isinstance(x, _ARRAYS) else np.shape(x)
+
+def _shape(x: Array) -> Shape | None:
+    return x.shape if isinstance(x, _ARRAYS) else None if x is None else np.shape(x)
 
 
 def _count(arrays: list[Array], length: int | None) -> int:

@@ -153,7 +153,7 @@ class TensorMethods(ArrayLike):
 
     def _augmented(self, result: Any) -> Any:
         """Finish `t += x`. A computed number is never changed, like a NumPy scalar or a float."""
-        if self.shape or getattr(self, "_is_array", False) or type(self._alias) is mutation.View:
+        if self.shape or getattr(self, "_is_array", False) or hasattr(self._alias, "base"):
             return self._update(result)
         return result if self.name is None else result.named(self.name)
 

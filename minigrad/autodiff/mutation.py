@@ -19,6 +19,7 @@ from minigrad.autodiff import writelog
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.mode import UntrackableError, current_mode, is_traced, switch
 from minigrad.autodiff.op import as_array, identity, overwrite
+from minigrad.autodiff.strides import copy_like, lie_alike
 from minigrad.autodiff.tensor import Tensor, constant, is_leaf, value_of
 from minigrad.autodiff.types import IndexLike
 from minigrad.autodiff.writelog import Shadow, WriteLog, open_log
@@ -137,7 +138,7 @@ class View:
 
 
 class Part:
-    """Says that a tensor is the real or the imaginary part of `base`, which is a view too.
+    """Says that a tensor is a view of `base` that ops can only copy: `.real`, or a traced row.
 
     Attributes:
         take: The op that gives this part.
@@ -337,6 +338,16 @@ def _updates_allowed() -> bool:
     return not mode.grad and (not mode.evaluating or mode.outer.evaluating)
 
 
+def _laid_like(result: Array, old: np.ndarray) -> Array:
+    """Give a tensor's next value the layout of its last, which a write in place would keep."""
+    if not isinstance(result, Tensor):
+        return result if lie_alike(result, old) else constant(copy_like(result, old))
+    if not lie_alike(result.node.value, old):
+        result = identity(result)
+        result._node.value = copy_like(result._node.value, old)
+    return result
+
+
 def write(tensor: Tensor, result: Any) -> None:
     """Finish `tensor += x` and the like: make `result` the tensor's value."""
     if result.shape != tensor.shape:
@@ -352,6 +363,8 @@ def write(tensor: Tensor, result: Any) -> None:
             )
         result = result.astype(tensor.dtype)
     node, alias = tensor.node, tensor._alias
+    if node.value.ndim and not hasattr(alias, "base"):
+        result = _laid_like(result, node.value)
     if type(alias) is View:
         set_items(tensor, ..., result)
         alias.written = False  # All its entries are replaced, so the write passes it no gradient.
@@ -393,7 +406,7 @@ def set_items(tensor: Tensor, index: IndexLike, value: Any) -> None:
     if np.bincount(places.ravel()).max(initial=0) > 1:
         raise ValueError("A broadcast tensor or a sliding window is read-only. Write to a .copy().")
     whole = RULES["setitem"](base.reshape(-1), places, updated).reshape(base.shape)
-    return write(base, whole.copy("F" if base._node.value.flags.fnc else "C"))
+    return write(base, wrap(whole.node))
 
 
 def _may_log(tensor: Tensor) -> bool:

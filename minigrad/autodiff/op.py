@@ -16,6 +16,10 @@ from minigrad.engine.graph import Array, Inputs, Node, next_number
 from minigrad.engine.tensor import Function, Tensor, numeric, wrap
 
 KINDS = ("elementwise", "linear", "bilinear", "reduction", None)
+# The elementwise ops whose slope is finite wherever their value is. Any other may have a pole.
+_GENTLE = {"add", "subtract", "multiply", "negative", "identity", "copy", "astype", "overwrite"}
+_GENTLE |= {"exp", "tanh", "sin", "cos", "square", "absolute", "sigmoid", "softplus", "gelu"}
+_GENTLE |= {"relu", "leaky_relu", "radbas", "logaddexp", "real", "imag", "conjugate", "complex"}
 _new = object.__new__
 _REAL = np.dtype(float)
 
@@ -79,6 +83,7 @@ class DescribedOp(engine.Op):
         raises: Some values are an error, so a trace repeats the op even if its result is unused.
 
     Attributes:
+        steep: Its slope may be infinite somewhere; see `constants`.
         on_unrecorded: If set, it is called with `(node, op, inputs, args)` for a result that keeps
             no graph, to note there what a later look at the graph would have shown.
     """
@@ -104,6 +109,7 @@ class DescribedOp(engine.Op):
         self.length = length
         self.variadic = variadic
         self.raises = raises
+        self.steep = kind == "elementwise" and not selects and name not in _GENTLE
         self.on_unrecorded: Function | None = None
         self.plain = not any(vjps)
         self.arrays = -1 if variadic else len(vjps)

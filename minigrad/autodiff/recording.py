@@ -19,8 +19,9 @@ from minigrad.autodiff.mode import current_mode, switch
 from minigrad.autodiff.op import conj, identity
 from minigrad.autodiff.paths import paths
 from minigrad.autodiff.pullback import SparseAccumulator
+from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import Tensor
-from minigrad.autodiff.trees import flatten, unflatten
+from minigrad.autodiff.trees import derived_leaves, flatten, unflatten
 from minigrad.autodiff.types import Tree
 from minigrad.engine.graph import Array, Node, next_number, toposort
 from minigrad.engine.mode import DEFAULT_MODE, set_mode
@@ -107,6 +108,17 @@ class RecordedCall:
         finally:
             _end(running, locked)
         self._find_path()
+        self._refuse_derived_values()
+
+    def _refuse_derived_values(self) -> None:
+        """Raise if the result depends on what a dataclass has computed from its other fields."""
+        for i, name in derived_leaves(self.inputs):
+            if self.sources[i] in self.path:
+                raise TypeError(
+                    f"{name} is set when the dataclass is made, as in __post_init__, so its "
+                    "gradient would not reach the fields that it comes from. Make it a property; "
+                    "or, if it is a parameter of its own, a field that __init__ takes."
+                )
 
     def _take_roots(self, result: Tree) -> None:
         if type(result) is Tensor:
@@ -261,7 +273,7 @@ def _variable(x: Array, locked: list[np.ndarray] | None) -> Node:
     """
     if type(x) is np.ndarray and x.ndim and x.dtype.kind in "fc":
         if x.size < _LARGE or locked is None or not (x.flags.owndata and x.flags.writeable):
-            return Node(x.copy("K"), True)
+            return Node(copy_like(x), True)
         x.flags.writeable = False
         locked.append(x)
         return Node(x, True)

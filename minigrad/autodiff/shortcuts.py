@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.constants import steep_inputs
 from minigrad.autodiff.foreign import FAMILIAR
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import Op, as_array, recorded
@@ -149,7 +150,7 @@ def _operator(op: Op, reflected: bool, general: Function) -> Function:
 def sweep(nodes: list[Node], grads: SparseAccumulator, keep: Container[Node] | None) -> bool:
     """Apply the chain rule to plain arrays. Tell whether the result can be trusted.
 
-    It cannot if it is not finite and some op left entries out or may have overflowed.
+    It cannot if it is not finite and an op left entries out, may have overflowed, or is steep.
     """
     wanted, sparse, selected, may_leak = set(nodes), grads.sparse, False, False
     for node in reversed(nodes):
@@ -184,7 +185,12 @@ def sweep(nodes: list[Node], grads: SparseAccumulator, keep: Container[Node] | N
                 (_add_sparse if type(part) is SparseGrad else _add)(
                     grads, node.inputs[position], part
                 )
-        if (selected and op.kind != "linear") or (op.overflow and op.overflow(node)):
+        if (
+            (selected and op.kind != "linear")
+            or (op.overflow and op.overflow(node))
+            or op.steep
+            and steep_inputs(node)
+        ):
             may_leak = True
         if op.selects:
             selected = True

@@ -29,6 +29,11 @@ def was_made(tensor: Tensor) -> bool:
     return getattr(tensor, "_is_array", False)
 
 
+def mark_as_made(tensor: Tensor) -> None:
+    """Have a tensor with no axes act as an array does, and not as a scalar."""
+    tensor._is_array = True
+
+
 def is_leaf(node: Node) -> bool:
     """Tell whether a node was made and not computed. A change of its `.data` does not count."""
     return node.note("original", node).op is None

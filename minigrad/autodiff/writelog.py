@@ -21,6 +21,7 @@ from minigrad.autodiff.checkpoints import is_dropped
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import identity
+from minigrad.autodiff.strides import copy_like, lie_alike
 from minigrad.autodiff.tensor import Tensor
 from minigrad.engine.graph import Array, Node, by_number, next_number, toposort
 from minigrad.engine.tensor import RULES, Function, getitem, reshape, wrap
@@ -187,9 +188,8 @@ class WriteLog:
         """Give a result the memory order and the `requires_grad` that eager writes would."""
         # A piece's node is not handed out, since its handle could rename it or change its value.
         node = (identity(result) if result._node.number < start else result)._node
-        if like.ndim > 1 and not (like.flags.c_contiguous and node.value.flags.c_contiguous):
-            value, node.value = node.value, np.empty_like(like)
-            node.value[...] = value
+        if like.ndim and not lie_alike(node.value, like):
+            node.value = copy_like(node.value, like)
         if self.shadow and not node.requires_grad and current_mode().grad:
             if node.op is None:  # As a leaf it would count as a parameter.
                 return Node(node.value, True, identity, [node], [node.value])

@@ -102,6 +102,16 @@ class Activation:
         return _NAMED[self.name][1] if self.name else None
 
     @property
+    def keeps_rows(self) -> bool:
+        """Whether it is known to treat each pattern by itself."""
+        is_ufunc = type(self.function) is np.ufunc and self.function.signature is None
+        return (
+            all(unit.keeps_rows for unit in self.units)
+            if self.units
+            else bool(self.name or is_ufunc)
+        )
+
+    @property
     def hard(self) -> bool:
         """Whether every unit is a hard limit, whose derivative is zero."""
         return all(unit.name in ("signum", "heaviside") for unit in self.units or [self])

@@ -7,13 +7,11 @@ from functools import partial
 import numpy as np
 
 from minigrad.autodiff import constant, current_mode, switch, value_of
-from minigrad.compiler.frontend.tracing import agree
 from minigrad.compiler.runtime.attempts import Attempts
 from minigrad.compiler.target.machine import available
 from minigrad.nn.module import Module, is_all_builtin
 
 _BLOCK = 2**18  # A block has as many rows as give a layer about this many values.
-_SAMPLE = 16  # Patterns that are also predicted alone, to see whether others affect them.
 _LONG = 0.008  # Seconds in NumPy for each module, which takes about as long to compile.
 
 
@@ -39,11 +37,8 @@ def in_blocks(
         return in_blocks(model, X[None], width, fewest)[0]
     step = max(_BLOCK // width // 64 * 64 or _BLOCK // width, fewest)
     with switch(grad=False, evaluating=True):
-        if len(X) > step:
-            compiles = _pays_to_compile(model, len(X), width, products)
-            is_apart = is_apart or (is_all_builtin(model) and model._keeps_rows(X))
-            if (result := _by_blocks(model, X, step, compiles, is_apart)) is not None:
-                return result
+        if len(X) > step and (is_apart or (is_all_builtin(model) and model._keeps_rows(X))):
+            return _by_blocks(model, X, step, _pays_to_compile(model, len(X), width, products))
         return _output(model, X)
 
 
@@ -51,24 +46,17 @@ def _output(model: Module, X: np.ndarray) -> np.ndarray:
     return value_of(model(constant(X)))
 
 
-def _by_blocks(
-    model: Module, X: np.ndarray, step: int, compiles: bool, is_apart: bool
-) -> np.ndarray | None:
-    """Return `None` for a user's code, unless it compiles and a sample alone gets the same rows."""
+def _by_blocks(model: Module, X: np.ndarray, step: int, compiles: bool) -> np.ndarray:
     native, forward = Attempts(), partial(model)  # A model need not be hashable.
     for start in range(0, len(X), step):
         # Machine code is for one size, so its last block overlaps the one before.
         rows = slice(min(start, len(X) - step) if compiles else start, start + step)
         output = native.call(forward, [X[rows]]) if compiles else None
-        if output is None and is_apart:
-            output = _output(model, X[rows])
-        if output is None or output.shape[:1] != X[rows].shape[:1]:
-            return None
+        output = _output(model, X[rows]) if output is None else output
         if not start:
             result = np.empty((len(X), *output.shape[1:]), output.dtype)
         result[rows] = output
-    sample = slice(None, None, len(X) // _SAMPLE + 1)
-    return result if is_apart or agree([result[sample]], [_output(model, X[sample])]) else None
+    return result
 
 
 def _pays_to_compile(model: Module, rows: int, width: int, products: int | None) -> bool:

@@ -213,7 +213,7 @@ class Sequential(Module):
         for layer in self.layers:
             x = x[0] if type(x) is tuple else x
             if isinstance(layer, Activation):
-                if x.ndim < 2 or layer.name is None:
+                if x.ndim < 2 or not layer.keeps_rows:
                     return None
             elif isinstance(layer, Sequential):
                 if (inner := layer._measure(x)) is None:

@@ -165,7 +165,7 @@ class MLP(Module):
         return signals
 
     def _keeps_rows(self, x: Array) -> bool:
-        return x.ndim > 1 and all(each.name for each in self.activations)
+        return x.ndim > 1 and all(each.keeps_rows for each in self.activations)
 
     def forward(self, x: Array) -> Array:
         """Return the output for one pattern or rows of them."""

@@ -26,6 +26,7 @@ from minigrad.autodiff import (
     wrap,
 )
 from minigrad.autodiff.buffers import FORWARD, SCOPE
+from minigrad.autodiff.packages import package_of
 from minigrad.autodiff.tensor import was_made
 from minigrad.data import Names, as_numbers, as_rows, require_columns
 from minigrad.engine.graph import next_number
@@ -62,6 +63,7 @@ class Module:
     _takes_floats = False  # Whether it turns integers into floats, though it has no `_n_in`.
     _scans = False  # Whether it is a recurrent layer.
     _training = True
+    _is_held = False  # Whether `eval` was called on this very module, and not only on a larger one.
     # The `checksums` of the constructor's random weights, or zeros once others were loaded. As a
     # tensor, it can change without making compiled code trace anew.
     _drawn: Array = None
@@ -201,10 +203,12 @@ class Module:
         """Switch dropout and the like on, here and in all modules inside."""
         for module in self.modules():
             module.training = mode
+            if (mode and module._is_held) or (not mode and module is self):
+                module._is_held = not mode
         return self
 
     def eval(self: M) -> M:
-        """Switch dropout and the like off."""
+        """Switch dropout and the like off. `fit` lifts that for its whole model, not for a part."""
         return self.train(False)
 
     def predict(self, X: Table) -> Any:
@@ -284,7 +288,12 @@ def evaluate(function: Function, *args: Any) -> Any:
 
 def is_all_builtin(model: Module) -> bool:
     """Tell whether a model and all its parts have minigrad's own `forward`."""
-    return all(is_builtin(part) and "forward" not in vars(part) for part in model.modules())
+    return all(
+        is_builtin(part)
+        and "forward" not in vars(part)
+        and package_of(type(part).forward) == "minigrad"
+        for part in model.modules()
+    )
 
 
 def is_builtin(module: Module) -> bool:

@@ -13,9 +13,13 @@ from minigrad.options import read_amount
 
 def _moments(x: Array, axes: Shape) -> tuple[Array, Array, Array]:
     """Return the mean, the deviations from it, and the variance."""
+    # Measured from one of the values, a constant channel is exactly 0, however its sum would round.
+    summed = [axis % x.ndim for axis in axes]
+    first = value_of(x)[tuple(slice(1 if axis in summed else None) for axis in range(x.ndim))]
+    x = x - first
     mean = x.mean(axes, keepdims=True)
     centered = x - mean
-    return mean, centered, (centered * centered).mean(axes, keepdims=True)
+    return first + mean, centered, (centered * centered).mean(axes, keepdims=True)
 
 
 class BatchNorm(StandardLayer):

@@ -164,8 +164,8 @@ def _rule_nd(name: str, default: Integers) -> Function:
 for _name in _TRANSPOSES:
     implements(getattr(np.fft, _name))(_rule_1d(_name))
 for _name in ("fft", "ifft", "rfft", "irfft"):
-    implements(getattr(np.fft, f"{_name}2"))(_rule_nd(_name, (-2, -1)))
-    implements(getattr(np.fft, f"{_name}n"))(_rule_nd(_name, None))
+    implements(getattr(np.fft, f"{_name}2"), view=True)(_rule_nd(_name, (-2, -1)))
+    implements(getattr(np.fft, f"{_name}n"), view=True)(_rule_nd(_name, None))
 
 
 def _shifted(x: Array, axes: Axis, sign: int) -> Array:

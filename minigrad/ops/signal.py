@@ -46,7 +46,7 @@ def _difference_gradient(g: Array, out: Array, x: Array, axis: int) -> Array:
 _diff = define("diff", _difference, _difference_gradient, kind="linear", batch=axis_batch)
 
 
-@implements(np.diff)
+@implements(np.diff, view=True)
 def diff(a: Array, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if n < 0:
         raise ValueError(f"np.diff needs an order of 0 or more, not {n}.")
@@ -325,7 +325,7 @@ def polymul(a1: Array, a2: Array) -> Array:
     return np.convolve(_trimmed(a1), _trimmed(a2))
 
 
-@implements(np.polyder)
+@implements(np.polyder, view=True)
 def polyder(p: Array, m: int = 1) -> Array:
     if m < 0:
         raise ValueError(f"np.polyder needs an order of 0 or more, not {m}. See np.polyint.")
@@ -334,7 +334,7 @@ def polyder(p: Array, m: int = 1) -> Array:
     return p
 
 
-@implements(np.polyint)
+@implements(np.polyint, view=True)
 def polyint(p: Array, m: int = 1, k: Any = None) -> Array:
     if m < 0:
         raise ValueError(f"np.polyint needs an order of 0 or more, not {m}. See np.polyder.")

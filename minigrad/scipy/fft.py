@@ -13,8 +13,9 @@ import numpy as np
 from scipy import fft as _original
 
 from minigrad.autodiff import Array, Axis, Function, as_array
-from minigrad.mirroring import mirrors, names_of
+from minigrad.mirroring import mirrors
 from minigrad.ops.fourier import Transform, along_axes, along_axis, fourier_op
+from minigrad.scipy.refusals import names_of
 
 __getattr__, __dir__ = names_of(_original)
 

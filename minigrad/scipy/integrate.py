@@ -13,7 +13,8 @@ from scipy import integrate as _integrate
 from scipy.optimize import OptimizeResult
 
 from minigrad.autodiff import Array, Function, Tensor, Tree, UntrackableError, as_array, is_traced
-from minigrad.mirroring import holds_tensor, names_of
+from minigrad.mirroring import holds_tensor
+from minigrad.scipy.refusals import names_of
 from minigrad.scipy.solvers.adjoint import Accuracy
 from minigrad.scipy.solvers.callback import Callback, Point, nearby, plain, with_plain_result
 from minigrad.scipy.solvers.equation import Equation, Values, as_vector

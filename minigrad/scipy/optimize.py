@@ -20,7 +20,8 @@ from minigrad.autodiff import (
     is_complex,
     is_traced,
 )
-from minigrad.mirroring import holds_tensor, names_of
+from minigrad.mirroring import holds_tensor
+from minigrad.scipy.refusals import names_of
 from minigrad.scipy.solvers.callback import Callback, nearby, plain, with_plain_result
 from minigrad.scipy.solvers.equation import Equation, Values, as_vector
 from minigrad.scipy.solvers.implicit import Root

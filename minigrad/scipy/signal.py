@@ -14,8 +14,9 @@ from scipy import signal as _original
 
 from minigrad.autodiff import Array, Axis, Op, Shape, Tensor, as_array, conj
 from minigrad.autodiff.batching import elementwise_batch
-from minigrad.mirroring import mirrors, names_of
+from minigrad.mirroring import mirrors
 from minigrad.ops.registry import define
+from minigrad.scipy.refusals import names_of
 
 __getattr__, __dir__ = names_of(_original)
 

@@ -15,11 +15,12 @@ import numpy as np
 from scipy import special as _original
 
 from minigrad.autodiff import Array, Axis, Op, as_array, may_hold, require, value_of
-from minigrad.mirroring import mirrors, names_of
+from minigrad.mirroring import mirrors
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.elementwise.scipy.defining import refused
 from minigrad.ops.neural import activations
 from minigrad.ops.registry import define
+from minigrad.scipy.refusals import names_of
 
 __getattr__, __dir__ = names_of(_original)
 

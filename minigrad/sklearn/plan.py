@@ -154,7 +154,7 @@ class Plan:
         return self._run(net, alpha, None, None, memory)
 
     def _objective(self, net: MLP) -> Objective:
-        return make_objective(net, self.loss, *self.padded)
+        return make_objective(net, self.loss, *self.padded, is_padded=True)
 
     @switch(grad=True, evaluating=False)
     def _run(

@@ -12,7 +12,7 @@ import random
 import sys
 import zlib
 from argparse import Namespace
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
@@ -24,6 +24,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from minigrad.autodiff import Tensor, assign, concrete
+from minigrad.autodiff.packages import is_standard, package_of
 from minigrad.nn import Activation, Dropout, Module
 from minigrad.nn.activations import is_activation_name
 from minigrad.nn.module import entries, is_parameter, refill
@@ -39,6 +40,8 @@ _PLAIN = (type(None), bool, int, float, str)
 _SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set, "frozenset": frozenset}
 _VALUES = (Number, Enum, np.dtype, bytes, bytearray, range, slice)
 _UNSHARED = ("tuple", "function", "fixed", "dropout")
+_HOLDERS = (SimpleNamespace, Namespace, ChainMap, UserDict, UserList)
+_READ_ONLY = ("mappingproxy", "frozendict", "dict_values", "dict_items", "timedelta")
 _CODE = ("module", "object", "function", "fixed")
 
 
@@ -62,10 +65,9 @@ def _kind(x: object) -> str:
         return "generator"
     if is_function(x):
         return "function"
-    if isinstance(x, _VALUES) or _numbers(x) is not None:
+    if isinstance(x, _VALUES) or _numbers(x) is not None or kind.__name__ in _READ_ONLY:
         return "fixed"
-    standard = kind.__module__.partition(".")[0] in sys.stdlib_module_names
-    if isinstance(x, (SimpleNamespace, Namespace)) or not (standard or isinstance(x, ModuleType)):
+    if isinstance(x, _HOLDERS) or not (is_standard(package_of(kind)) or isinstance(x, ModuleType)):
         return "object"
     return "ignored"  # A path, a logger, a lock.
 
@@ -78,7 +80,14 @@ def _numbers(x: Any) -> Callable[[], object] | None:
 
 def _checksum(x: object) -> int:
     content = x if (numbers := _numbers(x)) is None else np.asarray(numbers()).tolist()
-    return zlib.crc32(repr(content).encode())
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):  # For the arrays in a mapping.
+        return zlib.crc32(repr(content).encode())
+
+
+def _labels(x: object) -> int:
+    """Return a checksum of the names of a table's rows and columns."""
+    found = [getattr(x, name, 0) for name in ("index", "columns")]
+    return _checksum([np.asarray(labels).tolist() for labels in found if np.ndim(labels)])
 
 
 def _items(x: Any) -> dict[Any, object]:
@@ -129,7 +138,7 @@ class Writer:
         elif kind == "function":
             node["signature"] = signature(x)
         elif kind == "fixed":
-            node |= {"class": type(x).__name__, "checksum": _checksum(x)}
+            node |= {"class": type(x).__name__, "checksum": _checksum(x), "labels": _labels(x)}
         elif kind != "ignored":
             node["class"] = type(x).__name__
             if kind == "module":
@@ -189,7 +198,10 @@ class Reader:
         if kind in ("ignored", "dropout") or (
             node is None and _kind(here) in ("ignored", "dropout")
         ):
-            if _is_structure(here):
+            # Format 1.1 left out more of the standard library's objects.
+            if _is_structure(here) and not (
+                isinstance(here, _HOLDERS[2:]) or type(here).__name__ in _READ_ONLY
+            ):
                 _refuse(path, "missing", _name(here))
             return here
         if kind != _kind(here):
@@ -310,7 +322,9 @@ def _is_same_code(node: Json, here: Any) -> bool:
     if "signature" in node:
         return is_like(node["signature"], here)
     return node["class"] == type(here).__name__ and (
-        node["kind"] == "object" or node["checksum"] == _checksum(here)
+        node["kind"] == "object"
+        or (node["checksum"], node.get("labels", labels := _labels(here)))
+        == (_checksum(here), labels)
     )
 
 

@@ -25,9 +25,6 @@ _SIZES = np.array([0.003, 0.04, 0.17, 0.4, 0.7, 0.95, 1.3, 2.2, 3.7, 7.1, 24.0, 
 _NUMBERS = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
 # A column broadcasts against a constant for each unit, and rows show how units are mixed.
 _INPUTS = _NUMBERS[:, None], _NUMBERS[4:22].reshape(6, 3).T
-# A function that names one of these is there for its effect, and must not be called in passing.
-_EFFECTS = {"print", "open", "write", "append", "extend", "tofile", "dump"}
-_EFFECTS |= {"save", "savez", "savez_compressed", "savetxt"}
 
 
 class Signature(TypedDict, total=False):
@@ -107,7 +104,7 @@ def _is_self_contained(function: Function) -> bool:
     """Tell whether a function only computes, and from nothing that training changes."""
     reach = Reach([function])
     learns = any(isinstance(x, Module) or is_parameter(x) for x in reach.found.values())
-    return not (learns or reach.holds_generator() or reach.obstacle() or reach.names & _EFFECTS)
+    return not (learns or reach.has_effects())
 
 
 def _values(function: Function, x: np.ndarray) -> list[float] | None:

@@ -205,11 +205,16 @@ def fit(
 
 @contextmanager
 def _training(model: Module, rng: np.random.Generator | None, batch_size: int) -> Iterator[None]:
-    """Switch gradients and dropout on for a while. `rng` starts the dropout afresh."""
+    """Switch gradients and dropout on for a while. `rng` starts the dropout afresh.
+
+    A part that the user has put in `eval()` by itself stays so.
+    """
     modes = [(module, module._training) for module in model.modules()]
+    held = {id(x) for part, _ in modes[1:] if part._is_held for x in part.modules()}
+    lifts = not model._training
     try:
-        for module, _ in modes:
-            module.training = True
+        for module, mode in modes:
+            module.training = mode or (lifts and id(module) not in held)
             if isinstance(module, Dropout) and rng is not None:
                 module.reseed(rng)
             if isinstance(module, BatchNorm):

@@ -48,6 +48,8 @@ _OPS: dict[str, Function] = {
 class Objective:
     """A model with its loss and its training data.
 
+    Patterns of weight 0 are left out, unless the data `is_padded` with them to a wanted size.
+
     Attributes:
         parameters: The model's parameters that are not wholly frozen.
         n_weights: How many real numbers they hold.
@@ -58,7 +60,15 @@ class Objective:
         arrays: The training data.
     """
 
-    def __init__(self, model: Module, loss: Any, X: Table, T: Table, sample_weight: Table) -> None:
+    def __init__(
+        self,
+        model: Module,
+        loss: Any,
+        X: Table,
+        T: Table,
+        sample_weight: Table,
+        is_padded: bool = False,
+    ) -> None:
         self.model, self.function, self.dtype = model, loss, float_type(model)
         self.parameters = [
             p for p in model.parameters() if (mask := frozen(p)) is None or not mask.all()
@@ -74,6 +84,10 @@ class Objective:
             X = min(forms, key=partial(misfit, model))
         else:
             X = as_model_takes(model, X, self.dtype)
+        if sample_weight is not None:
+            weights = read_weights(sample_weight, len(X), self.dtype)
+            if not (is_padded or weights.all()):  # Those of 0 would still count in statistics.
+                X, T, weights = (array[weights != 0] for array in (X, T, weights))
         _try_extremes(model, X)
         self.output = Probe(model, self.parameters, X)
         self.width = math.prod(self.output.shape)
@@ -92,7 +106,6 @@ class Objective:
         classes = self.output.shape[-1] if self._axes else 1
         self.scale = 0.5 if self.summed else classes / self.width
         if sample_weight is not None:
-            weights = read_weights(sample_weight, len(X), self.dtype)
             weights = weights.reshape(-1, *(1,) * len(self.output.shape))
             self.arrays += (weights if self.summed else weights / weights.mean(),)
             if self.name is None:
@@ -267,10 +280,12 @@ class Objective:
         return (float(T.min()) + float(T.max())) / 2
 
 
-def make_objective(model: Module, loss: Any, X: Table, T: Table, sample_weight: Table) -> Objective:
+def make_objective(
+    model: Module, loss: Any, X: Table, T: Table, sample_weight: Table, is_padded: bool = False
+) -> Objective:
     """Make an objective to train on. Its trial calls neither warn nor wake BLAS's threads."""
     with np.errstate(all="ignore"), blas_at_rest(sum(p.size for p in model.parameters())):
-        return Objective(model, loss, X, T, sample_weight)
+        return Objective(model, loss, X, T, sample_weight, is_padded)
 
 
 def _try_extremes(model: Module, X: np.ndarray) -> None:

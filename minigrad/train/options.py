@@ -9,7 +9,7 @@ import numpy as np
 from minigrad.autodiff import Seed
 from minigrad.options import read_amount, read_choice, read_count, read_name
 from minigrad.train.defaults import FIRST_ORDER, WHOLE_BATCH
-from minigrad.train.objective import Arrays, Objective, total_weight
+from minigrad.train.objective import Arrays, Objective
 from minigrad.train.optimizers import Optimizer
 
 
@@ -59,11 +59,6 @@ def read_held_out(objective: Objective, validation: Any, test: Any, rng: Seed) -
         objective.arrays, held_out["validation_loss"] = (
             tuple(array[rows] for array in arrays) for rows in parts
         )
-        if not (total_weight(objective.arrays) and total_weight(held_out["validation_loss"])):
-            raise ValueError(
-                "sample_weight is zero throughout the validation or the training part. Pass "
-                "validation=(X, T)."
-            )
         validation = None
     for name, pair in (("validation", validation), ("test", test)):
         if pair is not None:

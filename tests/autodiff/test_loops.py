@@ -155,3 +155,30 @@ def test_a_zero_that_changes_its_sign_counts_as_changed():
     first = x * zeros
     zeros *= -1
     assert np.signbit((x * zeros).data).all() and not np.signbit(first.data).any()
+
+
+@pytest.mark.parametrize(
+    ("body", "init"),
+    [
+        (lambda c, x: (x if c is None else c + x, x), None),
+        (lambda c, x: ((c[0] + x, x), x), (0.0, None)),
+        (lambda c, x: ({"state": None}, x), {"state": 0.0}),
+        (lambda c, x: (c + 1, x if c else None), 0),
+    ],
+)
+def test_a_part_of_the_carry_or_of_y_is_never_dropped(body, init):
+    with pytest.raises(ValueError, match="carry"):
+        mg.scan(body, init, np.arange(4.0))
+
+
+def test_a_scan_of_no_passes_neither_raises_nor_draws():
+    def solve(total, A):
+        return total + np.linalg.inv(A), np.linalg.cholesky(A)[0]
+
+    carry, ys = mg.scan(solve, np.ones((2, 2)), np.zeros((0, 2, 2)))
+    assert carry.tolist() == [[1, 1], [1, 1]] and ys.shape == (0, 2)
+    assert mg.scan(lambda c, i: (c, np.ones((1, 3))[i]), 0, np.zeros(0, int))[1].shape == (0, 3)
+    assert mg.scan(lambda c, x: (c, {}[x]), 5, np.zeros(0))[0] == 5
+    rng = np.random.default_rng(0)
+    assert not len(mg.scan(lambda c, x: (c, rng.normal()), 0, length=0)[1])
+    assert rng.normal() == np.random.default_rng(0).normal()

@@ -188,3 +188,25 @@ def test_jit_keeps_a_change_of_a_field():
         for _ in range(4):
             fast(p)
     assert_array_equal(p.w, W + 4)
+
+
+@dataclass
+class Spring:
+    length: float
+    inverse: float = field(init=False)
+
+    def __post_init__(self):
+        self.inverse, self.more = 1 / self.length, {"double": [2 * self.length]}
+
+
+@pytest.mark.parametrize("transform", [mg.grad, mg.jacobian, lambda f: lambda x: mg.vjp(f, x)])
+@pytest.mark.parametrize(
+    ("use", "name"), [(lambda s: s.inverse, "inverse"), (lambda s: s.more["double"][0], "more")]
+)
+def test_what_a_dataclass_derives_is_refused_by_name_if_the_result_depends_on_it(
+    transform, use, name
+):
+    with pytest.raises(TypeError, match=f"Spring.{name} is set when"):
+        transform(lambda tree: tree[0] * use(tree[1]["s"]))((1.0, {"s": Spring(2.0)}))
+    assert mg.grad(lambda s: s.length**2)(Spring(2.0)).length == 4
+    assert mg.grad(lambda length: use(Spring(length)))(1.0) in (-1, 2)

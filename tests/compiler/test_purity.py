@@ -301,3 +301,53 @@ def test_a_compiled_function_can_be_sent_to_a_worker():
         assert_same([f(x), f(x)], [2 * x] * 2)
     assert_same([pickle.loads(pickle.dumps(f))(x) for f in named], [2 * x] * 4)
     assert_same(Parallel(2)(delayed(f)(x) for f in functions), [2 * x] * 5)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "Layer.forward = triple",
+        "Layer.__call__ = triple",
+        "Base.forward = triple",
+        "layer.forward = lambda x: triple(None, x)",
+        "layer.__class__ = Other",
+        "Layer.__bases__ = (Other,)",
+        "monkeypatch.setattr(mg.Linear, 'forward', triple)",
+        "monkeypatch.setattr(mg.Module, '__call__', triple)",
+        "holder.__class__ = type('New', (), {'k': 0, 'apply': lambda s, f, x: 3 * x.sum()})",
+        "type(holder).k = property(lambda self: 3 / 2)",
+    ],
+)
+def test_compiled_code_follows_a_class_that_changes(change, monkeypatch):
+    names = script(
+        "class Base(mg.Linear): pass\nclass Layer(Base): pass\n"
+        "triple = lambda self, x: mg.Tensor(K * x)\nK = 3\n"
+        "class Other(mg.Linear): forward = triple\n"
+        "layer = Layer(3, 3); layer.weight.data = 2 * np.eye(3); layer.bias.data *= 0\n"
+        "class Holder:\n def apply(self, f, x): return self.k * f(x).sum().item()\n"
+        "holder = Holder(); holder.k = 1\n"
+        "def f(x): return holder.apply(layer, x)",
+        monkeypatch=monkeypatch,
+    )
+    fast = mg.jit(names["f"])
+    assert [fast(x) for _ in range(3)] == [12] * 3 and fast.cache_info().hits == 2
+    exec(change, names)
+    assert [fast(x) for _ in range(3)] == [18] * 3
+    names["K"] = 4
+    assert fast(x) == names["f"](x)
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_compiled_backward_pass_follows_what_a_primitives_rule_reads(in_a_loop):
+    settings = types.SimpleNamespace(strength=1.0)
+    reverse = mg.primitive("reverse", lambda z: z * 1, lambda g, out, z: -settings.strength * g)
+
+    def f(x):
+        y = mg.scan(lambda c, z: (c, reverse(z)), 0.0, x)[1] if in_a_loop else reverse(x)
+        return np.sum(y + 0 * np.sin(x) ** 2 * np.cos(x) * np.tanh(x))
+
+    slope = mg.grad(fast := mg.jit(f))
+    assert_same([slope(x) for _ in range(4)], [-np.ones(3)] * 4)
+    settings.strength = 5.0
+    assert_same([slope(x) for _ in range(3)], [-5 * np.ones(3)] * 3)
+    assert fast.cache_info().hits

@@ -17,7 +17,7 @@ MODELS = {
     "tanh": lambda: mg.MLP([5, 20, 3], seed=0),
     "classifier": lambda: mg.MLP([5, 20, 9, 4], "relu", "softmax", dropout=0.5, seed=0),
     "float32": lambda: mg.MLP([5, 20, 1], seed=0, dtype=np.float32),
-    "own activation": lambda: mg.MLP([5, 20, 3], lambda x: x * np.sin(x), seed=0),
+    "ufunc": lambda: mg.MLP([5, 20, 3], np.sin, seed=0),
     "rbf": lambda: mg.RBF(X[:20], np.full(20, 1.5), 2, seed=0),
 }
 
@@ -173,3 +173,10 @@ def test_a_bad_word_among_many_is_the_usual_error(runs):
     words[1500, 3] = 7
     with pytest.raises(IndexError, match="from 0 to 2"):
         mg.Sequential(mg.Embedding(3, 9), mg.Flatten()).predict(words)
+
+
+def test_an_activation_that_rarely_mixes_patterns_gets_them_all():
+    net = mg.MLP([64, 100, 10], lambda n: n / np.maximum(1.0, np.abs(n).max() / 50), seed=0)
+    X = np.random.default_rng(0).normal(size=(100_000, 64))
+    X[3000] *= 1000
+    np.testing.assert_allclose(net.predict(X), net(X).data, atol=1e-9)

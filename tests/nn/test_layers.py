@@ -93,3 +93,11 @@ def test_forward_mode_vmap_and_second_derivatives_work_through_the_layers():
         slopes = mg.vmap(mg.grad(f))(IMAGES)
         along = mg.jvp(f, (IMAGES[1],), (IMAGES[2],))[1]
     assert along == pytest.approx((slopes[1] * IMAGES[2]).sum())
+
+
+@pytest.mark.parametrize("level", [10000.1, -3.3e7, 0.7])
+@pytest.mark.parametrize(
+    "layer", [mg.BatchNorm2d(2, dtype=np.float32), mg.LayerNorm((10, 10), dtype=np.float32)]
+)
+def test_a_constant_float32_channel_normalizes_to_zero(layer, level):
+    assert not layer(np.full((3, 2, 10, 10), level, np.float32)).data.any()

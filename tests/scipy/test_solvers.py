@@ -34,7 +34,7 @@ def test_plain_arrays_give_scipys_results():
     assert type(found[0].y) is np.ndarray
     assert optimize.brentq(math.cos, 0, 2) == scipy.optimize.brentq(math.cos, 0, 2)
     assert type(optimize.root(np.cos, 1).x) is np.ndarray
-    assert optimize.minimize is scipy.optimize.minimize
+    assert optimize.minimize_scalar(abs).x == scipy.optimize.minimize_scalar(abs).x
 
 
 @pytest.mark.parametrize("direction", [1, -1])

@@ -4,10 +4,10 @@ import enum
 import functools
 import pickle
 from argparse import Namespace
-from collections import deque, namedtuple
+from collections import ChainMap, UserDict, UserList, deque, namedtuple
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -77,6 +77,9 @@ def reloaded(model, into, path):
         ({3, 4}, set()),
         (Moments(np.ones(2)), Moments(None)),
         (Mode.SUM, Mode.SUM),
+        (ChainMap({"a": 2.0}, {"b": np.ones(2)}), ChainMap({"a": 1.0})),
+        (UserDict(a=2.0), UserDict()),
+        (UserList([2.0]), UserList()),
     ],
 )
 def test_data_in_an_attribute_comes_back(saved, fresh, path):
@@ -186,6 +189,9 @@ UNLIKE = [
     (lambda: Holder(functools.partial(mg.leaky_relu, slope=0.5)), lambda: Holder(mg.leaky_relu)),
     (lambda: Holder(np.ones(2)), lambda: Holder(np.ones(3))),
     (lambda: Holder(Mode.SUM), lambda: Holder(Mode.MEAN)),
+    (lambda: Holder(pd.Series([1, 2], [*"ab"])), lambda: Holder(pd.Series([1, 2], [*"ba"]))),
+    (lambda: Holder(pd.DataFrame({"a": [1]})), lambda: Holder(pd.DataFrame({"b": [1]}))),
+    (lambda: Holder(MappingProxyType({0: 1})), lambda: Holder(MappingProxyType({0: 2}))),
     (lambda: Holder(pd.Series([1.0])), lambda: Holder(pd.Series([2.0]))),
     (lambda: chain(lambda x: np.tanh(2 * x)), lambda: chain(lambda x: np.tanh(5 * x))),
     (lambda: Holder(lambda x: np.tanh(2 * x)), lambda: Holder(lambda x: np.tanh(5 * x))),

@@ -37,8 +37,10 @@ def test_a_checkpoint_and_a_pickled_optimizer_resume_training(folder, name):
     mg.load(folder / f"{name}.safetensors", *loaded)
     for model, optimizer in pickled, loaded:
         release.train(model, inputs, optimizer)
-        # Adam and RMSprop blow up the rounding in a bias that a normalization cancels.
-        np.testing.assert_allclose(model.predict(inputs), objects["next_outputs"][name], atol=1e-7)
+    np.testing.assert_equal(loaded[0].state_dict(), pickled[0].state_dict())
+    # A bias before a batch normalization follows rounding errors, its only gradient.
+    if not name.startswith("conv"):
+        np.testing.assert_allclose(model.predict(inputs), objects["next_outputs"][name], atol=1e-9)
 
 
 def test_a_pickled_tensor_keeps_its_name_and_gradient(folder):

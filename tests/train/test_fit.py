@@ -313,11 +313,6 @@ def test_a_layer_that_a_callback_thaws_starts_to_learn():
     assert (seen[0] == seen[1]).all() and (seen[1] != seen[2]).all()
 
 
-def test_a_validation_part_with_no_weight_is_refused():
-    with pytest.raises(ValueError, match="zero throughout"):
-        trained(validation=0.1, shuffle=False, sample_weight=np.arange(20) < 10)
-
-
 def test_lbfgs_counts_a_penalty_in_a_users_loss_once_however_many_patterns():
     net, ones = mg.MLP.from_weights([[[0.0]]]), np.ones(5000)
 

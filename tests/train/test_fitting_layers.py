@@ -238,3 +238,28 @@ def test_a_lone_row_without_running_statistics_names_the_way_out():
     X = np.random.default_rng(0).normal(size=(9, 2))
     with pytest.raises(ValueError, match=r"no row alone.*track_running_stats=True"):
         mg.fit(model, X, X[:, 0], batch_size=4, epochs=1)
+
+
+@pytest.mark.parametrize("whole_too", [False, True])
+def test_fit_leaves_a_part_in_eval_and_lifts_the_whole_models(whole_too):
+    X = np.random.default_rng(0).normal(5, 1, (64, 2))
+    frozen, free = mg.Sequential(mg.BatchNorm1d(2, affine=False)).eval(), mg.BatchNorm1d(2)
+    model = mg.Sequential(frozen, free, mg.Linear(2, 1, seed=0))
+    mg.fit(model.eval() if whole_too else model, X, X[:, :1], epochs=50, seed=0)
+    assert frozen[0].running_mean.data.tolist() == [0, 0] and free.running_mean.data.min() > 3
+    assert (free.training, frozen.training) == (not whole_too, False)
+    frozen.train()
+    mg.fit(model.eval(), X, X[:, :1], epochs=50, seed=0)
+    assert frozen[0].running_mean.data.min() > 3
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 8}, {"validation": 0.2}, {"loss": "mse"}])
+def test_patterns_of_weight_zero_are_as_good_as_absent(options):
+    def fitted(X, weights):
+        model = mg.Sequential(mg.BatchNorm1d(1), mg.Linear(1, 1, seed=0))
+        mg.fit(model, X, X[:, 0], sample_weight=weights, epochs=50, seed=0, **options)
+        return model.state_dict()
+
+    X, weights = np.random.default_rng(0).normal(size=(40, 1)), np.arange(40) % 4
+    X[weights == 0] += 1000
+    np.testing.assert_equal(fitted(X, weights), fitted(X[weights > 0], weights[weights > 0]))

@@ -119,3 +119,10 @@ def test_a_recall_is_plotted_from_the_probe_to_the_memory(flips, plt):
     assert len(ax.lines[0].get_ydata()) == flips + 1
     ends = [ax.child_axes[k].images[0].get_array().ravel() for k in (0, -1)]
     np.testing.assert_array_equal(ends, [probe, pattern])
+
+
+@pytest.mark.parametrize("radius", [None, 0, 2])
+def test_a_worked_step_of_a_map_is_the_step_that_it_learns(radius):
+    X, W = np.random.default_rng(0).random((2, 5, 3))
+    worked = mg.explain(mg.SOM(W), X, lr=0.6, radius=radius).new_weights[0]
+    np.testing.assert_allclose(mg.SOM.from_data(X, W, 1, 0.6, radius).weights, worked)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from minigrad.autodiff import Array, Function, Tensor, current_mode, trees, value_of
-from minigrad.autodiff.tensor import alias_of
+from minigrad.autodiff.strides import copy_like
+from minigrad.autodiff.tensor import alias_of, mark_as_made
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.observer import Observer
 from minigrad.compiler.frontend.reads import GuardSet
@@ -103,7 +104,9 @@ class TracedCall:
         self.recording = recording = Recording()
         given, guards = list(plain.leaves), plain.observer.guards
         for i in positions:
-            given[i] = recording.input(np.array(value_of(given[i]))[()])
+            given[i] = recording.input(copy_like(np.asarray(value_of(x := given[i])))[()])
+            if type(x) is np.ndarray and not x.ndim:  # Unlike a scalar, it changes in place.
+                mark_as_made(given[i])
             if getattr(
                 plain.leaves[i], "requires_grad", False
             ):  # Only its values can tell what it is.

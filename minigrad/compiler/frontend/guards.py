@@ -62,6 +62,30 @@ class EntryGuard(Guard):
             self.namespace[self.name] = self.found
 
 
+class ClassGuard(Guard):
+    """The class of an object. For a class, also its bases and how many attributes it has."""
+
+    def __init__(self, owner: object) -> None:
+        self.owner, self.found = owner, type(owner)
+        self.shape = (len(vars(owner)), owner.__mro__) if isinstance(owner, type) else None
+
+    def holds(self) -> bool:
+        owner: Any = self.owner
+        if self.shape is None:
+            return type(owner) is self.found
+        return self.shape == (len(vars(owner)), owner.__mro__)
+
+    def test(self, bind: Callable[[object], str]) -> str:
+        if self.shape is None:
+            return f"type({bind(self.owner)}) is {bind(self.found)}"
+        size = f"len({bind(vars(self.owner))}) == {self.shape[0]}"
+        return f"{size} and {bind(self.owner)}.__mro__ is {bind(self.shape[1])}"
+
+    def restore(self) -> None:
+        if self.shape is None:
+            object.__setattr__(self.owner, "__class__", self.found)
+
+
 class AttributeGuard(Guard):
     """The object in a slot, or in a closure's cell."""
 

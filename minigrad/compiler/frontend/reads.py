@@ -32,6 +32,7 @@ from minigrad.compiler.frontend.guards import (
     NUMBERS,
     ArrayGuard,
     AttributeGuard,
+    ClassGuard,
     DefinitionGuard,
     EntryGuard,
     Guard,
@@ -83,6 +84,7 @@ _REFLECTIVE = {
 _REFLECTIVE_CLASSES = operator.attrgetter, operator.methodcaller, types.MemberDescriptorType
 _REFLECTIVE_NAMES = {"__dict__", "__getattribute__", "__setattr__", "__getstate__", "__reduce_ex__"}
 _REFLECTIVE_NAMES |= {"format", "format_map"}
+_PATCHABLE = ("minigrad.nn", "minigrad.train.optimizers")
 _CALLED_BY_US = frozenset({"forward", "step", "update", "zero_grad"})
 
 
@@ -338,6 +340,8 @@ class GuardSet:
                 self.use(self.entry(vars(owner), "__getattr__"))
             return UNKNOWN if value is MISSING else value
         is_old, namespace, own = id(owner) in self._met, _namespace(owner), MISSING
+        if is_old:
+            self._watch_class_of(owner)
         shared = self._inherited(owner, name) if _is(owner, type) else MISSING
         if shared is MISSING:
             shared = self._inherited(type(owner), name)
@@ -435,7 +439,12 @@ class GuardSet:
     def _visit_special_methods(self, kind: type) -> None:
         """Python calls these without any code naming them."""
         for base in kind.__mro__:
-            if _is_fixed(base) or not self._first(self.meet(base), "special methods"):
+            is_model = str(base.__module__).startswith(_PATCHABLE)
+            if (_is_fixed(base) and not is_model) or not self._first(self.meet(base), "methods"):
+                continue
+            self._guards.append(ClassGuard(base))  # It may gain a method, as in a notebook.
+            if is_model:
+                self._visit_patches(base)
                 continue
             for name, method in vars(base).items():
                 if name.startswith("__") and type(method) is types.FunctionType:
@@ -443,8 +452,22 @@ class GuardSet:
                 elif name.startswith("__") and (callable(method) or type(method) is classmethod):
                     self.use_all([method])
 
+    def _visit_patches(self, kind: type) -> None:
+        """Watch the public methods of one of our classes, and follow any that the user has set."""
+        for name, method in vars(kind).items():
+            if type(method) is types.FunctionType and (name[0] != "_" or name == "__call__"):
+                self.entry(vars(kind), name, kind)
+                if not purity.is_trusted(method.__globals__.get("__name__")):
+                    self.use(method)
+
+    def _watch_class_of(self, item: object) -> None:
+        kind: type = type(item)
+        if not (_is(item, type) or purity.is_native(kind)) and self._first(item, "class"):
+            self._guards.append(ClassGuard(item))
+
     def _visit_object(self, item: Any) -> None:
         kind = type(item)
+        self._watch_class_of(item)
         ours = [base for base in kind.__mro__ if purity.is_trusted(base.__module__)]
         natives = [x for x in kind.__mro__ if purity.is_native(x) and not issubclass(x, tuple)]
         _require(all(base in _TRANSPARENT or base in ours for base in natives), item)

@@ -115,6 +115,10 @@ class Loops(Unrolled):
         self.used |= is_spared
         return is_spared
 
+    def spares_constants(self) -> bool:
+        self.used |= self._is_on()
+        return self._is_on()
+
     def interned(self, op: LoopOp) -> LoopOp:
         """Return one op for all equal loops, so that an outer loop finds them alike."""
         self.used |= not self._has_ended

@@ -61,8 +61,8 @@ class CallOp(Op):
         self._constants = [x.node.value for x in given[len(self._used) :]]
         self._positions = dict(zip(roots, exposed))
         self.needy = [i for i in range(len(self._used)) if self._body.nodes[i].requires_grad]
-        # In a node, nothing is guarded: this op never changes.
-        self._pullback = compile(partial(_pull_back, Node(self)))
+        # In a node, nothing is guarded: this op never changes. What the user's VJPs read may.
+        self._pullback = compile(partial(_pull_back, Node(self), tuple(recording.primitives)))
         CALLS.add(self)
 
     def link(self, operands: Sequence[Array], values: dict[int, Array]) -> dict[int, Tensor]:
@@ -114,7 +114,9 @@ class CallOp(Op):
         return [found.get(i) for i in range(len(args))]
 
 
-def _pull_back(held: Node, inputs: Sequence[Array], g: dict[int, Array]) -> Sequence[Array]:
+def _pull_back(
+    held: Node, guarded: Sequence[Op], inputs: Sequence[Array], g: dict[int, Array]
+) -> Sequence[Array]:
     op: CallOp = held.value
 
     def results(*varied: Array) -> list[Array]:

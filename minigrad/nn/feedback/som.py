@@ -21,6 +21,7 @@ from minigrad.nn.feedback.running import first_least, stretches
 from minigrad.ops.neural.distance import squared_distance
 from minigrad.printing import printable
 
+EXERCISE_RADIUS = 1.0  # Where an exercise gives none, in `from_data` and in `explain`.
 _RATE, _LAST_RADIUS = Decay(0.5, 0.1), 0.6
 _STEPS_PER_UNIT, _FEWEST_EPOCHS = 300, 2
 _FARTHEST = 40  # h is 0 below exp(−40), since subnormal numbers are slow.
@@ -84,8 +85,8 @@ class SOM(Prototypes):
     ) -> SOM:
         """Learn a map. A float32 `X` gives a float32 map.
 
-        Starting weights and a rate together make an exercise: a given rate and radius are held,
-        and the rows are taken in order.
+        Starting weights and a rate together make an exercise: the rate and the radius are held,
+        the radius is 1 unless given, and the rows are taken in order.
 
         Args:
             X: The patterns, as rows.
@@ -118,6 +119,7 @@ class SOM(Prototypes):
         is_exercise, side = is_start and lr is not None, max(som.grid)
         rate = Decay.read("lr", lr, _RATE, is_exercise, most=1)
         usual = Decay(side / 2, min(side / 10, _LAST_RADIUS))
+        radius = EXERCISE_RADIUS if is_exercise and radius is None else radius
         reach = Decay.read("radius", radius, usual, is_exercise, sys.float_info.max)
         epochs = read_epochs(epochs, len(rows), _STEPS_PER_UNIT * len(weights), _FEWEST_EPOCHS)
         shuffle = not is_exercise if shuffle is None else shuffle

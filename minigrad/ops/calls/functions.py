@@ -20,10 +20,9 @@ from minigrad.autodiff import (
     as_array,
     concrete,
     current_mode,
-    node_of,
 )
 from minigrad.autodiff.culprits import located, no_derivative
-from minigrad.autodiff.mutation import View, rebind
+from minigrad.autodiff.mutation import Part, View, rebind
 from minigrad.autodiff.tensor import alias_of
 from minigrad.autodiff.trees import tree_map
 from minigrad.ops.elementwise.rules import cast
@@ -213,10 +212,11 @@ def _unshared(result: Tensor, args: Any) -> Tensor:
     for x in args:
         if x is result:
             return result.copy("K")
-    if type(alias_of(result)) is View:
-        if not result.node.value.flags.c_contiguous:
-            return result.copy("C")
-        rebind(result, node_of(result))
+    if type(alias_of(result)) in (View, Part):
+        node = result.node
+        rebind(result, node)
+        if not node.value.flags.c_contiguous:  # NumPy's is, so `ravel` has to give a view of it.
+            node.value = node.value.copy("C")
     return result
 
 
@@ -279,4 +279,6 @@ def call_function(function: Any, args: Any, kwargs: Any) -> Any:
         return without_rule(function, what, args, kwargs)
     if type(result) is Tensor and function not in VIEWS:
         result = _unshared(result, (*args, *kwargs.values()) if kwargs else args)
+    elif hasattr(result, "_fields"):  # The factors of a matrix, which one op has found together.
+        result = result._make(_unshared(x, ()) if type(x) is Tensor else x for x in result)
     return result

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Array, Axis, Op, Tensor, as_array, concrete
+from minigrad.autodiff import Array, Axis, Function, Op, Tensor, as_array, concrete
 from minigrad.autodiff.batching import loop_batch
-from minigrad.autodiff.tensor import shown
+from minigrad.autodiff.tensor import alias_of, shown
 from minigrad.autodiff.trees import tree_map
 from minigrad.ops.elementwise.rules import as_real
 from minigrad.ops.registry import define, implements
@@ -26,7 +26,6 @@ for _function in (
     *(np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type),
     *(np.iscomplexobj, np.isrealobj),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
-    *(np.shares_memory, np.may_share_memory),
 ):
     _ask(_function, lambda x: np.asarray(stand_in(x)) if isinstance(x, Tensor) else x)
 for _function in (np.array2string, np.array_str):
@@ -34,6 +33,24 @@ for _function in (np.array2string, np.array_str):
 # The shape of these answers depends on the values, so a trace cannot record them.
 for _function in (np.nonzero, np.flatnonzero, np.argwhere):
     _ask(_function, lambda x: concrete(x, "Listing the nonzero entries"))
+
+
+def _owner(x: Array) -> Array:
+    while isinstance(x, Tensor) and hasattr(alias_of(x), "base"):
+        x = alias_of(x).base
+    return x
+
+
+def _asking_about_views(function: Function) -> None:
+    @implements(function)
+    def ask(a: Array, b: Array, /, max_work: int | None = None) -> bool:
+        # Two tensors may hold the same memory, since none writes into it. Only views see writes.
+        values = [x.node.value if isinstance(x, Tensor) else x for x in (a, b)]
+        return bool(a.size) if a is b else _owner(a) is _owner(b) and function(*values)
+
+
+_asking_about_views(np.shares_memory)
+_asking_about_views(np.may_share_memory)
 
 
 def _lookup(name: str, forward: Any) -> Op:

@@ -195,7 +195,7 @@ def slogdet(a: Array) -> Array:
     return SlogdetResult(value_of(both)[..., 0].copy()[()], both[..., 1])
 
 
-@implements(np.linalg.matrix_power)
+@implements(np.linalg.matrix_power, view=True)
 def matrix_power(a: Array, n: int) -> Array:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise LinAlgError(f"matrix_power needs square matrices, not shape {a.shape}.")

@@ -17,10 +17,13 @@ from minigrad.autodiff import (
     as_array,
     concrete,
     is_traced,
+    node_of,
     view,
 )
 from minigrad.autodiff.batching import batch_size, with_rank
+from minigrad.autodiff.mutation import Part
 from minigrad.autodiff.pullback import SparseGrad
+from minigrad.autodiff.tensor import was_made
 from minigrad.autodiff.writelog import WRITE_RATIO
 from minigrad.engine import tensor as engine
 from minigrad.ops.elementwise.rules import cast
@@ -200,7 +203,7 @@ def _parsed(index: IndexLike) -> Index:
             ends = part.start, part.stop, part.step
             if not _CHANGEABLE.isdisjoint(map(type, ends)):
                 part = slice(*[None if end is None else end.__index__() for end in ends])
-        elif isinstance(part, np.integer):
+        elif isinstance(part, np.integer) or (_is_integer(part) and not is_traced(part.node)):
             part = int(part)
         elif type(part) not in _BASIC:
             empty = isinstance(part, (list, tuple, range)) and not len(part)
@@ -250,9 +253,34 @@ def _traced_positions(shape: tuple[int, ...], index: Index) -> Any:
 @implements(operator.getitem)
 def getitem(x: Array, index: IndexLike) -> Array:
     index = _parsed(index)
-    if Tensor in map(type, index):
-        return gather_op(x.reshape(-1), _traced_positions(x.shape, index))
-    return view(getitem_op, x, index)
+    return _traced_item(x, index) if Tensor in map(type, index) else view(getitem_op, x, index)
+
+
+def _traced_item(x: Array, index: Index) -> Array:
+    """Do `x[index]` for an index with traced integers. Single ones give a view, as in NumPy."""
+    positions = _traced_positions(x.shape, index)
+
+    def take(x: Array) -> Array:
+        return gather_op(reshape_op(x, (x.size,)), positions)
+
+    example = tuple(int(stand_in(i)) if _is_integer(i) else i for i in index)
+    if not (is_basic(example) and isinstance(x, Tensor) and (positions.ndim or ... in example)):
+        return take(x)
+
+    def take_as_it_lies(x: Array) -> Array:
+        part = take(x)  # The same numbers, but a later `ravel` has to find NumPy's strides.
+        node_of(part).value = np.asarray(stand_in(x))[example]
+        return part
+
+    def join(x: Array, part: Array) -> Array:
+        return put_op(part, reshape_op(x, (x.size,)), positions).reshape(x.shape)
+
+    return Part.of(x, take_as_it_lies, join)
+
+
+def _is_integer(part: object) -> bool:
+    """Tell a tensor that acts as one of NumPy's integers from one that acts as an array."""
+    return type(part) is Tensor and not part.ndim and part.dtype.kind in "iu" and not was_made(part)
 
 
 def _storable(value: Any, x: Array) -> Array:
@@ -383,7 +411,8 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
 def take(a: Array, indices: Array, axis: int | None = None, mode: str = "raise") -> Array:
     a, axis = one_axis(as_array(a), axis)
     indices = as_indices(indices) if mode == "raise" else within(indices, a.shape[axis], mode)
-    return (a if isinstance(a, Tensor) else Tensor(a))[along(axis, indices)]
+    taken = (a if isinstance(a, Tensor) else Tensor(a))[along(axis, indices)]
+    return taken if stand_in(taken).flags.c_contiguous else taken.copy("C")  # As NumPy's lies.
 
 
 @implements(np.compress)

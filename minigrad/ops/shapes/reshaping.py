@@ -124,7 +124,9 @@ def reshape(a: Array, shape: ShapeLike, order: Any = "C", *, copy: bool | None =
 def ravel(a: Array, order: str = "C") -> Array:
     if order in ("K", "k"):
         a, order = transpose(a, np.argsort(-np.abs(stand_in(a).strides), stable=True)), "C"
-    return reshape(a, (a.size,), order)
+    flat = reshape(a, (a.size,), order)
+    # Unlike `reshape`, it gives a view only if the entries lie side by side.
+    return flat if stand_in(flat).flags.c_contiguous else flat.copy()
 
 
 @implements(np.transpose, view=True)
@@ -333,7 +335,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: A
     return np.moveaxis(results, [len(outer) + i for i in inner], [axis + i for i in inner])
 
 
-@implements(np.apply_over_axes)
+@implements(np.apply_over_axes, view=True)
 def apply_over_axes(func: Any, a: Array, axes: Axis) -> Array:
     for axis in np.ravel(axes).tolist():
         axis = normalize_axis_index(axis, a.ndim)

@@ -7,7 +7,6 @@ of matrices.
 # ruff: noqa: F401
 from scipy import linalg as _original
 
-from minigrad.mirroring import names_of
 from minigrad.scipy.linalg.equations import solve_continuous_lyapunov, solve_sylvester
 from minigrad.scipy.linalg.functions import block_diag, det, expm, norm, sqrtm, svdvals
 from minigrad.scipy.linalg.systems import (
@@ -19,5 +18,6 @@ from minigrad.scipy.linalg.systems import (
     solve_banded,
     solve_triangular,
 )
+from minigrad.scipy.refusals import names_of
 
 __getattr__, __dir__ = names_of(_original)

@@ -10,7 +10,7 @@ array([3., 2.])
 # ruff: noqa: F401
 from scipy import sparse as _sparse
 
-from minigrad.mirroring import names_of
+from minigrad.scipy.refusals import names_of
 from minigrad.scipy.sparse import linalg
 from minigrad.scipy.sparse.building import (
     block_array,

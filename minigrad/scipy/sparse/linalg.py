@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import linalg as _linalg
 
 from minigrad.autodiff import Array, as_array
-from minigrad.mirroring import names_of
+from minigrad.scipy.refusals import names_of
 from minigrad.scipy.sparse.building import needs_rule
 from minigrad.scipy.sparse.rules import Factorization, Matrix, solve_op
 from minigrad.scipy.sparse.tensor import SparseTensor, issparse

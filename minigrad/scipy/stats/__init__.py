@@ -9,7 +9,7 @@ import sys
 
 from scipy import stats as _original
 
-from minigrad.mirroring import names_of
+from minigrad.scipy.refusals import names_of
 from minigrad.scipy.stats import continuous, discrete, multivariate
 from minigrad.scipy.stats.proxies import Distribution
 

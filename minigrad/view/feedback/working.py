@@ -12,6 +12,7 @@ from minigrad.autodiff import Table, value_of
 from minigrad.nn.feedback import ART, SOM, Hopfield, art, competitive, hopfield, som
 from minigrad.nn.feedback.base import FeedbackNetwork
 from minigrad.nn.feedback.prototypes import Prototypes
+from minigrad.nn.feedback.som import EXERCISE_RADIUS
 from minigrad.options import read_amount
 from minigrad.view.feedback.diagrams import draw_feedback
 from minigrad.view.folding import MAX_NODES, node_limit
@@ -114,7 +115,7 @@ def work_feedback(
         for row in rows:
             turns.append(_resonate(turns[-1].after if turns else net, row))  # type: ignore[arg-type]
     elif isinstance(net, Prototypes):
-        sigma = 1.0 if radius is None else read_amount("radius", radius)
+        sigma = EXERCISE_RADIUS if radius is None else read_amount("radius", radius)
         weights, rate = value_of(net.weight), None if lr is None else float(lr)
         for row in rows:
             turns.append(_compete(_like(net, weights), row, rate, sigma, notation.rate))
