@@ -38,8 +38,6 @@ _GLOBAL_DRAWS = frozenset({"random", "rvs", "sample"})
 # and with these it makes a generator, runs unseen code, or waits for a floating-point error.
 _UNREPEATABLE = _GENERATORS | {"default_rng", "SeedSequence", "SystemRandom", "urandom", "qmc"}
 _UNREPEATABLE |= {"exec", "globals", "input", "__import__", "FloatingPointError", "ArithmeticError"}
-_EFFECTS = {"random", "print", "open", "write", "append", "extend", "tofile", "dump", "save"}
-_EFFECTS |= {"savez", "savez_compressed", "savetxt"}
 _SEEDS = frozenset({"seed", "rng", "random_state"})  # A function that takes one may seed itself.
 _PLAIN_TYPES = frozenset({"ndarray", "float", "floating", "generic", "number", "Number", "Real"})
 # With these, code gets at attributes that it does not name.
@@ -129,10 +127,9 @@ class Reach:
             return f"minigrad cannot see what {package_of(named)}.{named.__qualname__} does"  # type: ignore[attr-defined]
         return None
 
-    def has_effects(self) -> bool:
-        """Tell whether a trial call might draw, print or store something."""
-        draws = any(_is_generator(type(x)) for x in self.found.values())
-        return bool(draws or self.names & _EFFECTS or self.obstacle())
+    def holds_generator(self) -> bool:
+        """Tell whether the code can get at a random generator of its own."""
+        return any(_is_generator(type(x)) for x in self.found.values())
 
     def change(self) -> str | None:
         """Say what a run since this was made has changed, if that could change the next run."""

@@ -8,14 +8,14 @@ from operator import index
 import numpy as np
 
 from minigrad.autodiff.draws import Reach
-from minigrad.autodiff.mode import current_mode, switch
+from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import as_array
 from minigrad.autodiff.tensor import Tensor
 from minigrad.autodiff.trees import flatten, leaves_up_to, tree_map, unflatten
+from minigrad.autodiff.trials import may_try, trial
 from minigrad.autodiff.types import Structure, Tree
 from minigrad.engine.graph import Array, Node, Shape
 from minigrad.engine.tensor import Function, wrap
-from minigrad.interruptions import tolerating_errors
 
 Leaves = list[Array]
 _ARRAYS = Tensor, np.ndarray, np.generic
@@ -66,10 +66,9 @@ def _by_rows(stack: Array) -> Array:
 
 def _no_rows(one_pass: Pass, carried: Leaves, arrays: Leaves) -> Tree:
     """Return the `ys` of no passes. Their shapes show in a trial pass, if that does no harm."""
-    for fill in (
-        () if Reach([one_pass.function]).has_effects() else (np.ones, _identities, np.zeros)
-    ):
-        with tolerating_errors(), switch(evaluating=True), np.errstate(all="ignore"):
+    reach = Reach([one_pass.function])
+    for fill in (np.ones, _identities, np.zeros) if may_try(reach) else ():
+        with trial(reach):
             ys = one_pass(carried, [fill(a.shape[1:], a.dtype) for a in arrays])[1]
             return unflatten(one_pass.layout, [np.stack([y])[:0] for y in ys])
     return np.empty(0)

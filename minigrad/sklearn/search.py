@@ -76,7 +76,8 @@ class _Trials:
     def __init__(self, plan: Plan, net: MLP) -> None:
         # Ranking candidates needs few digits, and float32 takes half the time.
         self.plan, self.net = plan, folded(net, Scale(), Scale(), np.float32).train()
-        self.objective = Objective(self.net, plan.loss, *plan.padded, is_padded=True)
+        X, T, weights = plan.padded
+        self.objective = Objective(self.net, plan.loss, X, T, weights, is_padded=True)
         self.optimizer = plan.optimizer(self.net, 0)
         rng = np.random.default_rng(0)
         self.descent = Descent(self.objective, self.optimizer, plan.batch_size, rng, "auto", 10**6)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import warnings
 from collections.abc import Iterator
 from typing import TypedDict
 
@@ -16,15 +15,17 @@ import numpy as np
 from minigrad.autodiff import Function, Tensor, switch, value_of
 from minigrad.autodiff.draws import Reach
 from minigrad.autodiff.packages import is_library, package_of
-from minigrad.interruptions import tolerating_errors
+from minigrad.autodiff.trials import may_try, trial
 from minigrad.nn.activations import Activation
 from minigrad.nn.module import Module, is_parameter
+from minigrad.train.optimizers import Optimizer
 
 # Files hold values at these numbers, so they can never change.
 _SIZES = np.array([0.003, 0.04, 0.17, 0.4, 0.7, 0.95, 1.3, 2.2, 3.7, 7.1, 24.0, 130.0, 2300.0])
 _NUMBERS = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
 # A column broadcasts against a constant for each unit, and rows show how units are mixed.
 _INPUTS = _NUMBERS[:, None], _NUMBERS[4:22].reshape(6, 3).T
+_LEARNERS = Module, Optimizer  # What a function computes from these changes in training.
 
 
 class Signature(TypedDict, total=False):
@@ -56,8 +57,10 @@ def signature(function: Function, with_values: bool = True) -> Signature:
         "uses": sorted({text for kind, text in parts if kind != "user's"}),
     }
     if any(kind == "user's" for kind, _ in parts):
-        can_call = with_values and _is_self_contained(function)
-        found["values"] = [_values(function, x) if can_call else None for x in _INPUTS]
+        reach = Reach([function])
+        learns = any(isinstance(x, _LEARNERS) or is_parameter(x) for x in reach.found.values())
+        can_call = with_values and may_try(reach) and not learns
+        found["values"] = [_values(function, x, reach) if can_call else None for x in _INPUTS]
     return found
 
 
@@ -100,18 +103,8 @@ def _parts(x: object) -> Iterator[tuple[str, str]]:
     yield from (("constant", f"{key}={_text(value)}") for key, value in constants)
 
 
-def _is_self_contained(function: Function) -> bool:
-    """Tell whether a function only computes, and from nothing that training changes."""
-    reach = Reach([function])
-    learns = any(isinstance(x, Module) or is_parameter(x) for x in reach.found.values())
-    return not (learns or reach.has_effects())
-
-
-def _values(function: Function, x: np.ndarray) -> list[float] | None:
-    # A compiled function runs as it is where it is `observed`.
-    plain = switch(grad=False, evaluating=True, observed=True)
-    with tolerating_errors(), plain, np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+def _values(function: Function, x: np.ndarray, reach: Reach) -> list[float] | None:
+    with trial(reach), switch(grad=False, observed=True):  # There, `jit` runs a function as it is.
         result = np.ravel(value_of(function(Tensor(x))))
         return np.concatenate([result.real, result.imag[result.imag != 0]]).astype(float).tolist()
     return None

@@ -235,11 +235,24 @@ def test_an_activation_that_learns_is_not_held_to_its_values(path):
     assert reloaded(build(0.3), build(0.1), path).held.item() == 0.3
 
 
-def test_saving_calls_no_function_that_is_there_for_its_effect(path, capsys):
-    seen, rng = [], np.random.default_rng(0)
-    hooks = [print, lambda x: print(x), lambda x: seen.append(x), lambda x: x + rng.normal()]
+def test_saving_leaves_no_trace_of_a_function_that_is_there_for_its_effect(path, capsys):
+    seen, rng, settings, rate = [], np.random.default_rng(0), SimpleNamespace(a=np.ones(1)), 0.1
+
+    def set_rate(new):
+        nonlocal rate
+        settings.a[0] = 0
+        rate = settings.rate = new
+
+    hooks = [
+        print,
+        lambda x: print(x),
+        lambda x: seen.append(x),
+        lambda x: x + rng.normal(),
+        set_rate,
+    ]
     reloaded(Holder(hooks), Holder(hooks), path)
     assert (seen, capsys.readouterr().out) == ([], "")
+    assert (rate, vars(settings)) == (0.1, {"a": 1})
     assert rng.normal() == np.random.default_rng(0).normal()
 
 
