@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,12 +17,15 @@ import numpy as np
 from minigrad.autodiff import Array, Function, Tensor
 from minigrad.autodiff.pullback import SparseGrad, pull_back
 from minigrad.check import handwritten, recorded
+from minigrad.check.arguments import is_plain_object, walk
 from minigrad.check.formulas import Backward, Formula, StepFormula, Theirs
 from minigrad.check.program import Program
 from minigrad.check.report import Report, delivered
 from minigrad.check.surroundings import runs_code_of
-from minigrad.check.trial import RecordedProgram, Trial
-from minigrad.interruptions import raise_if_interruption
+from minigrad.check.trial import RecordedProgram, Trial, is_solver
+from minigrad.interruptions import raise_if_interruption, tolerating_errors
+
+SOLVED = 1e-7  # A result of precise solvers is given the room of a type with this epsilon.
 
 
 def gradcheck(
@@ -30,12 +35,14 @@ def gradcheck(
     vjp: Function | None = None,
     step: Function | None = None,
     lr: float | None = None,
+    wrt: Sequence[int | str] | None = None,
+    rtol: float | None = None,
     order: int = 1,
     raises: bool = True,
 ) -> Report:
     """Check the gradient of `f` at `args` against finite differences, and find what is wrong.
 
-    There is no tolerance to set. It works in float64, and leaves `args` and their `.grad` alone.
+    It needs no tolerance. It works in float64, and leaves `args` and their `.grad` alone.
     The verdict is "ok" only if a zero or doubled gradient would have been caught.
 
     The two parts of a complex x + i y are varied apart. A hand-written gradient by it is
@@ -47,11 +54,16 @@ def gradcheck(
             lists, tuples and dicts. Integers are held fixed, unless there are no floats. Given
             PyTorch's or JAX's arrays, it judges that framework's gradient.
         grad: A hand-written gradient to judge in place of autograd's. `grad(*args)` returns one
-            array, a dict by name, or a tuple with an entry for each argument, in which `None`
-            leaves one out. `True` means that `f` returns `(value, gradient)`.
+            array, a dict by name, or a tuple with an entry for each argument. One that is `None`
+            is missing. `True` means that `f` returns `(value, gradient)`.
         vjp: A layer's `backward(g, *args)` to judge, on random gradients `g` of the result.
         step: An `update(*args)` to judge, which takes one descent step in place.
         lr: The learning rate of that step.
+        wrt: The arguments, by position or name, whose gradients are required. The others are held
+            fixed. A name may also be a key or an attribute within an argument. By default all are
+            required but data and settings with usual names, such as `X`, `y` and `lr`.
+        rtol: The relative error that is let pass. By default it is 3e-7, and a hand-written
+            gradient may also differ by an ε of up to 1e-6 in a logarithm or a denominator.
         order: 2 also checks the derivative of the gradient.
         raises: Whether a failed check raises `GradientError`.
 
@@ -65,15 +77,21 @@ def gradcheck(
     ways = {"grad": grad or None, "vjp": vjp, "step": step}
     ways = {name: way for name, way in ways.items() if way is not None}
     _require_sound_options(f, ways, lr, order)
+    wrt = None if wrt is None else [wrt] if isinstance(wrt, (int, str)) else list(wrt)
+    if wrt == []:
+        raise ValueError("wrt is empty, so nothing would be checked. Name at least one argument.")
+    if rtol is not None and not 0 < rtol < 1:
+        raise ValueError(f"rtol is {rtol!r}, but must lie between 0 and 1, as 1e-4 does.")
     if grad is True:
         f, ways["grad"] = _part_of(f, 0), _part_of(f, 1)
     if hasattr(f, "named_parameters") and not ways:
         f, args = lambda model, *inputs: model(*inputs), (f, *args)
-    program = Program(f, args, list(ways.values()))
+        wrt = wrt and [key if isinstance(key, str) or key < 0 else key + 1 for key in wrt]
+    program = Program(f, args, list(ways.values()), wrt, rtol)
     if not (ways or program.framework):
         with program.isolated():
             _require_no_pytorch(program)
-            return delivered(judge_orders(program, order), raises)
+            return delivered(_judge_with_solvers(program, order, recorded.judge), raises)
 
     formulas: dict[str, Function] = {
         "grad": Formula,
@@ -86,8 +104,28 @@ def gradcheck(
     if program.framework is not None:
         program.framework.wide = _runs_in_float64(program)
     with program.isolated():
-        report = judge_orders(program, order, partial(handwritten.judge, make_formula=formula))
+        judge = partial(handwritten.judge, make_formula=formula)
+        report = _judge_with_solvers(program, order, judge)
+    if report and vjp and not (wrt or program.framework):
+        report = _with_own_gradients(report, f, vjp, program)
     return delivered(report, raises)
+
+
+def _with_own_gradients(report: Report, f: Function, vjp: Function, program: Program) -> Report:
+    """Given two methods of one layer, also look for a fault in the gradients that it keeps."""
+    layer: Any = getattr(f, "__self__", f)
+    has_arrays = is_plain_object(layer) and any(type(x) is np.ndarray for _, x in walk(layer))
+    if not (has_arrays and inspect.ismethod(vjp) and vjp.__self__ is layer):
+        return report
+
+    def forward(self: Any) -> object:
+        return getattr(f, "__func__", type(self).__call__)(self, *copy.deepcopy(program.args))
+
+    def backward(g: Array, self: object) -> None:
+        vjp.__func__(self, g, *copy.deepcopy(program.args))
+
+    own = gradcheck(forward, layer, vjp=backward, rtol=program.rtol, raises=False)
+    return own if own.verdict == "wrong" else report
 
 
 def _require_sound_options(f: object, ways: dict[str, Any], lr: float | None, order: int) -> None:
@@ -142,6 +180,30 @@ def _runs_in_float64(program: Program) -> bool:
         raise_if_interruption(error)
         return False
     return True
+
+
+def _judge_with_solvers(program: Program, order: int, judge: Callable[[Program], Report]) -> Report:
+    """Judge, and if that fails, once more with any solvers made precise.
+
+    Finite differences magnify a solver's error, so at its usual tolerances they prove nothing.
+    """
+    report, ops = judge_orders(program, order, judge), []
+    if report.verdict in ("wrong", "kink", "inconclusive") and not program.framework:
+        with tolerating_errors():  # With a hand-written gradient, f need not run on tensors.
+            ops = [n.op for n in RecordedProgram(program, program.point).nodes if is_solver(n)]
+    if not ops:
+        return report
+    context, program.precision = copy_context(), SOLVED
+    context.run(ops[0].precise.set, True)
+    report = context.run(judge_orders, program, order, judge)
+    note = f"For this check, {ops[0].name} was run with tight tolerances."
+    if report.verdict == "wrong" and judge is not recorded.judge:
+        # The hand-written gradient may come from a solver too, with the user's tolerances.
+        program.precision = max(SOLVED, *(op.tolerance / 10 for op in ops))
+        if context.run(judge_orders, program, order, judge).verdict != "wrong":
+            note += " Those that f sets could explain the gap. Tighten them, or set rtol=."
+            report = replace(report, verdict="inconclusive")
+    return replace(report, message=f"{report.message} {note}")
 
 
 def judge_orders(

@@ -37,6 +37,7 @@ class Subject(NamedTuple):
         noise: The rounding error to expect in each.
         precision: The epsilon of the coarsest type that the claim was computed in.
         blur: The error of each entry of the claim, whatever its size.
+        rtol: The relative error that is let pass.
     """
 
     x: Any
@@ -47,6 +48,7 @@ class Subject(NamedTuple):
     noise: Any
     precision: float = EPS
     blur: float = 0
+    rtol: float = RTOL
 
 
 class Comparison(NamedTuple):
@@ -138,7 +140,7 @@ def doubt(subject: Subject, found: Comparison) -> str:
     if found.status >= Status.KINK:
         return ""
     claim, (value, error, _, status) = np.abs(found.claim), found.slopes
-    margin = error + slack(found.claim, claim.max(axis=0), subject.precision) + subject.blur
+    margin = error + slack(claim, claim.max(axis=0), subject.precision, subject.rtol) + subject.blur
     # A gap that was put down to noise is no agreement, unless it is small beside the whole.
     gaps = np.where(status == Status.AGREES, 0, np.abs(found.claim - value))
     apart = (gaps > margin) & (gaps > max(1e-3 * np.fmax(claim, np.abs(value)).max(), NEGLIGIBLE))
@@ -192,9 +194,9 @@ def lengths(x: Any) -> tuple[Any, Any, Any]:
     return np.where(sizes > 0, sizes, min(typical, 1)), usual, np.maximum(usual, 1)
 
 
-def slack(claim: Any, largest: Any, precision: float) -> Any:
+def slack(claim: Any, largest: Any, precision: float, rtol: float) -> Any:
     """Return how far claims may be off. In float32, cancellation blurs even the small ones."""
-    return RTOL * np.abs(claim) + UNDERFLOW + (100 * precision * largest if precision > EPS else 0)
+    return rtol * np.abs(claim) + UNDERFLOW + (100 * precision * largest if precision > EPS else 0)
 
 
 def compare(subject: Subject, limit: int, rng: Seed) -> Comparison:
@@ -216,6 +218,8 @@ def compare(subject: Subject, limit: int, rng: Seed) -> Comparison:
     suspect = _bisect(subject, directions[line], output, found.slopes.step[line, output])
     entries = np.union1d(rng.choice(x.size, min(SAMPLE, x.size), replace=False), [suspect])
     closer = along_entries(subject, entries)
+    if subject.rtol > RTOL and found.status == Status.WRONG:
+        return closer  # Errors that each are let pass can add up along a direction.
     return closer if closer.status >= max(found.status, Status.KINK) else found
 
 
@@ -233,7 +237,8 @@ def along_entries(subject: Subject, entries: Any) -> Comparison:
         lambda ts, which: np.array([subject.change(moved(*at)) for at in zip(ts, which)]),
         lambda t, line: subject.gradient(_shaken(moved(t, line), t))[:, entries[line]],
         claim,
-        slack(claim, np.abs(subject.claim).max(axis=1), subject.precision) + subject.blur,
+        slack(claim, np.abs(subject.claim).max(axis=1), subject.precision, subject.rtol)
+        + subject.blur,
         subject.size,
         subject.noise + EPS * np.abs(claim) * sizes[0],
         *sizes,
@@ -252,7 +257,7 @@ def along_directions(subject: Subject, directions: Any) -> Comparison:
         ),
         lambda t, line: subject.gradient(_shaken(x + t * directions[line], t)) @ directions[line],
         claim,
-        slack(effects.max(axis=2), np.linalg.norm(effects, axis=2), subject.precision)
+        slack(effects.max(axis=2), np.linalg.norm(effects, axis=2), subject.precision, subject.rtol)
         + subject.blur * np.linalg.norm(directions, axis=1, keepdims=True),
         subject.size,
         subject.noise + EPS * np.linalg.norm(subject.claim * fine, axis=1),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,8 @@ from minigrad.check.program import Point, in_double
 from minigrad.check.trial import Trial, dealt
 from minigrad.nn.parts import to_pairs
 
+FAR = (0.01, 1, -1, 100, np.nan)  # If none of these moves changes the result, nothing does.
+
 
 class Formula:
     """A claimed gradient of `weights @ result`: of the sum, unless Jacobians are returned.
@@ -25,15 +26,15 @@ class Formula:
     Attributes:
         weights: A row for each mix of the results that is judged.
         precision: The epsilon of the type that it is computed in.
-        omitted: The variables that it leaves out on purpose.
+        used: The variables that the result depends on.
     """
 
     source = "hand-written"
 
     def __init__(self, trial: Trial, function: Function) -> None:
         self.trial, self.program, self.function = trial, trial.program, function
-        self.weights = self._weights(np.random.default_rng(0))
-        self.precision, self.omitted = EPS, set[int]()
+        self.used = [i for i in range(len(self.program.point)) if self._is_used(i)]
+        self.weights, self.precision = self._weights(np.random.default_rng(0)), EPS
         self.first = self.at(self.program.point)
 
     def _weights(self, rng: np.random.Generator) -> np.ndarray:
@@ -49,12 +50,10 @@ class Formula:
         )
         return rng.uniform(0.5, 1.5, (1, trial.result.size)) ** self.jacobians
 
-    @cached_property
-    def needed(self) -> list[int]:
-        """The variables that are no data, and that the result depends on."""
-        variables = enumerate(self.program.variables)
-        candidates = (i for i, v in variables if not matching.is_data(self.program, v))
-        return [i for i in candidates if self.trial.depends_on(i)]
+    def _is_used(self, i: int) -> bool:
+        # What is held fixed is not moved, except to tell an object's weights from its caches.
+        is_fixed = i not in self.program.varied and not self.program.variables[i].inside
+        return is_fixed or self.trial.depends_on(i, FAR)
 
     def _call(self, given: Sequence[Any], mix: np.ndarray) -> Gradients:
         args, _ = self._forward(given)
@@ -73,9 +72,9 @@ class Formula:
 
     def _read(self, result: Any, args: Sequence[Any]) -> Gradients:
         program = self.program
-        if not (result is None and (found := matching.left_in(program, args))):
-            found = matching.matched(program, result, lambda: self.needed)
-        return {i: g if g is None else self._theirs(program.numbers(g)) for i, g in found.items()}
+        found = matching.left_in(program, args, self.used)
+        found |= matching.matched(program, result, self.used, found)
+        return {i: self._theirs(program.numbers(g)) for i, g in found.items() if g is not None}
 
     def _theirs(self, g: Array) -> Array:
         """Convert a gradient to or from the convention of the arguments' framework."""
@@ -86,8 +85,8 @@ class Formula:
         self.program.surroundings.restore()  # A backward pass may add to what an earlier one left.
         with self.program.at(point) as (given, _), switch(grad=True):
             found = self._call(given, mix)
-            self.omitted = {i for i, g in found.items() if g is None}
-            return {i: self.program.numbers(g).copy() for i, g in found.items() if g is not None}
+            varied = self.program.varied
+            return {i: self.program.numbers(found[i]).copy() for i in varied if i in found}
 
     def at(self, point: Point) -> list[dict[int, np.ndarray]]:
         """Return, for each row of `weights`, the gradient of each variable that has one."""
@@ -171,12 +170,15 @@ class StepFormula(Formula):
         result = self.function(*args)
         after = [program.numbers(self._found(args, i)) for i in range(len(given))]
         if result is not None and all(map(np.array_equal, before, after)):
-            new = matching.matched(program, result, lambda: self.needed)
+            new = matching.matched(program, result, self.used, ())
             after = [
                 x if new.get(i) is None else program.numbers(new[i]) for i, x in enumerate(after)
             ]
         pairs = enumerate(zip(before, after))
-        return {i: (x - y) / self.lr if x.shape == y.shape else y for i, (x, y) in pairs}
+        # A parameter that has changed its shape gives a gradient of that shape, to be reported.
+        return {
+            i: (x.reshape(y.shape) - y) / self.lr if x.size == y.size else y for i, (x, y) in pairs
+        }
 
     def _found(self, args: Sequence[Any], i: int) -> Any:
         variable = self.program.variables[i]

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff import Seed, is_complex
-from minigrad.check import recorded, rules, slips
+from minigrad.check import epsilon, recorded, rules, slips
 from minigrad.check.comparison import Comparison, compare, doubt
 from minigrad.check.differences import EPS, Status
 from minigrad.check.formulas import Formula
+from minigrad.check.matching import is_data
 from minigrad.check.program import Program
 from minigrad.check.report import Report, subscript
 from minigrad.check.slips import conjugates
@@ -21,7 +23,10 @@ from minigrad.check.trial import RANDOM, WORK, RecordedProgram, Trial, rounding,
 from minigrad.interruptions import raise_if_interruption, tolerating_errors
 
 _SINGLE = float(np.finfo(np.float32).eps)
-_FAR = (0.01, 1, -1, 100, np.nan)  # If none of these moves changes the result, nothing does.
+_EPSILON = (
+    "The gradient agrees with finite differences but for an ε (epsilon) of at most 1e-6 in a "
+    "logarithm, a root or a denominator. Set rtol= to count that as an error."
+)
 _CONSTANT_SUM = (
     "is that of the sum of the outputs, which is constant, so any stub would pass. Check the "
     "backward pass with vjp=, or return the Jacobian"
@@ -75,7 +80,13 @@ def _judge(trial: Trial, make_formula: Callable[[Trial], Formula]) -> Report:
     if not all(c.clean for c in compared.values()) and trial.is_random(min(budget + 2, 30)):
         return RANDOM
     if report.verdict == "wrong":
-        return _explained(report, formula, compared, graph)
+        sums = graph.cotangents(weights[0]) if graph else {}
+        if graph and not all(c.confirms(graph.gradient(sums, i)) for i, c in compared.items()):
+            graph = None  # Part of the function was not recorded.
+        if program.rtol or not (graph and epsilon.explains(formula, graph, precision)):
+            return _explained(report, formula, compared, graph)
+        table = [[*row[:-1], row[-1].replace("wrong", "ok")] for row in report.table]
+        report = Report("ok", _EPSILON, max_error=report.max_error, table=table)
     return _with_omissions(report, formula)
 
 
@@ -85,7 +96,7 @@ def _explained(
     """Add to the report on a wrong gradient what went wrong."""
     program, trial = formula.program, formula.trial
     wrong = [i for i, found in compared.items() if found.status == Status.WRONG]
-    if not any(trial.depends_on(i, _FAR) for i in wrong):
+    if set(wrong).isdisjoint(formula.used):
         message = (
             f"f does not use {report.argument}, though a gradient is given for it. If f reads that "
             "array from elsewhere, pass the very array: a writable ndarray of floats, not a copy."
@@ -93,39 +104,42 @@ def _explained(
         return replace(report, verdict="inconclusive", message=message)
     row = compared[wrong[0]].worst()[1]
     compared = {i: found.of_output(row) for i, found in compared.items()}
-    cotangents = graph.cotangents(formula.weights[row]) if graph else {}
-    if graph and not all(c.confirms(graph.gradient(cotangents, i)) for i, c in compared.items()):
-        graph, cotangents = None, {}  # Part of the function was not recorded.
+    diagnose = partial(slips.diagnose, program, formula.first[row], compared, formula.weights[row])
     values = [*(variable.given for variable in program.variables), *trial.values]
     if any(map(is_complex, values)) or (graph and graph.has_complex_values()):
         notes = conjugates.diagnose(formula, row, {i: compared[i] for i in wrong}, graph)
-        notes = notes or slips.diagnose(program, formula.first[row], compared, None, {})
+        notes = notes or diagnose(None)
         if any(map(is_complex, values)):
             sign = "−" if program.framework and program.framework.conjugates else "+"
             notes.append(f"The gradient by x + i y is taken to be ∂f/∂x {sign} i ∂f/∂y.")
     else:
-        notes = slips.diagnose(program, formula.first[row], compared, graph, cotangents)
+        # A slip may come on top of an ε that is left out.
+        notes = diagnose(graph) or diagnose(graph and epsilon.recomputed(graph, True, {}))
     if not (graph or program.framework):
         notes.append("More slips can be tried if f runs on tensors: no .item(), and no math.exp.")
+    if not graph and report.max_error < 1e-2:
+        notes.append("If f has an ε or a solver that makes it this inexact, set rtol=.")
     return replace(report, message=" ".join([report.message, *notes]))
 
 
 def _with_omissions(report: Report, formula: Formula) -> Report:
-    """Name the variables that have no gradient. One that was merely forgotten is no pass."""
-    variables = dict(enumerate(formula.program.variables))
-    missing = [i for i in variables if i not in formula.first[0]]
-    forgotten = [i for i in missing if i not in formula.omitted and i in formula.needed]
-    if forgotten and report:
-        names = [variables[i].name for i in forgotten]
-        message = (
-            f"No gradient was given for {', '.join(names)}, though the result depends on it. Give "
-            "one, or None to leave it out; or hold it fixed inside f. The others agree."
-        )
+    """Name the variables that have no gradient. Only data and settings may go without."""
+    program, given = formula.program, formula.first[0]
+    absent = {i: program.variables[i] for i in program.varied if i not in given}
+    needed = {i for i in formula.used if i in absent and not is_data(program, absent[i])}
+    # Data needs no gradient, but a check of nothing is no pass.
+    missing = [v.name for i, v in absent.items() if i in needed | program.required]
+    missing = missing or [v.name for v in absent.values() if not given]
+    names = missing or [v.name for v in absent.values() if not v.inside]
+    note = f"No gradient was given for {', '.join(names)}."
+    if report and missing:
+        others = " The others agree." if given else ""
+        message = f"{note}{others} If not all are asked for, list those that are in wrt=."
         return replace(report, verdict="inconclusive", message=message, argument=names[0])
-    if names := [variables[i].name for i in missing if not variables[i].inside]:
-        note = f"No gradient was given for {', '.join(names)}."
-        return replace(report, message=f"{report.message} {note}")
-    return report
+    if report and given.keys().isdisjoint(formula.used):
+        message = "The result of f does not depend on what is checked, so any stub would pass."
+        return replace(report, verdict="inconclusive", message=message)
+    return replace(report, message=f"{report.message} {note}") if names else report
 
 
 def _is_rounded_to_float32(formula: Formula) -> bool:
@@ -154,10 +168,8 @@ def _unusable(program: Program, claims: dict[int, Any]) -> list[Report]:
         if is_complex(claim) and not is_complex(x):
             message = f"The gradient for {name} is complex, but {name} is real. Take its .real."
             reports.append(Report("wrong", message, argument=name, max_error=np.inf))
-        elif claim.squeeze().shape != x.squeeze().shape:
-            message = (
-                f"The gradient for {name} cannot be right: {slips.of_shape(claim.shape, x.shape)}."
-            )
+        elif problem := slips.of_shape(claim.shape, x.shape):
+            message = f"The gradient for {name} cannot be right: {problem}."
             reports.append(Report("wrong", message, argument=name, max_error=np.inf))
         elif not np.isfinite(claim).all():
             entry = tuple(map(int, np.argwhere(~np.isfinite(claim.reshape(x.shape)))[0]))
@@ -168,8 +180,10 @@ def _unusable(program: Program, claims: dict[int, Any]) -> list[Report]:
 
 def _graph(program: Program, trial: Trial) -> RecordedProgram | None:
     """Record the function, if it takes tensors. It need not: the graph only sharpens the check."""
-    for lifts in () if program.framework else (program.in_place, True):
-        program.lifts = lifts
+    # Slips are easier to name if the graph also shows what is held fixed.
+    ways = product((True, False), (program.in_place, True))
+    for records_fixed, lifts in () if program.framework else ways:
+        program.records_fixed, program.lifts = records_fixed, lifts
         with tolerating_errors():
             graph = RecordedProgram(program, program.point)
             graph.cotangents(np.ones(trial.result.size))
@@ -189,7 +203,7 @@ def _against_autograd(
     program = formula.program
     pairs: dict[int, list[Any]] = {i: [] for i in chosen}
     for spread in (0, 1e-3, 1e-3, 1e-3, 1e-3, 1e-3):
-        point = [x * (1 + spread * rng.uniform(-1, 1, x.shape)) for x in program.point]
+        point = program.shrunk(spread, rng)
         try:
             graph, claims = RecordedProgram(program, point), formula.at(point)[0]
         except Exception as error:  # The point has left the domain.
@@ -198,14 +212,14 @@ def _against_autograd(
         found = graph.cotangents(formula.weights[0])
         for i in chosen:
             pairs[i].append([claims[i].ravel(), graph.gradient(found, i)])
-    compared = {}
+    compared, rtol = {}, max(program.rtol or 0, 1e-5)
     for i, values in pairs.items():
         claim, truth = np.swapaxes(values, 0, 1)
         ratio = claim / truth
         steady = np.ptp(ratio, axis=0) <= 1e-9 * np.abs(ratio[0])
         clean = np.ptp(truth, axis=0) < 0.2 * np.abs(truth[0])
-        apart = np.abs(claim[0] - truth[0]) > 1e-5 * np.abs(truth[0]) + formula.blur(i)
+        apart = np.abs(claim[0] - truth[0]) > rtol * np.abs(truth[0]) + formula.blur(i)
         entries = np.flatnonzero(steady & clean & apart)
         if entries.size:
             compared[i] = Comparison.refuted(entries, claim[0, entries], truth[0, entries])
-    return {} if compared and any(rules.faults(cotangents, False, rng)) else compared
+    return {} if compared and any(rules.faults(cotangents, False, rng, program.rtol)) else compared

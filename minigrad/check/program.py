@@ -31,6 +31,7 @@ from minigrad.autodiff.pullback import SparseAccumulator
 from minigrad.autodiff.trees import flatten, unflatten
 from minigrad.check.arguments import (
     Attribute,
+    Key,
     Path,
     argument_names,
     as_arrays,
@@ -39,6 +40,7 @@ from minigrad.check.arguments import (
     spelled,
     walk,
 )
+from minigrad.check.differences import EPS
 from minigrad.check.frameworks import Foreign, framework_of
 from minigrad.check.surroundings import Surroundings
 from minigrad.nn import Module
@@ -108,36 +110,69 @@ class Program:
         f: The function.
         args: Its arguments.
         others: Further functions of the user's that will be called with them.
+        wrt: The positions or names of what is to be varied. By default, everything is.
+        rtol: The relative error that is let pass, if the user has set one.
 
     Attributes:
+        varied: The numbers of the variables that are checked. The others are held fixed.
+        required: Those that `wrt` names, so that they need a gradient whatever they are called.
+        precision: The epsilon of a type that is as coarse as the solvers that `f` calls.
+        records_fixed: Record `f` with gradients for the fixed variables too.
         in_place: Write each point into the user's own arrays, since `f` reads them there.
         lifts: Record `f` with the arrays around it as tensors too.
     """
 
-    def __init__(self, f: Function, args: Sequence[Any], others: Sequence[object] = ()) -> None:
-        self.f = f
+    def __init__(
+        self,
+        f: Function,
+        args: Sequence[Any],
+        others: Sequence[object] = (),
+        wrt: Sequence[Key] | None = None,
+        rtol: float | None = None,
+    ) -> None:
+        self.f, self.rtol, self.precision = f, rtol, float(EPS)
         self.order = 0  # How often the result is differentiated.
-        self.in_place = self.lifts = False
+        self.in_place = self.lifts = self.records_fixed = False
         self.args = as_arrays(tuple(args))
         self.leaves, self.structure = flatten(self.args, records=False)
         self.names = argument_names(f, len(args))
         self._given, self._others = args, others
         self._parts = [list(walk(leaf)) for leaf in self.leaves]
         self.framework = framework_of([x for parts in self._parts for _, x in parts])
+        found = self._find()
+        floats = [v for v in found if self._value(v.source).dtype.kind in "fc"]
         # Integers are labels or sizes, unless there is nothing else to vary.
-        self.variables = self._find("fc") or ([] if self.framework else self._find("iu"))
+        everything = floats or ([] if self.framework else found)
+        asked = [v for key in wrt or () for v in self._called(key, floats, found)]
+        paths = {v.path for v in (*floats, *(asked or everything))}
+        self.variables = [v for v in found if v.path in paths]
         if not self.variables:
             raise ValueError(
                 "gradcheck found nothing to differentiate by. Call it as gradcheck(f, *args), with "
                 "numbers, arrays, tensors, or an object or Module that holds some, among the args."
             )
         self.point = [variable.value for variable in self.variables]
+        numbers = {v.path: i for i, v in enumerate(self.variables)}
+        self.varied = list(dict.fromkeys(numbers[v.path] for v in asked or everything))
+        # An object also holds data and settings, so naming it does not name all that is in it.
+        named = (v for v in asked if not v.inside or {v.name, v.path[-1]} & {*(wrt or ())})
+        self.required = {numbers[v.path] for v in named}
 
-    def _find(self, kinds: str) -> list[Variable]:
+    def _called(self, key: Key, floats: list[Variable], found: list[Variable]) -> list[Variable]:
+        """Find what one entry of `wrt` stands for: an argument, or else an array within one."""
+        places = [i for i, name in enumerate(self.names) if key in (name, i, i - len(self.names))]
+        for among in (floats, found):
+            within = [v for v in among if isinstance(key, str) and key in (v.name, *v.path)]
+            if chosen := [v for v in among if v.path[0] in places] or within:
+                return chosen
+        names = ", ".join(v.name for v in found)
+        raise ValueError(f"wrt has {key!r}. Give a position, or a name from among: {names}.")
+
+    def _find(self) -> list[Variable]:
         found: dict[object, Variable] = {}
         for place, (path, parts) in enumerate(zip(_paths(self.args), self._parts)):
             for inside, x in parts:
-                if (value := self._value(x)) is None or value.dtype.kind not in kinds:
+                if (value := self._value(x)) is None or value.dtype.kind not in "fciu":
                     continue
                 name = self.names[int(path[0])] + spelled((*path[1:], *inside))
                 name = (isinstance(x, Tensor) and not inside and x.name) or name
@@ -173,6 +208,11 @@ class Program:
         """Return the point with variable `i` at the flat array `x`."""
         return [*self.point[:i], x.reshape(self.point[i].shape), *self.point[i + 1 :]]
 
+    def shrunk(self, share: float, rng: np.random.Generator) -> list[np.ndarray]:
+        """Return a point at which each varied entry is smaller, by up to that share."""
+        moved = (np.asarray(x * (1 - share * rng.random(x.shape))) for x in self.point)
+        return [x if i in self.varied else self.point[i] for i, x in enumerate(moved)]
+
     @contextmanager
     def isolated(self) -> Iterator[None]:
         """Run on float64 copies of all that the modules hold, such as the state of dropout."""
@@ -197,7 +237,9 @@ class Program:
 
         A tensor is pointed at its new node for a while, so `f` may also reach it by a closure.
         """
-        nodes = [Node(from_pairs(x, v.given)[()], True) for v, x in zip(self.variables, point)]
+        free = range(len(point)) if self.records_fixed or not tensors else set(self.varied)
+        values = (from_pairs(x, v.given)[()] for v, x in zip(self.variables, point))
+        nodes = [Node(value, i in free) for i, value in enumerate(values)]
         own = [v.source for v in self.variables if isinstance(v.source, Tensor)]
         try:
             with restoring(own):
@@ -222,7 +264,7 @@ class Program:
         if isinstance(x, Tensor):
             rebind(x, node)
             return x
-        if tensors:
+        if tensors and (node.requires_grad or self.lifts):
             return wrap(node)
         if self.in_place and _is_writable(x):
             return x
@@ -267,11 +309,14 @@ class Program:
                 for root in roots:
                     if root.requires_grad:
                         seeds.add(root, _mix(rng, root.value.shape, is_complex(root.value)))
-                roots = list(map(_node, gradients_of(seeds, nodes, create_graph=True)))
+                varied = [nodes[i] for i in self.varied]
+                roots = list(map(_node, gradients_of(seeds, varied, create_graph=True)))
         return roots, nodes
 
     def evaluate(self, point: Point) -> list[np.ndarray]:
         """Call `f` on the kind of arguments that it was given, and return its results."""
+        if self.precision > EPS:  # A solver can be made precise only where it is recorded.
+            return [root.value for root in self.record(point)[0]]
         with self.at(point) as (given, _), switch(grad=False):
             return list(map(self.numbers, self._results(self.order, given)))
 

@@ -21,6 +21,7 @@ from minigrad.check.trial import (
     Trial,
     contrast,
     entry_of,
+    is_solver,
     rounding,
     summarize,
 )
@@ -55,7 +56,7 @@ def judge(program: Program, thorough: bool = True) -> Report:
         return _jacobians(RecordedProgram(program, point), weights)[0][i]
 
     compared, doubts, precision = [], {}, graph.precision()
-    for i, limit in limits(program, budget, range(len(claims))):
+    for i, limit in limits(program, budget, program.varied):
         subject = trial.subject(i, weights, partial(gradient, i), claims[i], noise, precision)
         compared.append((program.variables[i], found := compare(subject, limit, rng)))
         doubts[program.variables[i].name] = doubt(subject, found) if thorough else ""
@@ -142,7 +143,7 @@ def _blame(
 ) -> Report:
     """Add to a report what checking the rules one by one shows."""
     kink, agrees = None, report.verdict in ("ok", "inconclusive")
-    for fault in rules.faults(cotangents, not agrees, rng):
+    for fault in rules.faults(cotangents, not agrees, rng, program.rtol):
         if fault.found.status == Status.WRONG:
             return _wrong_rule(report, fault, program, graph)
         kink = kink or fault.node.op.name
@@ -157,6 +158,8 @@ def _blame(
         f"{report.message} The rule of every op is right, so part of the function is not recorded. "
         "Look in it for .data, .item(), .detach() or mg.no_grad()."
     )
+    for name in {node.op.name for node in graph.nodes if is_solver(node)}:
+        message += f" Check the function that is given to {name} by itself, too."
     return replace(report, message=message)
 
 

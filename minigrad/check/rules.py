@@ -18,8 +18,9 @@ from minigrad.autodiff.op import overwrite
 from minigrad.autodiff.pullback import SparseAccumulator, SparseGrad, pull_back
 from minigrad.check import comparison
 from minigrad.check.comparison import Comparison, Subject, guarded
-from minigrad.check.differences import EPS, UNDERFLOW, Lines, Status, measure
+from minigrad.check.differences import EPS, RTOL, UNDERFLOW, Lines, Status, measure
 from minigrad.check.program import in_double, widened
+from minigrad.check.trial import is_solver
 from minigrad.nn.parts import from_pairs, to_pairs
 from minigrad.ops.registry import OPS
 
@@ -42,25 +43,29 @@ class Fault(NamedTuple):
     slip: str
 
 
-def faults(cotangents: dict[Node, Any], suspicious: bool, rng: Seed) -> Iterator[Fault]:
+def faults(
+    cotangents: dict[Node, Any], suspicious: bool, rng: Seed, rtol: float | None
+) -> Iterator[Fault]:
     """Yield the rules that are wrong or stand at a kink, from the result backward.
 
     Args:
         cotangents: The gradient of each node, oldest first.
         suspicious: Whether the final gradient is known to be off.
         rng: Draws the directions.
+        rtol: The relative error that is let pass, if the user has set one.
     """
     uses: Counter[Any] = Counter()
     first: list[tuple[Node, int]] = []
     rest: list[tuple[Node, int]] = []
     for node, g in reversed(cotangents.items()):
-        for position, parent in enumerate(node.inputs):
+        # A solver's rule is that of the exact solution, which its own result only comes near.
+        for position, parent in enumerate(() if is_solver(node) else node.inputs):
             if parent in cotangents and parent.value.size and node.op is not overwrite and g.any():
                 uses[node.op, position] += _is_built_in(node)
                 (first if uses[node.op, position] <= USES else rest).append((node, position))
     for node, position in first + rest * suspicious:
         for g in _probes(node, cotangents[node], rng):
-            rule = _Rule(node, position, g)
+            rule = _Rule(node, position, g, rtol or RTOL)
             found = rule.check(1 if _is_built_in(node) else 32, rng)
             if found.status == Status.KINK or (
                 found.status == Status.WRONG and rule.matters(found, cotangents, rng)
@@ -115,8 +120,8 @@ class _Rule:
     Complex numbers are pairs of real ones in `x`, `out` and the gradient.
     """
 
-    def __init__(self, node: Any, position: int, g: Array) -> None:
-        self.node, self.position, self.g = node, position, widened(g)
+    def __init__(self, node: Any, position: int, g: Array, rtol: float) -> None:
+        self.node, self.position, self.g, self.rtol = node, position, widened(g), rtol
         if (top := np.abs(self.g).max()) < 1e-100:  # A vanishing gradient would underflow.
             self.g = self.g / top
         self.args = list(map(widened, node.args))
@@ -213,6 +218,7 @@ class _Rule:
             size,
             2 * self.precision * size,
             self.precision,
+            rtol=self.rtol,
         )
 
     def _check_all_entries_at_once(self) -> Comparison:
@@ -232,7 +238,7 @@ class _Rule:
             lambda t, which: (value(moved(t, which)) - out)[entries[which], None],
             lambda t, line: (gradient(moved(t, line)) / g)[entries[line], None],
             claim,
-            comparison.slack(claim, np.abs(claim), self.precision)
+            comparison.slack(claim, np.abs(claim), self.precision, self.rtol)
             + UNDERFLOW / abs(g[entries, None]),
             size,
             self.precision * size + EPS * np.abs(claim) * lengths[0],

@@ -10,13 +10,17 @@ import numpy as np
 
 from minigrad.autodiff import Array, Node, conj, is_complex, toposort
 from minigrad.autodiff.backward import sweep
-from minigrad.autodiff.pullback import SparseAccumulator
+from minigrad.autodiff.pullback import SparseAccumulator, pull_back
 from minigrad.check.comparison import Comparison, Subject, guarded, lengths
-from minigrad.check.differences import EPS, Status
+from minigrad.check.differences import RTOL, Status
 from minigrad.check.program import Program, Variable
 from minigrad.check.report import Report, number, subscript
+from minigrad.engine import graph as engine
+from minigrad.engine.graph import Parts
 from minigrad.nn.parts import from_pairs, real_size, to_pairs
 
+Sums = dict[Node, Array]  # A gradient for each node.
+Edit = Callable[[Node, int, Array], Array]
 WORK = 100_000  # Entries × ops that may be spent on moving one entry at a time.
 VERDICTS = "ok", "ok", "kink", "wrong"  # For each Status.
 
@@ -42,6 +46,7 @@ class RecordedProgram:
 
     def __init__(self, program: Program, point: Sequence[Any]) -> None:
         self.roots, self.leaves = program.record(point)
+        self._precision = program.precision
         self.nodes = toposort(self.roots)
         self.result = joined([root.value for root in self.roots])
 
@@ -57,6 +62,22 @@ class RecordedProgram:
         """Return the conjugate gradient of `weights @ result` for each node, oldest first."""
         sums = sweep(self.nodes, self.seeds(weights))
         return {node: sums[node] for node in self.nodes}
+
+    def sweep(self, seeds: Sums, edit: Edit | None = None, values: Sums | None = None) -> Sums:
+        """Sweep back from any nodes, with a change.
+
+        Args:
+            seeds: The gradients to start from.
+            edit: `edit(node, position, part)` replaces what a node passes to an argument.
+            values: What the rules are given in place of the values of these nodes.
+        """
+
+        def rule(node: Node, g: Array, out: Array, args: Array, wanted: set[Node]) -> Parts:
+            args = list(map((values or {}).get, node.inputs, args))
+            parts = pull_back(node, g, out, args, wanted)
+            return [(i, edit(node, i, part)) for i, part in parts] if edit else parts
+
+        return engine.sweep(toposort(seeds), seeds, rule, SparseAccumulator)
 
     def gradient(self, cotangents: dict[Node, Any], i: int) -> Any:
         """Pick out the flat gradient of variable `i`."""
@@ -80,13 +101,25 @@ class RecordedProgram:
     def precision(self) -> float:
         """Return the epsilon of the coarsest type in the graph."""
         types = {x.dtype for x in self._arrays() if x.dtype.kind in "fc"}
-        return max((np.finfo(each).eps for each in types), default=EPS)
+        return max([self._precision, *(np.finfo(each).eps for each in types)])
 
     def lengths(self) -> set[int]:
         """Return the first lengths and the sizes of the values, among which is the batch size."""
         return {
             n for node in self.nodes if node.op for n in (node.value.size, *node.value.shape[:1])
         }
+
+
+def is_solver(node: Node) -> bool:
+    """Tell whether a node comes from a solver, such as `solve_ivp`."""
+    return hasattr(node.op, "precise")
+
+
+def role(node: Node | None, depth: int = 2) -> object:
+    """Describe a node by its op and the ops before it, which recur in each pass of a loop."""
+    if not (node and node.op):
+        return None
+    return node.op.name, *(role(parent, depth - 1) for parent in node.inputs if depth)
 
 
 def rounding(cotangents: dict[Node, Any]) -> float:
@@ -138,7 +171,7 @@ class Trial:
             finally:
                 program.write([x.copy() for x in program.point])
 
-        everything = range(len(program.point))
+        everything = program.varied
         return [i for i in everything if matters([i])] if matters(everything) else []
 
     def measure_noise(self) -> float:
@@ -147,7 +180,7 @@ class Trial:
         The type of a result does not show it: it may have been a float32, or rounded for print.
         Sixth differences of a smooth function fall steeply with the step. Those of noise stay.
         """
-        everything, levels = range(len(self.program.point)), []
+        everything, levels = self.program.varied, []
         for step in 1e-6 * 30.0 ** np.arange(4):
             values = [self.results_at(self.nudged(everything, step * k / 4)) for k in range(1, 10)]
             levels.append(np.median(np.abs(np.diff(values, 6, axis=0)), axis=0) / 10)
@@ -183,6 +216,7 @@ class Trial:
             size,
             np.fmax(noise, np.linalg.norm(weights * self.noise, axis=1)) + epsilon * size,
             precision,
+            rtol=program.rtol or RTOL,
         )
 
 

@@ -56,14 +56,15 @@ def test_a_function_of_several_outputs_takes_a_jacobian_or_the_gradient_of_their
     assert not check(np.sin, X[0], grad=lambda x: np.diag(np.cos(x))[::-1])
 
 
-def test_gradients_are_matched_by_key_and_may_be_left_out():
+def test_gradients_are_matched_by_key_and_data_needs_none():
     def f(p, x, n):
         return p["a"] * p["b"] ** n * x
 
     report = check(f, {"a": 2.0, "b": 3.0}, 1.0, 2, grad=lambda *_: ({"b": 12, "a": 9}, None, None))
     assert report.ok and "No gradient was given for x" in report.message
-    with pytest.raises(ValueError, match="returned 2 arrays, but there are 3"):
-        check(f, {"a": 2.0, "b": 3.0}, 1.0, 2, grad=lambda *_: (9, 12))
+    assert check(f, {"a": 2.0, "b": 3.0}, 1.0, 2, grad=lambda *_: (9, 12)).ok
+    with pytest.raises(ValueError, match="returned 4 arrays, but there are 3"):
+        check(f, {"a": 2.0, "b": 3.0}, 1.0, 2, grad=lambda *_: (9, 12, 18, 0))
 
 
 def test_a_module_takes_a_list_in_the_order_of_its_parameters():

@@ -123,17 +123,17 @@ def test_gradients_are_matched_by_name_in_any_order(mark, case):
 
 
 @pytest.mark.parametrize(
-    ("keep", "verdict"),
+    "keep",
     [
-        (lambda a, b, c: {"dW1": a, "dW2": c}, "inconclusive"),
-        (lambda a, b, c: (a, b), "inconclusive"),
-        (lambda a, b, c: {"dW1": a, "db1": None, "dW2": c}, "ok"),
-        (lambda a, b, c: (a, None, c), "ok"),
+        lambda a, b, c: {"dW1": a, "dW2": c},
+        lambda a, b, c: (a, b),
+        lambda a, b, c: {"dW1": a, "db1": None, "dW2": c},
+        lambda a, b, c: (a, None, c),
     ],
 )
-def test_a_gradient_may_be_left_out_but_not_forgotten(keep, verdict):
+def test_a_gradient_that_is_left_out_is_no_pass(keep):
     report = check(loss, *WEIGHTS.values(), grad=lambda *args: keep(*gradients(*args)))
-    assert report.verdict == verdict and "No gradient was given" in report.message
+    assert report.verdict == "inconclusive" and "No gradient was given" in report.message
 
 
 @pytest.mark.parametrize(

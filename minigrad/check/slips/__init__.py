@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from minigrad.autodiff import Node
 from minigrad.check.comparison import Comparison
 from minigrad.check.differences import Status
 from minigrad.check.program import Program
+from minigrad.check.slips.paths import Paths
 from minigrad.check.slips.search import Finding, Search
 from minigrad.check.slips.values import of_function, of_shape, of_values
 from minigrad.check.trial import RecordedProgram
@@ -20,8 +20,8 @@ def diagnose(
     program: Program,
     claims: dict[int, np.ndarray],
     compared: dict[int, Comparison],
+    mix: np.ndarray,
     graph: RecordedProgram | None,
-    cotangents: dict[Node, np.ndarray],
 ) -> list[str]:
     """Return a sentence for each slip that is found in a gradient that is wrong.
 
@@ -29,13 +29,13 @@ def diagnose(
         program: The function, with its variables.
         claims: The hand-written gradient, by the number of the variable. Some may be missing.
         compared: How each of them fared against finite differences.
+        mix: The claims are gradients of `mix @ result`.
         graph: A recording of the function, if it could be made.
-        cotangents: The true gradient of each of its nodes, oldest first.
     """
     names = [variable.name for variable in program.variables]
     accounts: list[list[Finding]] = [[]]
     layers: dict[int, list[str]] = {}
-    if graph and (search := Search(graph, cotangents, claims)).sound:
+    if graph and (search := Search(graph, graph.seeds(mix), claims)).sound:
         accounts = [search.findings(account) for account in search.accounts()]
         for name, owners in zip(names, search.network.owners):
             for layer in np.unique(owners[owners > 0]):
@@ -43,10 +43,15 @@ def diagnose(
 
     sizes = graph.lengths() if graph else {n for x in program.point for n in x.shape[:1]}
     named, plain = {i for findings in accounts for *_, i in findings}, []
-    for i, found in compared.items():
-        if found.status == Status.WRONG and i not in named:
-            text = of_function(found, program.point[i]) or of_values(found, claims[i], sizes)
-            plain += [(text, 0, i)] if text else []
+    wrong = {i for i, found in compared.items() if found.status == Status.WRONG}
+    texts = {}
+    if graph and wrong - named:  # What the layers leave unexplained casts doubt on the rest.
+        texts = dict(Paths(graph, graph.seeds(mix)).findings(claims, wrong))
+        accounts = [[each for each in findings if each[2] not in texts] for findings in accounts]
+    for i in sorted(wrong - named | texts.keys()):
+        text = texts.get(i) or of_function(compared[i], program.point[i])
+        text = text or of_values(compared[i], claims[i], sizes)
+        plain += [(text, 0, i)] if text else []
 
     told = [_sentences(findings + plain, names, layers) for findings in accounts]
     sure = [sentence for sentence in told[0] if all(sentence in each for each in told)]

@@ -12,7 +12,7 @@ import numpy as np
 from minigrad.autodiff import Node
 from minigrad.check.rules import passed_back
 from minigrad.check.slips.network import KNOWN, SMOOTH, Network, Product, Unit
-from minigrad.check.slips.values import MISSING_DERIVATIVE, MISSING_SUM, TRANSPOSED
+from minigrad.check.slips.values import MISSING_DERIVATIVE, MISSING_SUM, OVERWRITTEN, TRANSPOSED
 
 Edge = tuple[Node, int | None]  # What a node passes to one argument, or (None) its own gradient.
 
@@ -57,7 +57,8 @@ def of_layer(network: Network, number: int) -> Iterator[Slip]:
         text = f"{MISSING_SUM}, and only the {word} of {{}} terms counts"
         if len(products) > 1:
             dropped = [edge for edges in chosen if edges is not chosen[end] for edge in edges]
-            yield Slip(text.format(len(products)), number, dict.fromkeys(dropped, nothing))
+            edits = dict.fromkeys(dropped, nothing)
+            yield Slip(text.format(len(products)) + OVERWRITTEN, number, edits)
         else:
             for axis, length in enumerate(products[0].path[0].value.shape):
                 edit = partial(_one_term, axis, end)
@@ -108,14 +109,6 @@ def of_units(units: list[Unit], layer: int, last: bool = False) -> Iterator[Slip
     if last and name in ("sigmoid", "softmax"):
         text = "f′ is applied once too often (a cross-entropy cancels it)"
         yield Slip(text, layer, {(u.net, None): partial(_squashed, u.out.value) for u in units})
-
-
-def of_uses(network: Network, node: Node) -> Iterator[Slip]:
-    """Yield the slips of keeping one use of a value, where all must be added."""
-    uses = [(n, p) for n in network.users[node] for p, x in enumerate(n.inputs) if x is node]
-    for word, others in (("first", uses[1:]), ("last", uses[:-1])):
-        text = f"{MISSING_SUM}, and only the {word} use of a value counts"
-        yield Slip(text, 0, dict.fromkeys(others, nothing))
 
 
 def sloped(

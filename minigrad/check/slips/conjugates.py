@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from minigrad.autodiff import Array, Node, conj, is_complex
-from minigrad.autodiff.pullback import SparseAccumulator, pull_back
+from minigrad.autodiff import Node, conj, is_complex
+from minigrad.autodiff.pullback import pull_back
 from minigrad.check.comparison import Comparison
 from minigrad.check.formulas import Formula
-from minigrad.check.trial import RecordedProgram, conjugated
-from minigrad.engine import graph as engine
+from minigrad.check.trial import RecordedProgram, Sums, conjugated
 
 _MOST_TRIED = 60  # Ops, each with a sweep of its own.
 _FORGOTTEN = "a conjugate is missing or one too many"
@@ -57,12 +56,7 @@ def _explanations(
                 yield f"{_FORGOTTEN}, on the way back through {node.op.name}", i  # type: ignore[union-attr]
 
 
-def _with_conjugate_slope(graph: RecordedProgram, mix: np.ndarray, at: Node) -> dict[Node, Array]:
-    def rule(
-        node: Node, g: Array, out: Array, args: Sequence[Array], wanted: Container[Node]
-    ) -> engine.Parts:
-        if node is at:
-            out, args = conj(out), list(map(conj, args))
-        return pull_back(node, g, out, args, wanted)
-
-    return engine.sweep(graph.nodes, graph.seeds(mix), rule, SparseAccumulator)
+def _with_conjugate_slope(graph: RecordedProgram, mix: np.ndarray, at: Node) -> Sums:
+    g, out, args = graph.cotangents(mix)[at], conj(at.value), list(map(conj, at.args))
+    parts = dict(pull_back(at, g, out, args, set(graph.nodes)))
+    return graph.sweep(graph.seeds(mix), lambda node, i, part: parts[i] if node is at else part)

@@ -23,7 +23,7 @@ KNOWN = SMOOTH | {
     "relu": (neural.relu, lambda y: y > 0),
     "leaky relu": (neural.leaky_relu, lambda y: np.where(y > 0, 1, 0.01)),
 }
-MOVES = {"reshape", "transpose", "getitem"}
+MOVES = {"reshape", "transpose", "getitem", "gather", "windows", "flip", "copy"}
 ARITHMETIC = {"add", "subtract", "negative", "multiply", "divide"}
 LONGEST = 16  # The most ops that an activation is written out in.
 
@@ -53,6 +53,18 @@ def name_of(node: Node) -> str:
     return node.op.name if node.op else ""
 
 
+def rearrangements(nodes: list[Node]) -> dict[Node, tuple[Node, np.ndarray]]:
+    """Give for each node the one that it only rearranges, or itself, and the flat entries read."""
+    origins: dict[Node, tuple[Node, np.ndarray]] = {}
+    for node in nodes:
+        if name_of(node) in MOVES:
+            base, index = origins[node.inputs[0]]
+            origins[node] = base, np.asarray(node.op.forward(index, *node.args[1:]))
+        else:
+            origins[node] = node, np.arange(node.value.size).reshape(node.value.shape)
+    return origins
+
+
 class Network:
     """A graph, read as layers that are counted from 1 at the input.
 
@@ -64,16 +76,14 @@ class Network:
 
     def __init__(self, graph: RecordedProgram, claimed: Container[int]) -> None:
         self.users: dict[Node, list[Node]] = defaultdict(list)
+        numbers = {leaf: i for i, leaf in enumerate(graph.leaves)}
+        origins = rearrangements(graph.nodes).items()
         self.entries = {
-            leaf: (i, np.arange(leaf.value.size).reshape(leaf.value.shape))
-            for i, leaf in enumerate(graph.leaves)
+            x: (numbers[base], index) for x, (base, index) in origins if base in numbers
         }
         for node in graph.nodes:
             for parent in dict.fromkeys(node.inputs):
                 self.users[parent].append(node)
-            if node.op and node.op.name in MOVES and node.inputs[0] in self.entries:
-                i, index = self.entries[node.inputs[0]]
-                self.entries[node] = i, np.asarray(node.op.forward(index, *node.args[1:]))
         self.layers: dict[int, list[Product]] = defaultdict(list)
         self.owners = [np.zeros(leaf.value.size, int) for leaf in graph.leaves]
         self.weights = dict(self._weights(graph, claimed))

@@ -21,7 +21,7 @@ from minigrad.check.slips import catalog
 from minigrad.check.slips.catalog import Slip, VjpCall
 from minigrad.check.slips.network import Network
 from minigrad.check.slips.values import is_round, of_factor
-from minigrad.check.trial import RecordedProgram
+from minigrad.check.trial import RecordedProgram, Sums
 
 Part = tuple[int, int]  # The entries of a variable that belong to a layer: (layer, variable).
 Finding = tuple[str, int, int]  # What went wrong, in which layer, and a variable that it touches.
@@ -50,14 +50,9 @@ class Account(NamedTuple):
 class Search:
     """Replays the backward sweep of a graph with slips in it, and compares it with the claims."""
 
-    def __init__(
-        self,
-        graph: RecordedProgram,
-        cotangents: dict[Node, np.ndarray],
-        claims: dict[int, np.ndarray],
-    ) -> None:
+    def __init__(self, graph: RecordedProgram, seeds: Sums, claims: dict[int, np.ndarray]) -> None:
         self.graph, self.claims, self.pairs = graph, claims, graph.affordable()
-        self.seeds = {root: cotangents[root] for root in graph.roots if root in cotangents}
+        self.seeds, cotangents = seeds, graph.sweep(seeds)
         self.network = network = Network(graph, claims)
         short = all(np.array_equal(g, g.astype(np.float32)) for g in claims.values())
         self.tolerance = 1e-4 if short or graph.precision() > 1e-10 else 1e-7
@@ -184,7 +179,6 @@ class Search:
         for node in () if network.layers else self.graph.nodes[-PLAIN:]:
             if (unit := network.unit(node)).out is not node:
                 yield from catalog.of_units([unit], 0)
-            yield from catalog.of_uses(network, node)
 
     def accounts(self) -> list[Account]:
         """Return the simplest accounts of the claims. Several give the same numbers."""

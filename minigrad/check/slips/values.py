@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from itertools import zip_longest
 
 import numpy as np
 
@@ -11,12 +12,20 @@ from minigrad.check.slips.network import SMOOTH
 
 TRANSPOSED = "it is transposed"
 MISSING_SUM = "a sum is missing"
+OVERWRITTEN = " (= in place of +=?)"
 MISSING_DERIVATIVE = "an activation's derivative f′ is missing"
 
 
 def of_shape(found: tuple[int, ...], expected: tuple[int, ...]) -> str:
-    """Explain a gradient of the wrong shape."""
+    """Explain a gradient of the wrong shape. Return "" if a step with it would do no harm."""
     problem = f"it has shape {found}, not {expected}"
+    if [n for n in found if n != 1] == [n for n in expected if n != 1]:
+        if all(a == b for a, b in zip_longest(found[::-1], expected[::-1], fillvalue=1)):
+            return ""
+        return (
+            f"{problem}, so a step with it would broadcast the parameter to another shape, or "
+            "fail. Reshape it, or sum with keepdims=True"
+        )
     if found == expected[::-1]:
         return f"{problem}, so {TRANSPOSED}"
     return f"{problem}, so {MISSING_SUM}" if np.prod(found) > np.prod(expected) else problem
@@ -36,11 +45,11 @@ def of_values(
     if not claimed.any():
         return "it is zero, so a whole term is missing"
     factor = _factor(claimed, measured)
-    if factor is not None and (claimed.size > 2 or is_round(factor)):
+    if factor is not None and (claimed.size > 2 or (is_round(factor) and abs(factor - 1) > 0.1)):
         return of_factor(factor, sizes)
     if claim is not None and claim.ndim == 2 and found.entries is not None:
         for flipped in (claim.T, claim.reshape(claim.shape[::-1]).T):
-            if _same(flipped.ravel()[found.entries][known[:, 0]], measured):
+            if _mends(flipped.ravel()[found.entries][known[:, 0]], claimed, measured):
                 return TRANSPOSED
     return ""
 
@@ -51,7 +60,7 @@ def of_function(found: Comparison, x: np.ndarray) -> str:
     if found.entries is not None:
         net = x.ravel()[found.entries][known[:, 0]]
         for name, (f, slope) in SMOOTH.items():
-            if _same(claimed * slope(f(net)), measured):
+            if _mends(claimed * slope(f(net)), claimed, measured):
                 return f"{MISSING_DERIVATIVE} ({name})"
     return ""
 
@@ -66,6 +75,12 @@ def _resolved(found: Comparison) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def _same(a: np.ndarray, b: np.ndarray) -> bool:
     return np.allclose(a, b, rtol=1e-4, atol=1e-7 * np.abs(b).max(initial=0))
+
+
+def _mends(mended: np.ndarray, claimed: np.ndarray, measured: np.ndarray) -> bool:
+    """Tell whether a correction closes the gap, which may have been small to begin with."""
+    before, after = np.abs(claimed - measured).max(), np.abs(mended - measured).max()
+    return _same(mended, measured) and after < 0.01 * before
 
 
 def _factor(claimed: np.ndarray, measured: np.ndarray) -> float | None:
@@ -89,7 +104,7 @@ def of_factor(factor: float, sizes: Container[int]) -> str:
     parts = ["its sign is flipped"] if factor < 0 else []
     if factor > 0 or size > 1 + 1e-6:
         text = f"it is too {'large' if abs(factor) > 1 else 'small'} by a factor of {size:.7g}"
-        if is_round(factor) and round(size) in sizes:
+        if is_round(factor) and size > 1.5 and round(size) in sizes:
             text += " (the batch size? Then a sum and a mean are mixed up)"
         parts.append(text)
     return ", and ".join(parts)

@@ -11,6 +11,7 @@ import copy
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from types import CellType, CodeType, FunctionType
 from typing import TypeVar
 
@@ -55,7 +56,16 @@ apart = interpreting(traces=(), anomaly=False, transforming=False, grad=True, lo
 
 
 class SolverOp(Op):
-    """An op that calls a user's function. As a subclass, it is not repeated by a checkpoint."""
+    """An op that calls a user's function. As a subclass, it is not repeated by a checkpoint.
+
+    Attributes:
+        tolerance: The relative error that the user allowed the solver, where that is known.
+        precise: While this is set, a solver whose result is recorded ignores the user's
+            tolerances and works to about ten digits. Finite differences need that many.
+    """
+
+    tolerance = 0.0
+    precise = ContextVar("precise", default=False)
 
 
 def plain(tree: Tree) -> Tree:

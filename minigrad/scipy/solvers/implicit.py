@@ -29,7 +29,7 @@ class Inverse:
         self._dense = self._inverted() if self._n <= _SMALL else None
         # A solver stops beside a multiple root, where the Jacobian is small but regular. There,
         # and at a pole or a jump, a step of Newton's method shows that the root is no simple one.
-        step = self.solve(at.value, transposed=False)
+        self.step = step = self.solve(at.value, transposed=False)
         self._beside = Linearization(equation, None, x - (step if step.any() else 1e-9 * x), values)
         size = np.abs(step).max()
         if size > 1e-6 * (1 + np.abs(x).max()):
@@ -107,7 +107,12 @@ class Root:
     def _value(self, z: Array) -> np.ndarray:
         z = np.asarray(z)
         with apart, np.errstate(all="ignore"):
-            return self._solve(z)
+            x = self._solve(z)
+            if SolverOp.precise.get() and not self.failure:
+                values = self._equation.layout.unpack(z[: self._equation.layout.size])
+                for _ in range(3):  # Each step of Newton's method doubles the correct digits.
+                    x = x - Inverse(self._callback.solver, self._equation, x, values).step
+            return x
 
     def _adjoint(self, z: np.ndarray) -> np.ndarray:
         """Solve Jᵀ u = g, where z packs g, x and the parameters."""

@@ -1,0 +1,120 @@
+"""Telling whether a gradient differs from that of `f` only by a small ε, as in log(a + 1e-7).
+
+The graph of `f` is computed again with its ε taken out, or with one put in. A gradient is excused
+only if that gives its numbers, and at several points, since at one an ε could mimic a factor.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from itertools import product
+
+import numpy as np
+
+from minigrad.autodiff import Array, Node
+from minigrad.check.comparison import slack
+from minigrad.check.differences import RTOL
+from minigrad.check.formulas import Formula
+from minigrad.check.trial import RecordedProgram, joined, role
+from minigrad.interruptions import tolerating_errors
+
+LARGEST = 1.001e-6  # A constant above 1e-6 is part of the function, and no mere guard against 0.
+# The ops that need such a guard, and the position of the argument that gets it.
+GUARDED = dict.fromkeys(("log", "log2", "log10", "sqrt", "norm", "power"), 0) | {"divide": 1}
+# An ε for each kind of place. It is added in both passes (True), or only on the way back (False).
+Shifts = Mapping[tuple[object, bool], float]
+
+
+def _place(node: Node) -> object:
+    """Return the role of an op that may hold an ε, or `None`. A loop's passes share one ε."""
+    position = GUARDED.get(node.op.name) if node.op else None
+    parent = None if position is None else node.inputs[position]
+    if not (parent and parent.requires_grad):
+        return None
+    return None if node.op.name == "power" and np.all(node.args[1] >= 1) else role(node)
+
+
+def _rounded(x: Array) -> Array:
+    """Take the ε out of a constant or a setting, such as 1e-7 or 1 − 1e-7."""
+    return np.round(x) if x is not None and np.all(abs(x - np.round(x)) < LARGEST) else x
+
+
+def recomputed(graph: RecordedProgram, bare: bool, shifts: Shifts) -> RecordedProgram:
+    """Compute a graph again with `shifts` added, and if `bare`, without its own ε."""
+    guards = {parent for node in graph.nodes if bare and _place(node) for parent in node.inputs}
+    new = {node: node for node in graph.nodes}
+    for node in (node for node in graph.nodes if node.op):
+        args = [new[p].value if p in new else x for p, x in zip(node.inputs, node.args)]
+        if node in guards and node.op.name in ("add", "subtract", "maximum", "clip"):
+            args = [
+                x if p in new and (p.op or x.ndim) else _rounded(x)
+                for p, x in zip(node.inputs, args)
+            ]
+        if shift := shifts.get((_place(node), True)):
+            args[GUARDED[node.op.name]] = args[GUARDED[node.op.name]] + shift
+        inputs = [new.get(parent, parent) for parent in node.inputs]
+        new[node] = Node(node.op.forward(*args), True, node.op, inputs, args)
+    result = copy.copy(graph)
+    result.nodes, result.roots = list(new.values()), [new.get(x, x) for x in graph.roots]
+    return result
+
+
+def _gradient(formula: Formula, graph: RecordedProgram, bare: bool, shifts: Shifts) -> np.ndarray:
+    """Return, end to end, the numbers that `formula` should give if it has these ε."""
+    graph = recomputed(graph, bare, shifts)
+
+    def edit(node: Node, position: int, part: Array) -> Array:
+        if not (shift := shifts.get((_place(node), False))):
+            return part
+        # The rule of a root divides by the result. The others divide by their argument.
+        is_root = node.op.name in ("sqrt", "norm", "power")
+        below = node.value if is_root else node.args[GUARDED[node.op.name]]
+        return part * below / (below + shift)
+
+    sums = [graph.sweep(graph.seeds(mix), edit) for mix in formula.weights]
+    return joined([graph.gradient(each, i) for each in sums for i in formula.first[0]])
+
+
+def explains(formula: Formula, graph: RecordedProgram, precision: float) -> bool:
+    """Tell whether an ε in a logarithm, a root or a denominator is all that is amiss."""
+    program, rng = formula.program, np.random.default_rng(0)
+    roles = dict.fromkeys(filter(None, map(_place, graph.nodes)))
+    if not (places := list(product(roles, (True, False)))):
+        return False
+    graphs, rows = [graph], list(formula.first)
+    for _ in range(3):
+        with tolerating_errors():  # The point may be outside the domain.
+            point = program.shrunk(0.1, rng)
+            graphs, rows = [*graphs, RecordedProgram(program, point)], rows + formula.at(point)
+    claims = [(i, row[i].ravel()) for row in rows for i in formula.first[0]]
+    claim = joined([g for _, g in claims])
+    largest = joined([np.full(g.size, np.abs(g).max(initial=0)) for _, g in claims])
+    blur = joined([np.full(g.size, formula.blur(i)) for i, g in claims])
+    room = slack(claim, largest, precision, RTOL) + 1e-9 * largest + 1e-13 * largest.max() + blur
+
+    def gaps(bare: bool, sizes: np.ndarray) -> np.ndarray:
+        shifts = dict(zip(places, sizes))
+        return (joined([_gradient(formula, each, bare, shifts) for each in graphs]) - claim) / room
+
+    none = np.zeros(len(places))
+    with_own, without = gaps(False, none), gaps(True, none)
+    # A backward pass may keep the ε in some terms only. The gap is then about as large as all that
+    # the ε does. This is let pass only where that is far less than an error worth marking.
+    effect = np.abs((with_own - without) * room / largest)
+    effect = 4 * effect.max(where=largest > 1e-9 * largest.max(), initial=0) * largest
+    extra = np.fmin(effect, 1e-4 * np.abs(claim) + 1e-5 * largest)
+    if (np.abs(with_own) <= 1 + extra / room).all():
+        return bool(np.abs(with_own).max() > 1)
+    sizes, gap = none, without
+    while np.abs(gap).max() > 1:  # Gauss–Newton, for as long as it makes good progress.
+        slopes = np.array([gaps(True, sizes + step) - gap for step in 1e-9 * np.eye(len(places))])
+        if not np.isfinite(slopes).all():
+            return False
+        # The last rows prefer small sizes, where several places do the same.
+        matrix = np.vstack([slopes.T / 1e-9, np.eye(len(places)) / LARGEST / 100])
+        sizes = sizes - np.linalg.lstsq(matrix, np.append(gap, none))[0]
+        before, gap = gap, gaps(True, sizes := sizes.clip(-LARGEST, LARGEST))
+        if not np.linalg.norm(gap) < 0.7 * np.linalg.norm(before):
+            return False
+    return bool(np.isfinite(gap).all())
