@@ -2,7 +2,8 @@
 
 Both checkers judge the same gradients, minigrad's, with their default settings: PyTorch's sees each
 function as a `torch.autograd.Function`. Then minigrad's marks generated submissions of
-hand-written backpropagation. Run from a clone: `python benchmarks/checker.py [--quick]`.
+hand-written backpropagation: with slips, unfinished, and right but for an ε.
+Run from a clone: `python benchmarks/checker.py [--quick]`.
 """
 
 import argparse
@@ -20,7 +21,16 @@ import minigrad as mg
 from minigrad.autodiff.trees import flatten
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.check.submissions import SLIPS, Submission, mark, submission, with_two_slips
+from tests.check.submissions import (
+    SLIPS,
+    UNFINISHED,
+    Submission,
+    altered,
+    mark,
+    off_by_a_thousandth,
+    submission,
+    with_two_slips,
+)
 from tests.check.trials import FAULTS, RULES, correct_program, planted
 
 
@@ -98,6 +108,20 @@ def submissions(stride):
     print(f"\nFalse alarms on right submissions: {alarms} of {verdicts.total()} {dict(verdicts)}")
 
 
+def marking(stride):
+    groups = {name: {"edit": edit} for name, edit in UNFINISHED.items()} | {
+        "one gradient is off by 0.1%": {"edit": off_by_a_thousandth},
+        "the same, with an ε in the loss": {"edit": off_by_a_thousandth, "with_epsilon": True},
+        "right, with an ε in the loss": {"with_epsilon": True},
+    }
+    verdicts = "ok", "inconclusive", "wrong"
+    print(f"\n| work | submissions | {' | '.join(verdicts)} |\n|---|---|---|---|---|")
+    for name, options in groups.items():
+        seeds = range(20_000, 20_200, stride)
+        found = Counter(altered(seed, **options).check().verdict for seed in seeds)
+        print(f"| {name} | {found.total()} | {' | '.join(str(found[v]) for v in verdicts)} |")
+
+
 def scaling():
     print("\n| parameters | right (s) | with two slips (s) |\n|---|---|---|")
     for width in (70, 223):
@@ -119,6 +143,7 @@ def main():
         rules(stride)
     if options.only != "rules":
         submissions(stride)
+        marking(stride)
         scaling()
 
 

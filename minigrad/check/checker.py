@@ -196,9 +196,9 @@ def _judge_with_solvers(program: Program, order: int, judge: Callable[[Program],
     context, program.precision = copy_context(), SOLVED
     context.run(ops[0].precise.set, True)
     report = context.run(judge_orders, program, order, judge)
-    note = f"For this check, {ops[0].name} was run with tight tolerances."
+    note = f"Here {ops[0].name} was run with tight tolerances."
     if report.verdict == "wrong" and judge is not recorded.judge:
-        # The hand-written gradient may come from a solver too, with the user's tolerances.
+        # The hand-written gradient may come from SciPy's own solver, with the same tolerances.
         program.precision = max(SOLVED, *(op.tolerance / 10 for op in ops))
         if context.run(judge_orders, program, order, judge).verdict != "wrong":
             note += " Those that f sets could explain the gap. Tighten them, or set rtol=."

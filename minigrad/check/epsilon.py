@@ -22,17 +22,19 @@ from minigrad.interruptions import tolerating_errors
 LARGEST = 1.001e-6  # A constant above 1e-6 is part of the function, and no mere guard against 0.
 # The ops that need such a guard, and the position of the argument that gets it.
 GUARDED = dict.fromkeys(("log", "log2", "log10", "sqrt", "norm", "power"), 0) | {"divide": 1}
-# An ε for each kind of place. It is added in both passes (True), or only on the way back (False).
-Shifts = Mapping[tuple[object, bool], float]
+# An ε is added to that argument, or under its root as in √(σ² + ε), or on the way back only.
+WAYS = "added", "under the root", "on the way back"
+Shifts = Mapping[tuple[object, str], float]  # An ε for each role of an op, and each way.
 
 
 def _place(node: Node) -> object:
     """Return the role of an op that may hold an ε, or `None`. A loop's passes share one ε."""
-    position = GUARDED.get(node.op.name) if node.op else None
-    parent = None if position is None else node.inputs[position]
-    if not (parent and parent.requires_grad):
+    if (position := GUARDED.get(node.op and node.op.name)) is None:
         return None
-    return None if node.op.name == "power" and np.all(node.args[1] >= 1) else role(node)
+    # Beside one constant number, an ε could not be told from a wrong factor.
+    varies = node.inputs[position] or np.unique(node.args[position]).size > 1
+    is_polynomial = node.op.name == "power" and np.all(node.args[1] >= 1)
+    return role(node) if varies and not is_polynomial else None
 
 
 def _rounded(x: Array) -> Array:
@@ -51,8 +53,10 @@ def recomputed(graph: RecordedProgram, bare: bool, shifts: Shifts) -> RecordedPr
                 x if p in new and (p.op or x.ndim) else _rounded(x)
                 for p, x in zip(node.inputs, args)
             ]
-        if shift := shifts.get((_place(node), True)):
+        if shift := shifts.get((_place(node), "added")):
             args[GUARDED[node.op.name]] = args[GUARDED[node.op.name]] + shift
+        if (shift := shifts.get((_place(node), "under the root"))) and node.op.name == "divide":
+            args[1] = args[1] * np.sqrt(1 + shift / args[1] ** 2)
         inputs = [new.get(parent, parent) for parent in node.inputs]
         new[node] = Node(node.op.forward(*args), True, node.op, inputs, args)
     result = copy.copy(graph)
@@ -65,7 +69,10 @@ def _gradient(formula: Formula, graph: RecordedProgram, bare: bool, shifts: Shif
     graph = recomputed(graph, bare, shifts)
 
     def edit(node: Node, position: int, part: Array) -> Array:
-        if not (shift := shifts.get((_place(node), False))):
+        shift = shifts.get((_place(node), "under the root"))
+        if shift and (node.op.name, position) == ("divide", 1):
+            part = part * np.sqrt(1 - shift / node.args[1] ** 2)  # The slope of √(σ² + ε).
+        if not (shift := shifts.get((_place(node), "on the way back"))):
             return part
         # The rule of a root divides by the result. The others divide by their argument.
         is_root = node.op.name in ("sqrt", "norm", "power")
@@ -80,7 +87,7 @@ def explains(formula: Formula, graph: RecordedProgram, precision: float) -> bool
     """Tell whether an ε in a logarithm, a root or a denominator is all that is amiss."""
     program, rng = formula.program, np.random.default_rng(0)
     roles = dict.fromkeys(filter(None, map(_place, graph.nodes)))
-    if not (places := list(product(roles, (True, False)))):
+    if not (places := list(product(roles, WAYS))):
         return False
     graphs, rows = [graph], list(formula.first)
     for _ in range(3):

@@ -174,11 +174,9 @@ class StepFormula(Formula):
             after = [
                 x if new.get(i) is None else program.numbers(new[i]) for i, x in enumerate(after)
             ]
-        pairs = enumerate(zip(before, after))
         # A parameter that has changed its shape gives a gradient of that shape, to be reported.
-        return {
-            i: (x.reshape(y.shape) - y) / self.lr if x.size == y.size else y for i, (x, y) in pairs
-        }
+        before = [x.reshape(y.shape) if x.size == y.size else y for x, y in zip(before, after)]
+        return {i: (x - y) / self.lr for i, (x, y) in enumerate(zip(before, after))}
 
     def _found(self, args: Sequence[Any], i: int) -> Any:
         variable = self.program.variables[i]

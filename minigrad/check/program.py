@@ -315,7 +315,7 @@ class Program:
 
     def evaluate(self, point: Point) -> list[np.ndarray]:
         """Call `f` on the kind of arguments that it was given, and return its results."""
-        if self.precision > EPS:  # A solver can be made precise only where it is recorded.
+        if self.precision > EPS:  # A root can be made precise only where it is recorded.
             return [root.value for root in self.record(point)[0]]
         with self.at(point) as (given, _), switch(grad=False):
             return list(map(self.numbers, self._results(self.order, given)))

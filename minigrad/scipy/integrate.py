@@ -16,7 +16,14 @@ from minigrad.autodiff import Array, Function, Tensor, Tree, UntrackableError, a
 from minigrad.mirroring import holds_tensor
 from minigrad.scipy.refusals import names_of
 from minigrad.scipy.solvers.adjoint import Accuracy
-from minigrad.scipy.solvers.callback import Callback, Point, nearby, plain, with_plain_result
+from minigrad.scipy.solvers.callback import (
+    Callback,
+    Point,
+    SolverOp,
+    nearby,
+    plain,
+    with_plain_result,
+)
 from minigrad.scipy.solvers.equation import Equation, Values, as_vector
 from minigrad.scipy.solvers.flow import Flow
 from minigrad.scipy.solvers.layout import Layout
@@ -25,6 +32,7 @@ __all__ = _integrate.__all__
 __getattr__, __dir__ = names_of(_integrate)
 
 _ODEINT_TOLERANCE = 1.49012e-8
+_PRECISE = {"rtol": 1e-10, "atol": 1e-13}  # See `SolverOp.precise`.
 _ODEINT_OPTIONS = (
     *("Dfun", "col_deriv", "full_output", "ml", "mu", "rtol", "atol", "tcrit", "h0", "hmax"),
     *("hmin", "ixpr", "mxstep", "mxhnil", "mxordn", "mxords", "printmessg", "tfirst"),
@@ -98,6 +106,8 @@ def odeint(
     options = dict(**dict(zip(_ODEINT_OPTIONS, more)), **options)
     callback, wants_info = Callback("odeint", func, args), options.pop("full_output", False)
     options["Dfun"] = with_plain_result(options.get("Dfun"))
+    if SolverOp.precise.get():
+        options |= _PRECISE | {"mxstep": 100_000}
 
     def run(f: Function, args: Tree, y0: Array, t: Array) -> tuple[_Solution, dict[str, Array]]:
         rows, info = _integrate.odeint(f, y0, t, args, full_output=True, **options)
@@ -162,8 +172,12 @@ def solve_ivp(
     callback = Callback("solve_ivp", fun, args)
     if "jac" in options:
         options["jac"] = with_plain_result(plain(options["jac"]))
+    if is_precise := SolverOp.precise.get():
+        method, options = "DOP853" if method == "RK23" else method, options | _PRECISE
 
     def run(f: Function, args: Tree, span: Array, y0: Array, t_eval: Array) -> OptimizeResult:
+        if is_precise and t_eval is None and events is None:
+            t_eval = np.linspace(span[0], span[1], 11)  # Its own times move with the inputs.
         return _integrate.solve_ivp(
             f, span, y0, method, t_eval, dense_output, events, vectorized, args, **options
         )

@@ -82,6 +82,7 @@ class Submission:
         self.T = np.eye(max(sizes[-1], 2))[rng.integers(max(sizes[-1], 2), size=PATTERNS)]
         self.T = self.T[:, : sizes[-1]]
         self.arrays, self.slips = {}, {}
+        self.epsilon, self.edit = 0, dict  # What the loss adds in a log; and what is handed in.
         for k, (inputs, units) in enumerate(pairwise(sizes), 1):
             W = rng.normal(size=(inputs + (self.bias == "extra column"), units)) / inputs**0.5
             self.arrays[f"W{k}"] = W.T.copy() if self.out_in else W
@@ -112,8 +113,8 @@ class Submission:
         if self.cost == "squared error":
             return np.sum((t - y) ** 2) / 2
         if self.names[-1] == "softmax":
-            return -np.sum(t * np.log(y))
-        return -np.sum(t * np.log(y) + (1 - t) * np.log(1 - y))
+            return -np.sum(t * np.log(y + self.epsilon))
+        return -np.sum(t * np.log(y + self.epsilon) + (1 - t) * np.log(1 - y + self.epsilon))
 
     def loss(self, p):
         if self.layout == "one at a time":
@@ -189,19 +190,22 @@ class Submission:
     def check(self):
         """Hand it in, in its form, and return the checker's report."""
 
+        def gradients(p):
+            return self.edit(self.gradients(p, self.slips))
+
         def loss(net):
             return self.loss(vars(net))
 
         def grad(net):
-            return {f"d{k}": g for k, g in self.gradients(vars(net), self.slips).items()}
+            return {f"d{k}": g for k, g in gradients(vars(net)).items()}
 
         def step(net):
-            for name, g in self.gradients(vars(net), self.slips).items():
-                vars(net)[name] -= 0.1 * g
+            for name, g in gradients(vars(net)).items():
+                vars(net)[name] -= 0 if g is None else 0.1 * g
 
         net = Model({name: x.copy() for name, x in self.arrays.items()})
         f, argument, options = {
-            "dict": (self.loss, self.arrays, {"grad": lambda p: self.gradients(p, self.slips)}),
+            "dict": (self.loss, self.arrays, {"grad": gradients}),
             "class": (loss, net, {"grad": grad}),
             "float": (lambda net: float(loss(net)), net, {"grad": grad}),
             "pair": (lambda net: (loss(net), grad(net)), net, {"grad": True}),
@@ -231,6 +235,33 @@ def with_two_slips(seed):
     while not (work := submission(rng, rng.choice([*SLIPS], 2, replace=False).tolist())):
         pass
     return work
+
+
+# Work that must not pass: what is handed in for the gradients `g`, with one of them chosen.
+UNFINISHED = {
+    "a stub that gives None for each": lambda g, name: dict.fromkeys(g),
+    "a stub that gives nothing": lambda g, name: {},
+    "a stub that gives zeros": lambda g, name: {k: 0 * x for k, x in g.items()},
+    "one gradient is None": lambda g, name: g | {name: None},
+    "one gradient is left out": lambda g, name: {k: x for k, x in g.items() if k != name},
+}
+
+
+def off_by_a_thousandth(g, name):
+    return g | {name: 1.001 * g[name]}
+
+
+def altered(seed, edit=lambda g, name: g, with_epsilon=False):
+    """Draw right work, maybe with an ε in the logarithms of its loss only, and edit it."""
+    rng = np.random.default_rng(seed)
+    while True:
+        work = Submission(rng)
+        name = rng.choice([*work.arrays])
+        is_live = work.gradients(work.arrays, {})[name].any()  # Or no edit of it is an error.
+        if is_live and (work.cost == "cross-entropy" or not with_epsilon):
+            work.epsilon = with_epsilon * rng.choice([1e-6, 1e-7, 1e-8, 1e-10])
+            work.edit = lambda g, name=name: edit(g, name)
+            return work
 
 
 @dataclass

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from tests.check.submissions import UNFINISHED, altered, off_by_a_thousandth
 
 normal = np.random.default_rng(0).normal
 X, T, W, B = normal(size=(5, 3)), normal(size=(5, 4)), normal(size=(3, 4)), normal(size=4)
@@ -39,6 +40,17 @@ def test_a_stub_is_reported_as_missing(stub):
         check(lambda x: np.tanh(x), X, vjp=lambda g, x: stub),
     ):
         assert not report and ("No gradient" in report.message or "zero" in report.message)
+
+
+@pytest.mark.parametrize("kind", UNFINISHED)
+def test_unfinished_work_passes_in_no_style(kind):
+    assert not any(altered(seed, UNFINISHED[kind]).check() for seed in range(6))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_work_with_an_epsilon_passes_in_any_style_unless_it_is_off(seed):
+    assert altered(seed, with_epsilon=True).check().ok
+    assert altered(seed, off_by_a_thousandth, with_epsilon=True).check().verdict == "wrong"
 
 
 def test_a_stub_of_both_the_loss_and_its_gradient_does_not_pass():
@@ -113,14 +125,14 @@ def test_rtol_is_the_error_that_is_let_pass(x):
 
 class Dense:
     def __init__(self, keep, scales):
-        self.W, self.b, self.keep, self.scales = W.copy(), B.copy(), keep, str(scales)
+        self.W, self.b, self.keep, self.scales = W.copy(), B.copy(), keep, scales
 
     def forward(self, x):
         self.x = x
         return x @ self.W + self.b
 
     def backward(self, g, *_):
-        a, b = map(float, self.scales.strip("()").split(","))
+        a, b = self.scales
         return self.keep(self, b * g @ self.W.T, a * self.x.T @ g, g.sum(0))
 
 
@@ -145,6 +157,16 @@ def test_both_a_layers_own_gradients_and_its_inputs_are_judged(keep, has_run, sc
     assert (first.verdict, last.verdict) == (verdict, verdict)
     if "returned" not in keep and keep != "all kept":
         assert check(layer.forward, X, vjp=layer.backward).verdict == verdict
+
+
+def test_a_backward_pass_that_keeps_its_gradients_may_return_the_loss():
+    def backward(layer, x):
+        layer.backward(y := layer.forward(x))
+        return np.sum(y**2) / 2
+
+    for scale, verdict in (1, "ok"), (5, "wrong"):
+        layer = Dense(KEEPS["attributes"], (scale, 1))
+        assert check(backward, layer, X, grad=backward).verdict == verdict
 
 
 def test_a_layer_that_returns_only_its_inputs_gradient_is_unfinished():
@@ -208,6 +230,12 @@ EPSILONS = {
     ),
     "root": (B / 10, lambda x, e: np.sqrt(x @ x + e), lambda x, e: x / np.sqrt(x @ x)),
     "beside a root": (B / 10, lambda x, e: (x @ x) ** 0.5, lambda x, e: x / ((x @ x) ** 0.5 + e)),
+    "under the gradient's root": (
+        X,
+        lambda x, e: np.sum(T[:, :3] * (x - x.mean(0)) / x.std(0)),
+        lambda x, e: normalized_backward(normalized(x, e), np.sqrt(x.var(0) + e)),
+    ),
+    "beside data": (B, lambda x, e: np.sum(x / (B**2 + e)), lambda x, e: 1 / B**2),
     "in some terms": (
         X / 3,
         lambda x, e: np.sum(T[:, :3] * normalized(x, e)),

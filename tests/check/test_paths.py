@@ -136,6 +136,16 @@ def test_a_slip_in_a_recurrent_network_is_named(joined, slip, words):
     )
 
 
+def test_with_a_loss_at_the_last_step_only_two_slips_give_the_same_numbers():
+    message = diagnosis(
+        lambda A, b: states(A, b, joined=True)[-1],
+        np.vstack([KERNEL, IMAGE[:4, :3]]) / 2,
+        X[0, :3],
+        vjp=lambda g, A, b: through_time([0 * g] * 4 + [g], A, b, reach=1),
+    )
+    assert "through time is left out; or else a sum is missing" in message
+
+
 @pytest.mark.parametrize("cut", ["c", "h", "ch"])
 def test_a_state_of_an_lstm_that_is_not_followed_back_is_named(cut):
     def lstm(W, b, cut=""):

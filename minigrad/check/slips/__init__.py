@@ -44,9 +44,10 @@ def diagnose(
     sizes = graph.lengths() if graph else {n for x in program.point for n in x.shape[:1]}
     named, plain = {i for findings in accounts for *_, i in findings}, []
     wrong = {i for i, found in compared.items() if found.status == Status.WRONG}
-    texts = {}
-    if graph and wrong - named:  # What the layers leave unexplained casts doubt on the rest.
-        texts = dict(Paths(graph, graph.seeds(mix)).findings(claims, wrong))
+    texts, paths = {}, graph and Paths(graph, graph.seeds(mix))
+    # Layers describe a recurrent network badly, and what they leave open casts doubt on the rest.
+    if paths and (wrong - named or paths.carries()):
+        texts = paths.findings(claims, wrong)
         accounts = [[each for each in findings if each[2] not in texts] for findings in accounts]
     for i in sorted(wrong - named | texts.keys()):
         text = texts.get(i) or of_function(compared[i], program.point[i])

@@ -17,7 +17,8 @@ from minigrad.check.trial import RecordedProgram, Sums, role
 
 Variants = Iterator[tuple[str, Sums]]  # The words for a slip, and the gradients that come of it.
 Edge = tuple[Node, int]  # What a node passes to its argument at a position.
-_STATISTICS = {"sum": "mean or sum", "sum_of_squares": "variance", "norm": "std or norm"}
+_TIME = "the path back through time is"
+_STATISTICS = {"sum": "mean (or sum)", "sum_of_squares": "variance", "norm": "norm (or std)"}
 
 
 class Paths:
@@ -28,23 +29,26 @@ class Paths:
         self.truth = truth = graph.sweep(seeds)
         self.edges = [(n, p) for n in graph.nodes for p, x in enumerate(n.inputs) if x in truth]
 
-    def findings(self, claims: dict[int, np.ndarray], wrong: set[int]) -> Iterator[tuple[int, str]]:
-        """Yield a slip for each of the `wrong` variables that one explains."""
+    def findings(self, claims: dict[int, np.ndarray], wrong: set[int]) -> dict[int, str]:
+        """Name the slips that give every gradient that they change, for the `wrong` variables."""
         graph, norm = self.graph, np.linalg.norm
         # Zeros are no evidence for a slip or against it: too many slips give them.
         given = {i: g.ravel() for i, g in claims.items() if g.any()}
         truth = {i: graph.gradient(self.truth, i) for i in given}
         floor = 1e-9 * max(map(norm, truth.values()), default=0)
-        for kind in (self.constants, self.overwrites, self.shortcuts_in_time, self.flips):
-            for text, sums in islice(kind(), max(graph.affordable(), 30)):
+        found: dict[int, str] = {}
+        for kind in (self.constants, self.shortcuts_in_time, self.overwrites, self.flips):
+            # If only the last step has a loss, = for += gives the numbers of a path left out.
+            left = wrong - {i for i in found if kind != self.overwrites or _TIME not in found[i]}
+            for text, sums in islice(kind(), max(graph.affordable(), 30) if left else 0):
                 made = {i: graph.gradient(sums, i) for i in given}
-                gaps = {i: norm(made[i] - truth[i]) for i in given}
-                touched = {i for i in given if not gaps[i] <= floor}
-                room = {i: 1e-4 * min(10 * gaps[i], norm(given[i])) for i in touched}
-                if all(norm(made[i] - given[i]) <= room[i] for i in touched):
-                    yield from ((i, text) for i in touched & wrong)
-                    if not (wrong := wrong - touched):
-                        return
+                gaps = {i: gap for i in given if not (gap := norm(made[i] - truth[i])) <= floor}
+                room = {i: 1e-4 * min(10 * gaps[i], norm(given[i])) for i in gaps}
+                if all(norm(made[i] - given[i]) <= room[i] for i in gaps):
+                    for i in left & gaps.keys():
+                        found[i] = f"{found[i]}; or else {text}" if i in found else text
+                    left -= gaps.keys()
+        return found
 
     def _cut(self, edges: Container[Edge], seeds: Sums) -> tuple[Sums, Sums]:
         """Pass nothing along `edges`. Return the gradients, and what was held back."""
@@ -73,7 +77,7 @@ class Paths:
                 is_squared = name_of(below) in ("power", "square")
                 is_squared |= name_of(below) == "multiply" and len({*below.inputs}) == 1
                 name = _STATISTICS.get(name_of(node), name_of(node))
-                name = "variance or sum of squares" if is_squared else name
+                name = "variance (or sum of squares)" if is_squared else name
                 for key in (node, role(node), name):  # Here alone, or wherever it recurs.
                     groups[name, key].add((node, position))
         distinct = {frozenset(edges): name for (name, _), edges in groups.items()}
@@ -107,7 +111,7 @@ class Paths:
                 text = f"{MISSING_SUM}, and only the {word} use of a value counts{OVERWRITTEN}"
                 yield text, {x: g + sums.get(x, 0) for x, g in self.truth.items() if not x.op}
 
-    def _carries(self) -> list[dict[Edge, int]]:
+    def carries(self) -> list[dict[Edge, int]]:
         """Find the edges that carry a state into the next step: for each role, with that step.
 
         A node's step is the most times that one path to it reads the same variable.
@@ -129,35 +133,34 @@ class Paths:
                 if name_of(parent) == "concatenate":  # Of the new input, and the state.
                     state = max(parent.inputs, key=lambda x: counts[x].total())
                     edges = [(parent, parent.inputs.index(state))]
-                groups[name_of(parent), name_of(node), position] |= dict.fromkeys(edges, step)
+                groups[role(node, 1), position] |= dict.fromkeys(edges, step)
         most = max((len({*group.values()}) for group in groups.values()), default=0)
         return [group for group in groups.values() if len({*group.values()}) == most]
 
     def shortcuts_in_time(self) -> Variants:
         """Pass no gradient back to the step before, or follow it for a few steps only."""
-        groups, text = self._carries(), "the path back through time is"
+        groups = self.carries()
         steps = {edge: step for group in groups for edge, step in group.items()}
         total, seeds = SparseAccumulator(), self.seeds
         for count in range(len({*steps.values()})):  # Each sweep goes one step further back.
             sums, seeds = self._cut(steps, seeds)
             for leaf in sums.keys() & self.graph.leaves:
                 total.add(leaf, sums[leaf])
-            yield f"{text} {f'truncated to {count + 1} steps' if count else 'left out'}", total
+            yield f"{_TIME} {f'truncated to {count + 1} steps' if count else 'left out'}", total
         for length in range(2, max(steps.values(), default=0)):
             edges = {edge for edge, step in steps.items() if step % length == 1}
-            yield f"{text} truncated after every {length} steps", self._cut(edges, self.seeds)[0]
+            yield f"{_TIME} truncated after every {length} steps", self._cut(edges, self.seeds)[0]
         for some in (x for count in range(1, len(groups)) for x in combinations(groups, count)):
             edges = {edge for group in some for edge in group}
-            yield f"{text} left out for a part of the state", self._cut(edges, self.seeds)[0]
+            yield f"{_TIME} left out for a part of the state", self._cut(edges, self.seeds)[0]
 
     def flips(self) -> Variants:
         """Reverse neighboring axes of a variable: in its own gradient, or on the way back."""
         for leaf in (x for x in self.graph.leaves if x in self.truth):
-            ndim = leaf.value.ndim
-            for axes in (range(a, b) for a, b in combinations(range(ndim + 1), 2) if b - a < 4):
-                flipped = np.flip(leaf.value, tuple(axes)).ravel()
+            for start, stop in combinations(range(leaf.value.ndim + 1), 2):
+                flipped = np.flip(leaf.value, axes := tuple(range(start, stop))).ravel()
                 swapped = {x: flipped[i] for x, (base, i) in self.origins.items() if base is leaf}
                 text = "it is flipped, as when a convolution and a correlation are mixed up"
-                yield text, self.truth | {leaf: np.flip(self.truth[leaf], tuple(axes))}
+                yield text, self.truth | {leaf: np.flip(self.truth[leaf], axes)}
                 text = "a kernel is flipped on the way back, or a flip that it needs is missing"
                 yield text, self.graph.sweep(self.seeds, values=swapped)

@@ -60,8 +60,8 @@ class SolverOp(Op):
 
     Attributes:
         tolerance: The relative error that the user allowed the solver, where that is known.
-        precise: While this is set, a solver whose result is recorded ignores the user's
-            tolerances and works to about ten digits. Finite differences need that many.
+        precise: While this is set, solvers ignore the user's tolerances and work to about ten
+            digits, which finite differences need. A root is refined only where it is recorded.
     """
 
     tolerance = 0.0

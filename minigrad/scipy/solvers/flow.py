@@ -39,11 +39,6 @@ class Flow:
         timed: bool,
         solve: Callable[[np.ndarray, np.ndarray, np.ndarray, Values], np.ndarray] | None = None,
     ) -> None:
-        self._tolerance, self._is_precise = accuracy.rtol, SolverOp.precise.get()
-        if self._is_precise:
-            method = "DOP853" if accuracy.method in ("RK23", "RK45", "DOP853") else "LSODA"
-            rtol, atol = min(accuracy.rtol, 1e-9), np.minimum(accuracy.atol, 1e-12)
-            accuracy = accuracy._replace(method=method, rtol=rtol, atol=atol, structure={})
         self._callback, self._equation, self._accuracy = callback, equation, accuracy
         self._count, self._timed, self._solve = count, timed, solve
         self._latest: tuple[np.ndarray, Trajectory] | None = None
@@ -53,7 +48,7 @@ class Flow:
     @property
     def op(self) -> SolverOp:
         op = SolverOp(self._callback.solver, self._value, [self._vjp, None])
-        op.tolerance = self._tolerance
+        op.tolerance = self._accuracy.rtol
         return op
 
     def _split(self, z: Array) -> tuple[Array, Array, Values]:
@@ -82,9 +77,7 @@ class Flow:
         z = np.asarray(z)
         with apart:
             if self._solve is not None:
-                if self.failure or not self._is_precise:
-                    return self._solve(z, *self._split(z))
-                guide = np.zeros((self._count - 2, 0))  # The user's rough solution is no guide.
+                return self._solve(z, *self._split(z))
             return self._trajectory(z, np.asarray(guide)).outputs
 
     def _vjp(self, g: Array, out: Array, z: Array, guide: Array) -> Array:
