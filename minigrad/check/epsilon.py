@@ -101,6 +101,7 @@ def explains(formula: Formula, graph: RecordedProgram, precision: float) -> bool
     room = slack(claim, largest, precision, RTOL) + 1e-9 * largest + 1e-13 * largest.max() + blur
 
     def gaps(bare: bool, sizes: np.ndarray) -> np.ndarray:
+        """Return how far the claims are from the gradient with these ε, in units of `room`."""
         shifts = dict(zip(places, sizes))
         return (joined([_gradient(formula, each, bare, shifts) for each in graphs]) - claim) / room
 
@@ -111,10 +112,11 @@ def explains(formula: Formula, graph: RecordedProgram, precision: float) -> bool
     effect = np.abs((with_own - without) * room / largest)
     effect = 4 * effect.max(where=largest > 1e-9 * largest.max(), initial=0) * largest
     extra = np.fmin(effect, 1e-4 * np.abs(claim) + 1e-5 * largest)
-    if (np.abs(with_own) <= 1 + extra / room).all():
-        return bool(np.abs(with_own).max() > 1)
-    sizes, gap = none, without
-    while np.abs(gap).max() > 1:  # Gauss–Newton, for as long as it makes good progress.
+    if (abs(with_own) <= 1 + extra / room).all() and abs(with_own * room).max() < effect.max():
+        return True
+    # Fit an ε to each place by Gauss–Newton. It must close the gap, however small that was.
+    sizes, gap, goal = none, without, min(1, np.abs(with_own).max() / 10)
+    while np.abs(gap).max() >= goal:
         slopes = np.array([gaps(True, sizes + step) - gap for step in 1e-9 * np.eye(len(places))])
         if not np.isfinite(slopes).all():
             return False

@@ -258,6 +258,12 @@ def test_an_epsilon_is_excused_but_hides_no_error(name, e):
         assert "ε" in report.message and judge(rtol=1e-8).verdict == "wrong"
 
 
+@pytest.mark.parametrize("e", [2e-7, 4e-7, 6e-7])
+def test_an_epsilon_is_excused_where_it_barely_shows(e):
+    x = np.array([1e-3, 1.0])  # The slope of the second entry is far the smaller.
+    assert check(lambda x: np.log(x[0]) + np.log(x[1] + e), x, grad=lambda x: 1 / x).ok
+
+
 def test_a_larger_constant_is_no_epsilon_and_nor_is_a_factor():
     assert check(lambda a: np.log(a + 1e-4), 0.1, grad=lambda a: 1 / a).verdict == "wrong"
     assert check(np.log, 1e-4, grad=lambda a: 0.999 / a).verdict == "wrong"
