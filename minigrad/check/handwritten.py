@@ -136,7 +136,7 @@ def _with_omissions(report: Report, formula: Formula) -> Report:
         others = " The others agree." if given else ""
         message = f"{note}{others} If not all are asked for, list those that are in wrt=."
         return replace(report, verdict="inconclusive", message=message, argument=names[0])
-    if report and given.keys().isdisjoint(formula.used):
+    if report and given.keys().isdisjoint(formula.used) and not program.order:
         message = "The result of f does not depend on what is checked, so any stub would pass."
         return replace(report, verdict="inconclusive", message=message)
     return replace(report, message=f"{report.message} {note}") if names else report

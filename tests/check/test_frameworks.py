@@ -88,3 +88,8 @@ def test_a_jax_function_is_judged_by_its_custom_vjp(factor, verdict, narrow):
     report = check(jax.jit(f), p, jnp.array([0, 2]), order=2)
     assert report.verdict == verdict and "JAX" in report.message
     assert jnp.ones(1).dtype == jnp.float32
+
+
+def test_a_second_derivative_of_zero_is_not_taken_for_a_stub():
+    torch = pytest.importorskip("torch")
+    assert mg.gradcheck(lambda x: 2 * x.sum(), torch.ones(3), order=2).ok

@@ -135,7 +135,8 @@ class Paths:
                     edges = [(parent, parent.inputs.index(state))]
                 groups[role(node, 1), position] |= dict.fromkeys(edges, step)
         most = max((len({*group.values()}) for group in groups.values()), default=0)
-        return [group for group in groups.values() if len({*group.values()}) == most]
+        # A carry recurs at every step. One alone, as in λ w @ w, shows no recurrence.
+        return [group for group in groups.values() if len({*group.values()}) == most > 1]
 
     def shortcuts_in_time(self) -> Variants:
         """Pass no gradient back to the step before, or follow it for a few steps only."""
