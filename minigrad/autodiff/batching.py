@@ -20,6 +20,7 @@ from minigrad.autodiff.op import Op, identity, operand
 from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import Tensor, constant
 from minigrad.autodiff.trees import flatten
+from minigrad.autodiff.types import Seed
 from minigrad.engine.graph import Array, Node, next_number
 
 PLAIN = frozenset({np.ndarray, float, int, np.float64})
@@ -30,12 +31,13 @@ class Example(Trace):
 
     Attributes:
         batches: For each node that stands for an input, the whole batch.
-        was_shown: One of its values was written as text, which differs by example.
+        differs: Why another example would not repeat this run, if something has shown that.
     """
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.size, self.start, self.was_shown = size, next_number(), False
+        self.size, self.start = size, next_number()
+        self.differs: str | None = None
         self.batches: dict[Node, Any] = {}
         self.shared: dict[int, tuple[Tensor, Node]] = {}
 
@@ -75,7 +77,7 @@ class Example(Trace):
         )
 
     def show(self, node: Node) -> None:
-        self.was_shown = True
+        self.differs = "it writes an example as text"
 
     def check_alone(self) -> None:
         """Do the first example's checks of values, since there will be no replay."""
@@ -102,6 +104,13 @@ def example_number() -> Any:
         own = trace.input(np.arange(trace.size))
         number = own if number is None else number * trace.size + own
     return number
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    """Return NumPy's generator for a seed. Without one, each example of a `vmap` needs its own."""
+    for trace in _examples() if seed is None else ():
+        trace.differs = "it draws random numbers"
+    return np.random.default_rng(seed)
 
 
 def holds(condition: Array) -> bool:

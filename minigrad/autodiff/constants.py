@@ -93,13 +93,13 @@ def _is_constant(node: Node, i: int, test: Callable[[Array], Array] | None = Non
 def _may_have_constants(node: Node, found: Container[Node], infinite: Container[Node]) -> bool:
     name, kind, places = node.op.name, node.op.kind, _arrays(node)
     partly = [node.inputs[i] in found or _is_constant(node, i) for i in places]
-    if name == "add" and any(type(x) is float and 0 < x < np.inf for x in node.args):
+    if name == "add" and any(type(x) is float and 0 < x < 0.1 for x in node.args):
         return False  # An ε, which keeps it off the pole.
     if name in _SOFTMAXES:
-        return node.inputs[0] in infinite
+        return node.inputs[0] in (found if name == "softmax" else infinite)
     if kind == "linear" or name == "where":
         return any(partly) or name.startswith("scatter")
-    if name == "relu" or (name == "subtract" and _moved_from(node) is not None):
+    if name == "relu" or _subtracts_its_like(node):
         return True
     tests = (_is_zero, _is_zero) if name in _PRODUCTS else _SETTLED_BY.get(name, ())
     return (kind in ("elementwise", "reduction") and all(partly)) or any(
@@ -109,21 +109,32 @@ def _may_have_constants(node: Node, found: Container[Node], infinite: Container[
     )
 
 
-def _moved_from(node: Node) -> list[list[Node]] | None:
-    """If both inputs only rearrange one array, return the nodes from that array to each."""
-    chains = [[x] for x in node.inputs]
-    for chain in chains:
-        while chain[0] and chain[0].op and chain[0].op.name in _MOVES:
-            chain.insert(0, chain[0].inputs[0])
-    a, b = chains
-    shared = sum(x is y is not None for x, y in zip(a, b))
-    return [chain[shared - 1 :] for chain in chains] if shared else None
+def _recipe(node: Node | None, depth: int = 3) -> tuple[object, ...]:
+    """Say from which nodes, and by which elementwise ops, the entries of a node are computed."""
+    while node and node.op and node.op.name in _MOVES:
+        node = node.inputs[0]
+    if not (node and node.requires_grad):
+        return ()
+    if depth and node.op and node.op.kind == "elementwise":
+        return node.op, *(_recipe(x, depth - 1) for x in node.inputs)
+    return (node,)
 
 
-def _positions(chain: list[Node]) -> np.ndarray:
-    """Return which entry of the chain's first node stands in each place of its last."""
-    start = np.arange(chain[0].value.size).reshape(chain[0].value.shape)
-    return reduce(lambda x, node: node.op.forward(x, *node.args[1:]), chain[1:], start)
+def _ingredients(node: Node | None, value: Array, depth: int = 3) -> list[Array]:
+    """Return, for each entry of a node, the constants and the positions that its recipe takes."""
+    if not (node and node.requires_grad):
+        return [value_of(operand(node, value))]
+    if node.op and node.op.name in _MOVES:
+        found = _ingredients(node.inputs[0], node.args[0], depth)
+        return [node.op(np.broadcast_to(x, node.args[0].shape), *node.args[1:]) for x in found]
+    if depth and node.op and node.op.kind == "elementwise":
+        return [x for pair in zip(node.inputs, node.args) for x in _ingredients(*pair, depth - 1)]
+    return [np.arange(value.size).reshape(value.shape)]
+
+
+def _subtracts_its_like(node: Node) -> bool:
+    """Tell whether some entries may be a value minus itself."""
+    return node.op.name == "subtract" and _recipe(node.inputs[0]) == _recipe(node.inputs[1])
 
 
 def masks_of(nodes: Sequence[Node]) -> Masks:
@@ -146,7 +157,7 @@ def _mask(node: Node, masks: Masks) -> Array:
         return op(*[given.get(i, x) for i, x in enumerate(args)])
 
     if op.name in _SOFTMAXES:
-        return fixed[0] & (args[0] == -np.inf)
+        return fixed[0] & (applied(args) == (0 if op.name == "softmax" else -np.inf))
     if op.kind == "linear" or op.name == "where":  # A NaN reaches all that depends on its entry.
         return applied([np.where(x, 0.0, np.nan) for x in fixed]) == 0
     if op.name in _PRODUCTS:  # Count the terms with a factor that varies, and none that is 0.
@@ -154,14 +165,15 @@ def _mask(node: Node, masks: Masks) -> Array:
         counts = [np.where(x & (y == 0), 0.0, 1.0) for x, y in zip(fixed, args)]
         return applied([varies[0], counts[1]]) + applied([counts[0], varies[1]]) == 0
     if op.kind == "reduction":
-        return np.all(
-            np.broadcast_to(fixed[0], args[0].shape), args[1], keepdims=args[1] is not None
-        )
+        each, along = np.broadcast_to(fixed[0], args[0].shape), (args[1], None, args[1] is not None)
+        has_zero = op.name == "prod" and np.any(each & (args[0] == 0), *along)
+        return np.all(each, *along) | has_zero
     settled = [reduce(and_, fixed)]
     if op.name == "relu":
         settled.append(args[0] < 0)
-    if op.name == "subtract" and (chains := _moved_from(node)):
-        settled.append(np.equal(*map(_positions, chains)))
+    if _subtracts_its_like(node):
+        sides = map(_ingredients, node.inputs, node.args)
+        settled.append(reduce(and_, map(np.equal, *sides), np.True_))
     for i, test in enumerate(_SETTLED_BY.get(op.name, ())):
         if test and may_hold(fixed[i]):
             settled.append(fixed[i] & test(args[i]))

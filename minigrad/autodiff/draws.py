@@ -10,7 +10,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import random
 import sys
+import weakref
 from collections import deque
 from collections.abc import Iterable, Mapping, Sized
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -30,14 +32,16 @@ from minigrad.engine.graph import Node
 from minigrad.extras import load
 from minigrad.interruptions import tolerating_errors
 
-_LEAVES = frozenset({Node, np.ufunc, int, float, bool, str, type(None), np.float64})
+Generator = Any  # Python's or NumPy's, whose module is loaded only where it is used.
+_LEAVES = frozenset({Node, int, float, bool, str, type(None), np.float64})
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 _GENERATORS = frozenset({"Generator", "RandomState", "Random"})
 # Code that names one of these may draw from the global generators,
 _GLOBAL_DRAWS = frozenset({"random", "rvs", "sample"})
 # and with these it makes a generator, runs unseen code, or waits for a floating-point error.
 _UNREPEATABLE = _GENERATORS | {"default_rng", "SeedSequence", "SystemRandom", "urandom", "qmc"}
-_UNREPEATABLE |= {"exec", "globals", "input", "__import__", "FloatingPointError", "ArithmeticError"}
+_UNREPEATABLE |= {"random_raw", "exec", "globals", "__import__"}
+_UNREPEATABLE |= {"FloatingPointError", "ArithmeticError"}
 _SEEDS = frozenset({"seed", "rng", "random_state"})  # A function that takes one may seed itself.
 _PLAIN_TYPES = frozenset({"ndarray", "float", "floating", "generic", "number", "Number", "Real"})
 # With these, code gets at attributes that it does not name.
@@ -47,9 +51,12 @@ _TRANSPARENT = {
     *("builtins", "abc", "argparse", "array", "bisect", "cmath", "collections", "contextlib"),
     *("copy", "dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "itertools"),
     *("math", "numbers", "operator", "re", "statistics", "string", "thread", "types", "typing"),
+    *("reprlib", "weakref"),
 }
+_VALUES = {"pathlib", "datetime"}  # Their objects bring in nothing, unless a method is called.
 _SILENT = {"logging", "pprint", "warnings"}  # They only write text, so what they hold is no matter.
 _HOLDERS = ("minigrad.nn", "minigrad.scipy.stats", "minigrad.sklearn")  # Of the user's objects.
+_DESCRIPTIVE = ("__repr__", "__str__", "__eq__")
 _MOST_FUNCTIONS = 2_000
 
 
@@ -62,6 +69,10 @@ def _read(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     return names.union(*[x[0] for x in inner]), variables.union(*[x[1] for x in inner])
 
 
+def _bits(generator: Generator) -> np.random.BitGenerator:
+    return generator.bit_generator if hasattr(generator, "bit_generator") else generator
+
+
 def _state(generator: Any) -> object:
     if hasattr(generator, "getstate"):
         return generator.getstate()
@@ -69,10 +80,29 @@ def _state(generator: Any) -> object:
     if hasattr(generator, "get_state"):
         state = generator.get_state(legacy=False)
     else:
-        bits = getattr(generator, "bit_generator", generator)
-        state = bits.state | {"spawned": getattr(bits.seed_seq, "n_children_spawned", 0)}
+        bits = _bits(generator)
+        state = dict(bits.state) | {"spawned": getattr(bits.seed_seq, "n_children_spawned", 0)}
     inner = state.pop("state").values()
     return [x.tobytes() if type(x) is np.ndarray else x for x in (*state.values(), *inner)]
+
+
+def state_of(generator: Generator) -> object:
+    """Return all that decides a generator's next draws."""
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if hasattr(generator, "get_state"):
+        return generator.get_state()
+    return _bits(generator).state
+
+
+def resume(generator: Generator, state: Any) -> None:
+    """Put a generator into a state that `state_of` gave."""
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif hasattr(generator, "set_state"):
+        generator.set_state(state)
+    else:
+        _bits(generator).state = state
 
 
 def _is_generator(kind: type) -> bool:
@@ -89,11 +119,13 @@ class Reach:
     Attributes:
         names: The globals and attributes that any of that code names.
         found: Each object that was met, by its id.
+        generators: The random generators that the code may draw from.
     """
 
     def __init__(self, roots: Iterable[object]) -> None:
         self.names, self.found = {"forward"}, dict[int, object]()
-        self._generators: list[object] = []
+        self.generators: list[Generator] = []
+        self._values: list[object] = []
         self._opaque: list[object] = []
         self._sizes: list[tuple[Sized, int]] = []
         self._namespaces: list[Mapping[str, object]] = []  # These are followed by name only.
@@ -106,8 +138,8 @@ class Reach:
                     queue += self._visit(item)
             queue = [x for x in self._named() if type(x) not in _LEAVES and id(x) not in self.found]
         if self._uses_scipy or not self.names.isdisjoint(_GLOBAL_DRAWS):
-            self._generators += [load("numpy.random").rand.__self__, load("random").random.__self__]
-        self._states = list(map(_state, self._generators))
+            self.generators += [load("numpy.random").rand.__self__, random.random.__self__]  # type: ignore[attr-defined]
+        self._states = list(map(_state, self.generators))
         self._absent = self.names.difference(sys.modules)
 
     def _named(self) -> list[object]:
@@ -121,8 +153,13 @@ class Reach:
         """Say what the code uses that might give another result each time, if anything."""
         if names := self.names & _UNREPEATABLE:
             return f"it names {min(names)}"
-        if self._opaque:
-            item = self._opaque[0]
+        if "eval" in self.names and not any(hasattr(type(x), "eval") for x in self.found.values()):
+            return "it names eval"
+        kinds = {type(x) for x in self._values}
+        methods = [
+            getattr(kind, name, None) for kind in kinds for name in self.names if name[0] != "_"
+        ]
+        for item in (*self._opaque, *filter(callable, methods)):
             named = item if hasattr(item, "__qualname__") else type(item)
             return f"minigrad cannot see what {package_of(named)}.{named.__qualname__} does"  # type: ignore[attr-defined]
         return None
@@ -133,7 +170,7 @@ class Reach:
 
     def change(self) -> str | None:
         """Say what a run since this was made has changed, if that could change the next run."""
-        if self._states != list(map(_state, self._generators)):
+        if self._states != list(map(_state, self.generators)):
             return "it draws random numbers"
         for x, size in self._sizes:
             if len(x) < size or (len(x) > size and type(x) is list and type(x[-1]) is Tensor):
@@ -165,10 +202,17 @@ class Reach:
             return item.flat if item.dtype == object else ()
         if kind is FunctionType:
             return self._visit_function(item)
+        if kind is np.ufunc:  # One from np.frompyfunc holds a function.
+            return gc.get_referents(item) if "vectorized" in item.__name__ else ()
+        if kind in weakref.ProxyTypes:
+            self._opaque.append(kind)
+            return ()
+        if isinstance(item, weakref.ref):
+            return [item()]
         if isinstance(item, _CONTAINERS):
             self._sizes.append((item, len(item)))
             if kind in _CONTAINERS:
-                items = item.values() if isinstance(item, dict) else item
+                items = [*item, *item.values()] if isinstance(item, dict) else item
                 return () if _LEAVES.issuperset(map(type, items)) else items
         if is_lazy_import(item):
             with tolerating_errors():  # The function may never use it.
@@ -179,7 +223,7 @@ class Reach:
         if not (owner is None or isinstance(owner, ModuleType)):  # It is a bound method.
             return owner, getattr(item, "__func__", None)
         if _is_generator(kind) and kind.__name__ != "SystemRandom":
-            self._generators.append(item)
+            self.generators.append(item)
             return ()
         if callable(item) and (name := getattr(item, "__name__", None)) in _UNREPEATABLE:
             self.names.add(name)  # It may have been imported under another name.
@@ -207,6 +251,13 @@ class Reach:
         libraries = {x.lstrip("_") for x in packages if is_library(x)}
         if libraries & _SILENT:
             return ()
+        if libraries == {"pandas"} and hasattr(kind, "to_numpy") and not own:
+            return [item.to_numpy()]
+        if libraries and libraries <= _VALUES and not (own or is_code):
+            self._values.append(item)
+            return ()
+        if own:  # Code can make another object of the class without naming it.
+            self._namespaces.append(dict.fromkeys(("type", "__class__", "replace"), kind))
         is_native = is_code and not is_class and not libraries
         if is_native or libraries - NUMERICAL - _TRANSPARENT or hasattr(kind, "__next__"):
             self._opaque.append(item)
@@ -218,7 +269,8 @@ class Reach:
             x
             for base in own
             for name, x in vars(base).items()
-            if name[:2] == "__" and callable(x) and (is_class or not name.endswith("init__"))
+            if name[:2] == "__" and name not in _DESCRIPTIVE and callable(x)
+            if is_class or not name.endswith("init__")
         ]
         if is_code or libraries - NUMERICAL - _TRANSPARENT:
             return special

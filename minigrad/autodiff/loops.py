@@ -102,7 +102,10 @@ class Pass:
             raise ValueError(f"The carry began with shapes {shapes}, but a pass gave {found}.")
         if not self._has_run:
             self.layout, self._has_run = flatten(result[1])[1], True
-        return carried, list(map(_as_it_is_now, leaves_up_to(self.layout, result[1], "Each y")))
+        ys = leaves_up_to(self.layout, result[1], "Each y")
+        if any(y is None for y in ys):
+            raise ValueError("Each y keeps its nesting, but one has None where it had a value.")
+        return carried, list(map(_as_it_is_now, ys))
 
 
 class Unrolled:

@@ -77,8 +77,7 @@ class _Mapping:
         try:
             if not ((plain or current_mode().anomaly) and self.size):  # A replay knows no line.
                 self._trace(trace, runs)
-                reason = reach.change() or reach.obstacle()
-                reason = reason or ("it writes an example as text" if trace.was_shown else None)
+                reason = reach.change() or reach.obstacle() or trace.differs
                 if not (self.size and reason):
                     settle(runs[0])
                     return self._replayed(trace, runs[0])

@@ -43,6 +43,13 @@ def divides(node: Node) -> list[Node | None]:
     return [divisor] if divisor and divisor.op else []
 
 
+def masks(node: Node) -> list[Node | None]:
+    """The `overflow` of a softmax, whose scores of −infinity may be scaled by a temperature."""
+    scores = node.inputs[0]
+    is_scaled = scores and scores.op and scores.op.name in ("multiply", "divide")
+    return [scores] if is_scaled and all(x and x.requires_grad for x in scores.inputs) else []
+
+
 def suspects(nodes: Sequence[Node], roots: Iterable[Node]) -> set[Node]:
     """Return the nodes that come from a value that grows, or go into one that may be hidden."""
     starts = [(node, node.op.overflow(node)) for node in nodes if node.op and node.op.overflow]
@@ -53,6 +60,8 @@ def suspects(nodes: Sequence[Node], roots: Iterable[Node]) -> set[Node]:
     used = {*roots, *(parent for node in followed for parent in node.inputs)}
     grown = {node for node, named in starts if node in used and node in named}
     hidden = {each for node, named in starts if node in used for each in named if each is not node}
+    hidden.update(named[0] for node, named in starts if named and node.op.overflow is masks)
+    used |= hidden
     for node in followed:
         if not grown.isdisjoint(node.inputs):
             grown.add(node)
@@ -89,8 +98,9 @@ def pull_back(
         return pull(node, g, out, [*cleared, *args[op.arrays :]])
     if op.kind == "elementwise":
         causes = [np.isinf(x) for x in arrays]
-        if op.overflow:  # These ops have their poles where an argument is 0.
-            causes.append(reduce(and_, [x != 0 for x in arrays]))
+        if op.overflow:  # These ops have their poles where a variable is 0.
+            varying = [x != 0 for x, p in zip(arrays, node.inputs) if p and p.requires_grad]
+            causes.append(reduce(and_, varying))
         infinite = infinite & reduce(or_, causes)
 
     def settled(position: int, part: Array) -> Array:

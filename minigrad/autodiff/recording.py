@@ -13,6 +13,7 @@ from minigrad.autodiff import shortcuts
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.batching import PLAIN, is_watched, unshared
 from minigrad.autodiff.culprits import unwrapped
+from minigrad.autodiff.derived import refuse_derived_values
 from minigrad.autodiff.foreign import require_plain
 from minigrad.autodiff.forward import tangents_of
 from minigrad.autodiff.mode import current_mode, switch
@@ -21,7 +22,7 @@ from minigrad.autodiff.paths import paths
 from minigrad.autodiff.pullback import SparseAccumulator
 from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import Tensor
-from minigrad.autodiff.trees import derived_leaves, flatten, unflatten
+from minigrad.autodiff.trees import classes_in, flatten, unflatten
 from minigrad.autodiff.types import Tree
 from minigrad.engine.graph import Array, Node, next_number, toposort
 from minigrad.engine.mode import DEFAULT_MODE, set_mode
@@ -81,7 +82,7 @@ class RecordedCall:
     ) -> None:
         self.watched = is_watched((*args, *kwargs.values(), *others))
         args = list(args)
-        leaves, self.inputs = flatten(_chosen(args, argnums))
+        leaves, self.inputs = flatten(chosen := _chosen(args, argnums))
         require_plain(leaves, f)
         locked: list[np.ndarray] | None = None if self.watched or later else []
         running = [self]  # The note on each variable. It is emptied when `f` returns.
@@ -108,17 +109,8 @@ class RecordedCall:
         finally:
             _end(running, locked)
         self._find_path()
-        self._refuse_derived_values()
-
-    def _refuse_derived_values(self) -> None:
-        """Raise if the result depends on what a dataclass has computed from its other fields."""
-        for i, name in derived_leaves(self.inputs):
-            if self.sources[i] in self.path:
-                raise TypeError(
-                    f"{name} is set when the dataclass is made, as in __post_init__, so its "
-                    "gradient would not reach the fields that it comes from. Make it a property; "
-                    "or, if it is a parameter of its own, a field that __init__ takes."
-                )
+        if classes_in(self.inputs):
+            refuse_derived_values(chosen, self.sources, self.path)
 
     def _take_roots(self, result: Tree) -> None:
         if type(result) is Tensor:

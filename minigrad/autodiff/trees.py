@@ -8,7 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -93,31 +93,6 @@ def classes_in(structure: Structure) -> list[type]:
     kind, _, children = structure
     inner = [each for child in children if child is not ... for each in classes_in(child)]
     return [kind, *inner] if is_record(kind) or hasattr(kind, "_fields") else inner
-
-
-def derived_leaves(structure: Structure, start: int = 0) -> Iterator[tuple[int, str]]:
-    """Yield the position and the name of each leaf that a dataclass's `__init__` does not take."""
-    if (
-        type(structure) is not tuple
-        or structure[2].count(...) == len(structure[2])
-        and not structure[1]
-    ):
-        return
-    kind, keys, children = structure
-    given = (
-        [field.name for field in dataclasses.fields(kind) if field.init] if is_record(kind) else []
-    )
-    for key, child in zip(keys or repeat(None), children):
-        count = _count(child)
-        if given and key not in given:
-            yield from ((start + i, f"{kind.__name__}.{key}") for i in range(count))
-        elif child is not ...:
-            yield from derived_leaves(child, start)
-        start += count
-
-
-def _count(structure: Structure) -> int:
-    return sum(map(_count, structure[2])) if type(structure) is tuple else int(structure is ...)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

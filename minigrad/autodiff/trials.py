@@ -13,25 +13,31 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.draws import Reach
+from minigrad.autodiff.draws import Reach, resume, state_of
 from minigrad.autodiff.mode import switch
 from minigrad.autodiff.packages import is_library, package_of
 from minigrad.interruptions import tolerating_errors
 
 # What code with these names does cannot be taken back.
-_EFFECTS = {"random", "print", "open", "write", "tofile", "dump", "save", "savez", "savetxt"}
-_EFFECTS |= {"savez_compressed", "step", "backward", "fit", "draw"}
+_EFFECTS = {"print", "open", "write", "tofile", "to_csv", "dump", "backward"}
+_EFFECTS |= {"save", "savez", "savetxt", "savez_compressed"}
+_LEARNING = ("minigrad.train", "minigrad.view", "minigrad.sklearn", "minigrad.nn.feedback")
 
 
 def may_try(reach: Reach) -> bool:
     """Tell whether `trial` can take back all that a call might do."""
-    return not (reach.holds_generator() or reach.names & _EFFECTS or reach.obstacle())
+    modules = {str(getattr(x, "__module__", "")) for x in reach.found.values()}
+    trains = any(name.startswith(_LEARNING) for name in modules)
+    trains = trains or ("fit" in reach.names and any("minigrad" in name for name in modules))
+    return not (trains or reach.names & _EFFECTS or reach.obstacle())
 
 
 @contextlib.contextmanager
 def trial(reach: Reach) -> Iterator[None]:
-    """Ignore a block's errors and warnings, and undo what it stores in the objects within reach."""
+    """Ignore a block's errors and warnings, and undo its draws and what it stores within reach."""
     with contextlib.ExitStack() as stack:
+        for generator in reach.generators:
+            stack.callback(resume, generator, state_of(generator))
         for x in reach.found.values():
             is_users = not is_library(package_of(x if type(x) is FunctionType else type(x)))
             if type(x) is FunctionType and is_users:

@@ -48,7 +48,7 @@ def is_plain_object(x: object) -> bool:
     is_record = kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__")
     # A class that was made by `exec` claims to be from `builtins`. Unlike those, it says so itself.
     is_users = not is_library(package_of(kind)) or vars(kind).get("__module__") == "builtins"
-    is_users = is_users and not hasattr(kind, "__array__")
+    is_users = is_users and not hasattr(kind, "__array_ufunc__")
     is_ours = isinstance(x, (type, Tensor)) or hasattr(kind, "named_parameters")
     return (is_record or is_users) and not is_ours
 

@@ -219,9 +219,14 @@ class Program:
         sources = [v.source for v in self.variables]
         self.surroundings = Surroundings([self.f, *self._others, *self._given, *sources])
         held = [t for x in self.leaves if isinstance(x, Module) for t in x.named_tensors().values()]
+        # A model that `f` closes over is not widened, but its statistics are put back too.
+        around = [x for x in self.surroundings.found.values() if isinstance(x, Module)]
+        states = [t for x in around for t in x.named_tensors().values() if not t.requires_grad]
+        kept = [Tensor(value_of(t), name=t.name) for t in states]
         copies = [Tensor(widened(value_of(t)), t.requires_grad, t.name) for t in held]
         with (
             ExitStack() as stack,
+            restoring(states, map(node_of, kept)),
             restoring(held, map(node_of, copies)),
             np.errstate(all="ignore"),
             interpreting(anomaly=False),

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.autodiff import Array, DType, Seed, Shape, Tensor, as_array, current_mode, value_of
+from minigrad.autodiff.batching import generator
 from minigrad.nn.standard import StandardLayer, read_size, read_sizes, uniform
 from minigrad.options import read_name
 
@@ -82,7 +83,7 @@ class Convolution(StandardLayer):
             )
         if self.padding == "same" and max(self.stride) > 1:
             raise ValueError('padding="same" needs a stride of 1. Give the padding as a number.')
-        rng, shape = np.random.default_rng(seed), (in_channels // groups, *self.kernel_size)
+        rng, shape = generator(seed), (in_channels // groups, *self.kernel_size)
         self.weight = uniform(rng, (out_channels, *shape), math.prod(shape), dtype)
         self.bias = uniform(rng, (out_channels,), math.prod(shape), dtype) if bias else None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Seed, as_array, require, value_of
+from minigrad.autodiff.batching import generator
 from minigrad.nn.standard import StandardLayer, parameter, read_size
 
 
@@ -35,7 +36,7 @@ class Embedding(StandardLayer):
     ) -> None:
         self.num_embeddings = count = read_size("num_embeddings", num_embeddings)
         self.embedding_dim = read_size("embedding_dim", embedding_dim)
-        table = np.random.default_rng(seed).standard_normal((count, embedding_dim))
+        table = generator(seed).standard_normal((count, embedding_dim))
         if padding_idx is not None:
             if read_size("padding_idx", padding_idx, -count) >= count:
                 raise ValueError(f"padding_idx is {padding_idx}, but there are only {count} rows.")

@@ -20,7 +20,7 @@ from minigrad.autodiff import (
     node_of,
     value_of,
 )
-from minigrad.autodiff.batching import example_number
+from minigrad.autodiff.batching import example_number, generator
 from minigrad.data import as_rows
 from minigrad.nn.activations import Activation, activation
 from minigrad.nn.blocks import in_blocks
@@ -55,7 +55,7 @@ class Linear(Module):
             raise ValueError(f"A layer's sizes are whole numbers from 1 up, not {n_in}, {n_out}.")
         if np.dtype(dtype).kind != "f":
             raise ValueError(f"Weights need a float type, not {np.dtype(dtype)}.")
-        uniform = np.random.default_rng(seed).uniform
+        uniform = generator(seed).uniform
         weight = uniform(-1, 1, (n_out, n_in)) * math.sqrt(6 / (n_in + n_out))
         self._n_in = int(n_in)
         self.weight = Tensor(weight, True, dtype=dtype)
@@ -149,7 +149,7 @@ class Dropout(Module):
 
     def reseed(self, seed: Seed) -> None:
         """Start a new sequence of masks."""
-        assign(self._dropout_key, np.random.default_rng(seed).integers(2**32, size=1, dtype="u4"))
+        assign(self._dropout_key, generator(seed).integers(2**32, size=1, dtype="u4"))
 
     def _keeps_rows(self, x: Array) -> bool:
         return True

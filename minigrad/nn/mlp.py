@@ -19,6 +19,7 @@ from minigrad.autodiff import (
     is_tracked,
     value_of,
 )
+from minigrad.autodiff.batching import generator
 from minigrad.data import as_numbers, require_columns, require_finite
 from minigrad.engine.graph import next_number
 from minigrad.nn import activations
@@ -73,7 +74,7 @@ class MLP(Module):
                 f"activation lists {len(activation)}, but needs one for each of the {depth} hidden "
                 "layers. The last layer's is output=, and mg.activation([...]) sets one per unit."
             )
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         self.layers = [Linear(n_in, n_out, bias, rng, dtype) for n_in, n_out in pairwise(sizes)]
         self.activations = [activations.activation(each) for each in (*activation, output)]
         for each, width in zip(self.activations, sizes[1:]):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Seed, Tensor, constant, current_mode, scan, value_of
+from minigrad.autodiff.batching import generator
 from minigrad.autodiff.trees import tree_map
 from minigrad.nn.layers import Dropout
 from minigrad.nn.standard import StandardLayer, read_size, uniform
@@ -50,7 +51,7 @@ class Recurrent(StandardLayer):
         self.bidirectional, self.last = bool(bidirectional), bool(last)
         if dropout and num_layers == 1:
             raise ValueError("dropout acts between layers, and there is one. Use mg.Dropout.")
-        rng, rows = np.random.default_rng(seed), self._gates * hidden_size
+        rng, rows = generator(seed), self._gates * hidden_size
         for layer in range(num_layers):
             n_in = hidden_size * len(self._names(layer)) if layer else input_size
             shapes = {"weight_ih": (rows, n_in), "weight_hh": (rows, hidden_size)}

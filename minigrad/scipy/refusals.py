@@ -13,10 +13,9 @@ from types import FunctionType, MethodType, ModuleType
 
 from minigrad.autodiff import Function, Tensor, Tree, UntrackableError, is_tracked
 from minigrad.autodiff.callsite import call_site
-from minigrad.autodiff.packages import package_of
 from minigrad.mirroring import holds_tensor
 
-_SCIENTIFIC = ("numpy", "scipy")
+_SCIENTIFIC = ("numpy", "scipy", "minigrad.scipy")
 
 
 def names_of(original: ModuleType) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
@@ -46,17 +45,20 @@ def _refusing(original: Function, module: str, name: str) -> Function:
 
 def _may_use_tensors(function: Function) -> bool:
     """Tell Python code from native code and from SciPy's own objects, which it has to recognize."""
-    packages = set(map(package_of, type(function).__mro__))
-    in_python = inspect.isfunction(type(function).__call__) and packages.isdisjoint(_SCIENTIFIC)
+    ours = any(base.__module__.startswith(_SCIENTIFIC) for base in type(function).__mro__)
+    in_python = inspect.isfunction(type(function).__call__) or hasattr(function, "__wrapped__")
     is_plain = isinstance(function, (FunctionType, MethodType, functools.partial))
-    return (is_plain or in_python) and not isinstance(function, type)
+    return (is_plain or (in_python and not ours)) and not isinstance(function, type)
 
 
 class _Watched:
     """A function that SciPy is given. Its results must not depend on a tensor."""
 
+    __wrapped__: Function
+    _solver: str
+
     def __init__(self, function: Function, solver: str) -> None:
-        self.__wrapped__, self._solver = function, solver
+        vars(self).update(__wrapped__=function, _solver=solver)
 
     def __call__(self, *args: Tree, **kwargs: Tree) -> Tree:
         result = self.__wrapped__(*args, **kwargs)
@@ -65,6 +67,9 @@ class _Watched:
 
     def __getattr__(self, name: str) -> object:
         return getattr(vars(self)["__wrapped__"], name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.__wrapped__, name, value)
 
     def __reduce__(self) -> tuple[type, tuple[Function, str]]:
         return _Watched, (self.__wrapped__, self._solver)

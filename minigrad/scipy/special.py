@@ -10,6 +10,7 @@ np.float64(-0.4401)
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy import special as _original
@@ -105,6 +106,9 @@ def log_softmax(x: Array, axis: Axis = None) -> Array:
         return activations.log_softmax(x, axis)
     shifted = x - np.max(value_of(x), axis, keepdims=True)  # This decides the branch, as in SciPy.
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+sinc, softplus = np.sinc, partial(np.logaddexp, 0)
 
 
 @mirrors(_original.polygamma)

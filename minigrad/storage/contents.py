@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import io
 import random
+import re
 import sys
 import zlib
 from argparse import Namespace
@@ -24,6 +25,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from minigrad.autodiff import Tensor, assign, concrete
+from minigrad.autodiff.draws import resume, state_of
 from minigrad.autodiff.packages import is_standard, package_of
 from minigrad.nn import Activation, Dropout, Module
 from minigrad.nn.activations import is_activation_name
@@ -41,7 +43,8 @@ _SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set, "frozens
 _VALUES = (Number, Enum, np.dtype, bytes, bytearray, range, slice)
 _UNSHARED = ("tuple", "function", "fixed", "dropout")
 _HOLDERS = (SimpleNamespace, Namespace, ChainMap, UserDict, UserList)
-_READ_ONLY = ("mappingproxy", "frozendict", "dict_values", "dict_items", "timedelta")
+_READ_ONLY = {"mappingproxy", "frozendict", "dict_keys", "dict_values", "dict_items"}
+_READ_ONLY |= {"timedelta", "NormalDist", "itemgetter"}
 _CODE = ("module", "object", "function", "fixed")
 
 
@@ -81,7 +84,7 @@ def _numbers(x: Any) -> Callable[[], object] | None:
 def _checksum(x: object) -> int:
     content = x if (numbers := _numbers(x)) is None else np.asarray(numbers()).tolist()
     with np.printoptions(threshold=sys.maxsize, floatmode="unique"):  # For the arrays in a mapping.
-        return zlib.crc32(repr(content).encode())
+        return zlib.crc32(re.sub(r" at 0x\w+>", ">", repr(content)).encode())
 
 
 def _labels(x: object) -> int:
@@ -132,7 +135,7 @@ class Writer:
         elif kind == "array":
             node |= self._array(np.asarray(x), path) | {"scalar": isinstance(x, np.generic)}
         elif kind == "generator":
-            node |= {"class": type(x).__name__, "state": self._describe(_draws(x), path)}
+            node |= {"class": type(x).__name__, "state": self._describe(state_of(x), path)}
         elif kind == "dropout":
             node["p"] = x.p
         elif kind == "function":
@@ -160,19 +163,6 @@ class Writer:
             array = np.frombuffer(buffer.getvalue(), np.uint8)
         self.arrays[path] = array
         return {"array" if usual else "npy": path}
-
-
-def _draws(generator: Any) -> object:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def _resume(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    else:
-        (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
 
 
 class Reader:
@@ -260,7 +250,7 @@ class Reader:
         fresh = makers.get(node["class"], random.Random)()
         if isinstance(here, np.random.Generator) and isinstance(fresh, np.random.Generator):
             fresh = np.random.Generator(type(here.bit_generator)())
-        _resume(fresh, self._restored(node["state"], None, path))
+        resume(fresh, self._restored(node["state"], None, path))
         return fresh  # The model's own may be shared with the program around it.
 
     def _container(self, node: Json, here: Any, path: str) -> object:

@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
 import numpy as np
 
 from minigrad.autodiff import Function, Tensor, switch, value_of
+from minigrad.autodiff.custom import Primitive
 from minigrad.autodiff.draws import Reach
 from minigrad.autodiff.packages import is_library, package_of
 from minigrad.autodiff.trials import may_try, trial
+from minigrad.interruptions import tolerating_errors
 from minigrad.nn.activations import Activation
 from minigrad.nn.module import Module, is_parameter
 from minigrad.train.optimizers import Optimizer
@@ -25,6 +27,8 @@ _SIZES = np.array([0.003, 0.04, 0.17, 0.4, 0.7, 0.95, 1.3, 2.2, 3.7, 7.1, 24.0, 
 _NUMBERS = np.concatenate([-_SIZES[::-1], [0.0], _SIZES])
 # A column broadcasts against a constant for each unit, and rows show how units are mixed.
 _INPUTS = _NUMBERS[:, None], _NUMBERS[4:22].reshape(6, 3).T
+# A function may treat each part of a layer in its own way, or take one width only.
+_WIDTHS = 840, *range(2, 1025)
 _LEARNERS = Module, Optimizer  # What a function computes from these changes in training.
 
 
@@ -56,12 +60,29 @@ def signature(function: Function, with_values: bool = True) -> Signature:
         "name": " ".join(text for kind, text in parts if kind != "constant"),
         "uses": sorted({text for kind, text in parts if kind != "user's"}),
     }
-    if any(kind == "user's" for kind, _ in parts):
-        reach = Reach([function])
+    reach = Reach([function])
+    if primitives := [x.given[0] for x in reach.found.values() if isinstance(x, Primitive)]:
+        reach = Reach([function, *primitives])
+    if any(map(_is_users, reach.found.values())):
         learns = any(isinstance(x, _LEARNERS) or is_parameter(x) for x in reach.found.values())
-        can_call = with_values and may_try(reach) and not learns
-        found["values"] = [_values(function, x, reach) if can_call else None for x in _INPUTS]
+        draws = reach.holds_generator() or "random" in reach.names
+        found["values"] = [None] * 3
+        if with_values and may_try(reach) and not (learns or draws):
+            found["values"] = [_values(function, [[x]], reach) for x in _INPUTS]
+            found["values"].append(_values(function, _other_arguments(), reach))
     return found
+
+
+def _is_users(x: object) -> bool:
+    return inspect.isfunction(x) and not is_library(
+        str(x.__globals__.get("__name__")).split(".")[0]
+    )
+
+
+def _other_arguments() -> Iterator[list[np.ndarray]]:
+    """Yield a row of each width, then two arguments, three, and none."""
+    yield from ([np.resize(_NUMBERS[4:23], (1, width))] for width in _WIDTHS)
+    yield from ([np.roll(_INPUTS[1], 5 * i) for i in range(count)] for count in (2, 3, 0))
 
 
 def is_like(saved: Signature, function: Function) -> bool:
@@ -69,13 +90,12 @@ def is_like(saved: Signature, function: Function) -> bool:
     given = signature(function)
     if isinstance(function, Module):
         return given["uses"][0] in saved["uses"]
-    if "code" in saved and "values" in given:  # That checksum held for one version of Python only.
-        return saved["code"] is not None and (
-            saved["name"] not in saved["uses"] or saved["name"] == given["name"]
-        )
+    if saved.get("code") is not None and "values" in given:  # It held for one Python only.
+        return saved["name"] not in saved["uses"] or saved["name"] == given["name"]
     if any(saved.get("values", ())) and any(given.get("values", ())):
         return all(map(_agree, saved["values"], given["values"]))
-    return (saved["name"], saved["uses"]) == (given["name"], given["uses"])
+    same_kind = "code" in saved or ("values" in saved) == ("values" in given)
+    return same_kind and (saved["name"], saved["uses"]) == (given["name"], given["uses"])
 
 
 def title(found: Signature) -> str:
@@ -103,10 +123,20 @@ def _parts(x: object) -> Iterator[tuple[str, str]]:
     yield from (("constant", f"{key}={_text(value)}") for key, value in constants)
 
 
-def _values(function: Function, x: np.ndarray, reach: Reach) -> list[float] | None:
+def _values(
+    function: Function, calls: Iterable[list[np.ndarray]], reach: Reach
+) -> list[float] | None:
+    """Return the values for the first arguments that give any. Many are summed into fewer."""
     with trial(reach), switch(grad=False, observed=True):  # There, `jit` runs a function as it is.
-        result = np.ravel(value_of(function(Tensor(x))))
-        return np.concatenate([result.real, result.imag[result.imag != 0]]).astype(float).tolist()
+        for args in calls:
+            with tolerating_errors():
+                result = np.ravel(value_of(function(*map(Tensor, args))))
+                result = np.concatenate([result.real, result.imag[result.imag != 0]]).astype(float)
+                if result.size > 64:
+                    finite = np.where(np.isfinite(result), result, 0)
+                    result = np.bincount(np.arange(result.size) % 61, finite)
+                if result.size:
+                    return list(map(float, result))
     return None
 
 

@@ -42,6 +42,16 @@ SMOOTH = {
     "a temperature": lambda x, d: special.entr(
         normalized(np.exp(np.where(KEPT, x, -np.inf) / 2))
     ).sum(),
+    "a learned temperature": lambda x, d: mg.softmax(np.where(KEPT, x, -np.inf) / x[1])[0],
+    "a learned sharpness": lambda x, d: mg.log_softmax(np.where(KEPT, x, -np.inf) * x[1])[0],
+    "a finite mask": lambda x, d: special.entr(mg.softmax(np.where(KEPT, x, -1e9))).sum(),
+    "scaled twice": lambda x, d: matern(
+        np.sqrt((((POINTS / x[:2])[:, None] - (POINTS / x[:2])[None]) ** 2).sum(-1))
+    ),
+    "each side scaled": lambda x, d: matern(np.sqrt((d[:, :1] / x[0] - d[:, 0] / x[0]) ** 2)),
+    "a hyperbolic distance": lambda x, d: np.arccosh(1.0 + d**2 / x[0]).sum(),
+    "over a constant 0": lambda x, d: np.exp(-x / d**2).sum(),
+    "a product with 0": lambda x, d: np.sqrt(np.prod(x * d**2, axis=1)).sum() + x @ x,
     "a mask of weights": lambda x, d: special.entr(normalized(np.exp(x) * KEPT)).sum(),
     "through logarithms": lambda x, d: special.entr(
         np.exp(mg.log_softmax(np.where(KEPT, x, -np.inf)))

@@ -1,6 +1,7 @@
 """`scan` is the loop that it stands for, and `checkpoint` changes nothing but memory."""
 
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -182,3 +183,15 @@ def test_a_scan_of_no_passes_neither_raises_nor_draws():
     rng = np.random.default_rng(0)
     assert not len(mg.scan(lambda c, x: (c, rng.normal()), 0, length=0)[1])
     assert rng.normal() == np.random.default_rng(0).normal()
+
+
+def test_no_passes_give_the_nesting_of_ys_and_leave_a_generator_alone():
+    rng, step = np.random.default_rng(0), SimpleNamespace(step=0.1)
+    _, ys = mg.scan(lambda c, x: (c, {"a": x * step.step + rng.normal()}), 0.0, np.zeros((0, 3)))
+    assert ys["a"].shape == (0, 3) and rng.random() == np.random.default_rng(0).random()
+
+
+def test_a_y_that_becomes_none_is_refused():
+    ys = iter([1.0, None])
+    with pytest.raises(ValueError, match="has None"):
+        mg.scan(lambda c, x: (c, next(ys)), 0.0, np.ones(2))

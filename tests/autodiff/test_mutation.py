@@ -275,3 +275,19 @@ def test_a_write_through_a_part_of_data_arrives_when_nothing_else_holds_the_arra
     part += 1
     del part
     assert x.sum().item() == 4
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [lambda k: k[0], lambda k: k[0, ...], lambda k: np.where(k[0] > 0, k[0], 0), np.squeeze],
+)
+def test_a_traced_index_gives_a_view_only_where_numpy_has_an_integer(pick):
+    def f(H, k):
+        H = H.copy()
+        row = H[pick(k)]
+        row *= 10
+        return H.sum()
+
+    H, ks = np.arange(6.0).reshape(3, 2), np.array([[1], [2]])
+    expected, fast = [f(H, k) for k in ks], mg.jit(f)
+    assert mg.vmap(f, (None, 0))(H, ks).tolist() == [fast(H, k) for k in ks] == expected

@@ -1,5 +1,6 @@
 """Dataclasses are containers in every transform, and strings and `None` pass through."""
 
+import math
 import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -210,3 +211,33 @@ def test_what_a_dataclass_derives_is_refused_by_name_if_the_result_depends_on_it
         transform(lambda tree: tree[0] * use(tree[1]["s"]))((1.0, {"s": Spring(2.0)}))
     assert mg.grad(lambda s: s.length**2)(Spring(2.0)).length == 4
     assert mg.grad(lambda length: use(Spring(length)))(1.0) in (-1, 2)
+
+
+@dataclass
+class Filled:
+    length: float
+    weights: np.ndarray
+    double: float = 0.0
+    root: float | None = None
+    start: np.ndarray | None = None
+
+    def __post_init__(self):
+        self.weights, self.double = np.array(self.weights, float), 2 * self.length
+        self.root = math.sqrt(self.length) if self.root is None else self.root
+        self.start = np.ones(2) if self.start is None else self.start
+        self.count, self.grid = len(self.weights), np.linspace(0, 1, len(self.weights))
+
+
+@pytest.mark.parametrize("transform", [mg.grad, lambda f: mg.jit(mg.grad(f))])
+def test_a_field_that_post_init_computes_is_refused_too(transform):
+    for name in ("double", "root"):
+        with pytest.raises(TypeError, match=f"Filled.{name} is set when"):
+            transform(lambda s, name=name: 1.0 * getattr(s, name))(Filled(4.0, [1, 2]))
+    assert transform(lambda s: 3 * s.root)(Filled(4.0, [1, 2], root=7.0)).root == 3
+
+
+def test_what_post_init_sets_from_no_other_number_may_be_used():
+    slope = mg.jit(mg.grad(lambda s: s.weights @ (s.grid + s.start) / s.count))
+    for _ in range(3):
+        assert_array_equal(slope(Filled(4.0, [1, 2])).weights, [0.5, 1])
+    assert slope.cache_info().hits

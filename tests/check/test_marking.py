@@ -281,3 +281,23 @@ def test_a_slip_is_named_beside_an_epsilon():
 def test_a_transpose_that_changes_nothing_explains_nothing():
     report = check(lambda w: np.sum(w**2), B[None], grad=lambda w: 2 * w + [1e-5, 0, 0, 0] * w)
     assert report.verdict == "wrong" and "For w" not in report.message
+
+
+def test_weights_are_found_in_an_object_that_also_converts_to_an_array():
+    class Layer:
+        def __init__(self):
+            self.w = np.array([1.0, 2.0])
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(2)
+
+    def loss(layer, x):
+        return (layer.w * mg.Tensor(layer.w).detach()).sum() * x
+
+    assert mg.gradcheck(loss, Layer(), 2.0, raises=False).verdict == "wrong"
+
+
+def test_the_statistics_of_a_model_that_is_closed_over_stay():
+    norm, x = mg.BatchNorm1d(2), np.random.default_rng(0).normal(size=(5, 2))
+    assert mg.gradcheck(lambda x: (norm(x) ** 3).sum(), x)
+    assert not norm.running_mean.data.any() and norm.num_batches_tracked == 0

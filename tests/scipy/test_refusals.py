@@ -1,5 +1,6 @@
 """Each of SciPy's functions in a mirror has a derivative, or raises and names itself."""
 
+import functools
 import inspect
 import pickle
 from importlib import import_module
@@ -11,7 +12,7 @@ import minigrad as mg
 from tests.ops.coverage_page import MIRRORS
 
 scipy = pytest.importorskip("scipy")
-from minigrad.scipy import integrate, optimize, sparse  # noqa: E402
+from minigrad.scipy import integrate, optimize, sparse, special, stats  # noqa: E402
 
 
 def without_rule(module):
@@ -78,3 +79,26 @@ def test_scipy_still_sees_what_it_looks_for_in_a_function():
     )
     assert steps[-1].fun < 1e-6
     assert pickle.loads(pickle.dumps(optimize.minimize)) is optimize.minimize
+
+
+def test_scipy_still_recognizes_and_changes_what_it_is_given():
+    class Step:
+        stepsize = 0.5
+
+        def __call__(self, x):
+            return x + self.stepsize
+
+    optimize.basinhopping(lambda x: x[0] ** 2, [1.0], 6, take_step=(step := Step()), interval=2)
+    assert step.stepsize != 0.5
+    x = np.random.default_rng(0).gamma(2, size=50)
+    assert 1 < stats.ppcc_max(x, (1, 3), dist=stats.gamma) < 5
+
+
+def test_a_cached_function_is_watched_too():
+    with pytest.raises(TypeError, match="golden has no rule"):
+        mg.grad(lambda a: optimize.golden(functools.cache(lambda z: np.exp(z) - a * z)))(1.7)
+
+
+def test_sinc_and_softplus_have_derivatives():
+    assert mg.grad(special.sinc)(1.0) == pytest.approx(-1)
+    assert mg.grad(special.softplus)(0.0) == 0.5

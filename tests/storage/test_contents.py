@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import pathlib
 import pickle
 from argparse import Namespace
 from collections import ChainMap, UserDict, UserList, deque, namedtuple
@@ -319,3 +320,45 @@ def test_each_estimator_of_the_first_release_predicts_the_same_and_goes_on_train
         else:
             mg.fit(estimator.module_, old["X"], outputs + 0.1, epochs=1)
         assert 0 < np.abs(estimator.module_.predict(old["X"]) - outputs).max() < 1
+
+
+def _in_steps(k):
+    step = {"size": k, "log": pathlib.Path("log")}
+    return lambda x: x * step["size"] + SimpleNamespace(step=1).step
+
+
+def _disguised(k):
+    return functools.wraps(np.tanh)(lambda x: np.tanh(k * x))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        _in_steps,
+        _disguised,
+        lambda k: lambda x: np.concatenate([x[:, :16], k * x[:, 16:]], 1),
+        lambda k: lambda x: x[:, :16] * np.tanh(k * x[:, 16:]),
+        lambda k: lambda x, y: x + k * y,
+        lambda k: lambda: k,
+        lambda k: mg.primitive("scaled", lambda x: k * x, lambda g, out, x: k * g),
+    ],
+)
+def test_any_function_that_can_be_called_is_told_by_its_values(make, tmp_path):
+    class Net(mg.Module):
+        def __init__(self, k):
+            self.layer, self.f = mg.Linear(2, 32), make(k)
+
+    mg.save(Net(2), path := tmp_path / "net.safetensors")
+    mg.load(path, into=Net(2))
+    with pytest.raises(ValueError, match="does not match"):
+        mg.load(path, into=Net(5))
+
+
+def test_a_read_only_mapping_may_hold_a_function(tmp_path):
+    class Net(mg.Module):
+        def __init__(self):
+            self.table = MappingProxyType({"f": lambda x: x})
+
+    first, second = Net(), Net()
+    mg.save(first, path := tmp_path / "net.safetensors")
+    assert mg.load(path, into=second) is second

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad.autodiff import Array, Seed, Table, scan
+from minigrad.autodiff.batching import generator
 from minigrad.data import Patterns, distinct_rows
 from minigrad.nn.feedback.base import read_rows
 from minigrad.nn.feedback.prototypes import (
@@ -86,7 +87,7 @@ class Competitive(Prototypes):
         >>> np.sort(net.weights.ravel()).round(1)
         array([ 2., 12.])
         """
-        rows, rng = read_rows(X, "X"), np.random.default_rng(seed)
+        rows, rng = read_rows(X, "X"), generator(seed)
         is_exercise = np.ndim(units) > 0 and lr is not None
         rate = Decay.read("lr", lr, _RATE, is_exercise, most=1)
         net = cls(

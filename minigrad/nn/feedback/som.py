@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 from minigrad.autodiff import Array, Seed, Shape, Table, scan
+from minigrad.autodiff.batching import generator
 from minigrad.data import as_numbers, sample
 from minigrad.nn.feedback.base import by_blocks, float_type_of, read_rows
 from minigrad.nn.feedback.prototypes import (
@@ -123,7 +124,7 @@ class SOM(Prototypes):
         reach = Decay.read("radius", radius, usual, is_exercise, sys.float_info.max)
         epochs = read_epochs(epochs, len(rows), _STEPS_PER_UNIT * len(weights), _FEWEST_EPOCHS)
         shuffle = not is_exercise if shuffle is None else shuffle
-        order = presentations(len(rows), epochs, np.random.default_rng(seed) if shuffle else None)
+        order = presentations(len(rows), epochs, generator(seed) if shuffle else None)
 
         for run, part in stretches(learn, len(order), weights.size):
             schedule = (each.over(part, len(order)).astype(rows.dtype) for each in (rate, reach))

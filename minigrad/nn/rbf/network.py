@@ -17,6 +17,7 @@ from minigrad.autodiff import (
     column_names,
     current_mode,
 )
+from minigrad.autodiff.batching import generator
 from minigrad.data import Scale, as_numbers, as_rows, require_columns, two_labels
 from minigrad.engine.graph import next_number
 from minigrad.nn.blocks import in_blocks
@@ -163,7 +164,7 @@ class RBF(Module):
                 f"A polynomial of degree {degree} has {terms} terms, but X has only "
                 f"{len(patterns.X)} distinct patterns. Lower the degree."
             )
-        rng, eps = np.random.default_rng(seed), float(np.finfo(dtype).eps)
+        rng, eps = generator(seed), float(np.finfo(dtype).eps)
         even = patterns._replace(T=patterns.T / spread)
         learner = Learner(even, basis, normalized, degree, width, ridge, eps, rng)
         # Different targets for one input leave an error that no network removes.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Axis, may_hold
-from minigrad.autodiff.overflow import grows
+from minigrad.autodiff.overflow import grows, masks
 from minigrad.ops.elementwise.rules import as_floats, share_op, zero_vjp
 from minigrad.ops.reductions import as_axes, reduce
 from minigrad.ops.registry import axes_batch, define, reduction
@@ -95,12 +95,14 @@ softmax_op = define(
     _softmax,
     lambda g, out, x, axes: out * (g - (g * out).sum(axis=axes, keepdims=True)),
     batch=axes_batch,
+    overflow=masks,
 )
 log_softmax_op = define(
     "log_softmax",
     _log_softmax,
     lambda g, out, x, axes: g - np.exp(out) * g.sum(axis=axes, keepdims=True),
     batch=axes_batch,
+    overflow=masks,
 )
 logsumexp_op = reduction("logsumexp", _logsumexp, _logsumexp_gradient, overflow=grows)
 

@@ -280,7 +280,7 @@ def _traced_item(x: Array, index: Index) -> Array:
 
 def _is_integer(part: object) -> bool:
     """Tell a tensor that acts as one of NumPy's integers from one that acts as an array."""
-    return type(part) is Tensor and not part.ndim and part.dtype.kind in "iu" and not was_made(part)
+    return type(part) is Tensor and isinstance(part.node.value, np.integer) and not was_made(part)
 
 
 def _storable(value: Any, x: Array) -> Array:

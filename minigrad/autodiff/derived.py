@@ -1,0 +1,103 @@
+"""Finding what a dataclass computes from its other fields, as in `__post_init__`.
+
+A transform makes each attribute a variable of its own, so no gradient would pass from such a value
+to its source. `__post_init__` may not take tensors, so it is tried on numbers that are moved a bit.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Container, Iterator
+
+import numpy as np
+
+from minigrad.autodiff.draws import Reach
+from minigrad.autodiff.mode import switch
+from minigrad.autodiff.trees import attributes, flatten, is_record, tree_map
+from minigrad.autodiff.trials import may_try, trial
+from minigrad.autodiff.types import Tree
+from minigrad.engine.graph import Array, Node
+from minigrad.engine.tensor import Tensor
+
+Fields = dict[str, Tree]
+
+
+def refuse_derived_values(given: Tree, sources: list[Node], used: Container[Node]) -> None:
+    """Raise if a result depends on a derived value. `sources` stand for the leaves of `given`."""
+    for name, nodes in _derived_in(given, iter(sources)):
+        if any(node in used for node in nodes):
+            raise TypeError(
+                f"{name} is set when the dataclass is made, as in __post_init__, so its "
+                "gradient would not reach the fields that it comes from. Make it a property; "
+                "or, if it is a parameter of its own, compute it before you pass it to __init__."
+            )
+
+
+def _derived_in(tree: Tree, sources: Iterator[Node]) -> Iterator[tuple[str, list[Node]]]:
+    if is_record(type(tree)):
+        derived = _derived_names(tree)
+        for name, x in attributes(tree).items():
+            if name in derived:
+                yield f"{type(tree).__name__}.{name}", [next(sources) for _ in flatten(x)[0]]
+            else:
+                yield from _derived_in(x, sources)
+    elif isinstance(tree, (list, tuple, dict)):
+        for x in tree.values() if isinstance(tree, dict) else tree:
+            yield from _derived_in(x, sources)
+    elif flatten(tree)[0]:
+        next(sources)
+
+
+def _derived_names(record: Tree) -> set[str]:
+    kind, now = type(record), tree_map(_plain, attributes(record))
+    defaults = {field.name: field.default for field in dataclasses.fields(kind) if field.init}
+    others = now.keys() - defaults.keys()
+    if not hasattr(kind, "__post_init__") or not may_try(reach := Reach([kind])):
+        return others
+
+    def remade(given: Fields) -> Fields:
+        with trial(reach), switch(observed=True):
+            copy = object.__new__(kind)
+            for name, x in given.items():
+                object.__setattr__(copy, name, x)
+            copy.__post_init__()
+            return attributes(copy)
+        return {}
+
+    def moves_with_the_rest(name: str, given: Fields) -> bool | None:
+        before = remade(given)
+        if name not in before or (given.get(name) is None and not _same(before[name], now[name])):
+            return None
+        for kinds in ("fciu", "fc"):  # An integer may be a length, which has to stay whole.
+            moved = tree_map(lambda x, kinds=kinds: _moved(x, kinds), given)  # type: ignore[misc]
+            if after := remade(moved | {key: given[key] for key in {name} & given.keys()}):
+                return not _same(before[name], after.get(name))
+        return None
+
+    given = {name: now[name] for name in defaults if name in now}
+    again = remade(given) or given
+    found = {name for name in others if moves_with_the_rest(name, given) is not False}
+    for name in given:
+        if defaults[name] is None and moves_with_the_rest(name, given | {name: None}):
+            found.add(name)  # It was filled in, since it was left out.
+        elif again.get(name) is not given[name] and moves_with_the_rest(name, given):
+            found.add(name)
+    return found
+
+
+def _plain(x: Array) -> Array:
+    x = x._node.value[()] if isinstance(x, Tensor) else x
+    return x.copy() if isinstance(x, np.ndarray) else x
+
+
+def _moved(x: Array, kinds: str) -> Array:
+    is_number = isinstance(x, (int, float, complex, np.ndarray, np.number))
+    if not (is_number and np.asarray(x).dtype.kind in kinds):
+        return x
+    return x * 1.01 + np.random.default_rng(0).uniform(0.001, 0.002, np.shape(x) or None)
+
+
+def _same(a: Tree, b: Tree) -> bool:
+    (first, structure), (second, other) = flatten(a), flatten(b)
+    pairs = ((np.asarray(x), np.asarray(y)) for x, y in zip(first, second))
+    return structure == other and all(np.array_equal(x, y, x.dtype.kind in "fc") for x, y in pairs)
