@@ -2,65 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minigrad.autodiff.foreign import (
     FAMILIAR,
-    gives_way,
-    refuse_own_arithmetic,
     refuse_pandas,
     takes_operator,
 )
 from minigrad.autodiff.sparse import interface_for_scipy, operate
 from minigrad.autodiff.types import DType, IndexLike
 from minigrad.engine.graph import Array
-from minigrad.engine.tensor import RULES, Function, Tensor
+from minigrad.engine.tensor import RULES, Function, Operand, Tensor
 
-_CLIP = np.clip  # Unlike the other functions, it lets pandas do the work.
+if TYPE_CHECKING:
+    from minigrad.autodiff import methods
+
+    Method = Callable[..., methods.Tensor]
 
 
-def _unary(ufunc: np.ufunc) -> Function:
+def _unary(ufunc: np.ufunc) -> Method:
     return lambda self: RULES[ufunc](self)
 
 
-def _whole(ufunc: np.ufunc) -> Function:
+def _whole(ufunc: np.ufunc) -> Callable[..., int]:
     return lambda self: int(RULES[ufunc](self))
 
 
-def _binary(ufunc: np.ufunc, own: Function | None = None) -> tuple[Function, Function, Function]:
-    """Make the methods behind `t + x`, `x + t` and `t += x`, around the engine's `own`."""
-
-    def forward(self: Any, other: Any) -> Any:
-        if type(other) in FAMILIAR:
-            return (own or RULES[ufunc])(self, other)
-        return NotImplemented if takes_operator(other) else operate(ufunc, self, other)
-
-    def reflected(self: Any, other: Any) -> Any:
-        return RULES[ufunc](other, self) if type(other) in FAMILIAR else operate(ufunc, other, self)
-
-    def in_place(self: Any, other: Any) -> Any:
-        result = forward(self, other)
-        # Another type's answer cannot be written into a tensor, so the name is bound to it.
-        ours = isinstance(result, (Tensor, np.generic)) or type(result) is np.ndarray
-        return self._augmented(result) if ours else result
-
-    return forward, reflected, in_place
+def do_operator(ufunc: np.ufunc, a: Operand, b: Operand) -> Array:
+    """Do the operator that `ufunc` stands for, or leave it to `b`. One operand is a tensor."""
+    if type(a) in FAMILIAR and type(b) in FAMILIAR:
+        return RULES[ufunc](a, b)
+    return NotImplemented if isinstance(a, Tensor) and takes_operator(b) else operate(ufunc, a, b)
 
 
-def _equality(ufunc: np.ufunc) -> Function:
-    compare = _binary(ufunc)[0]
-    return lambda self, other: NotImplemented if isinstance(other, str) else compare(self, other)
+def _in_place(ufunc: np.ufunc) -> Method:
+    return lambda self, other: RULES["in place"](self, do_operator(ufunc, self, other))
 
 
-def _method(function: Function) -> Function:
-    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
+    """Make the methods behind `t % x`, `x % t` and `t %= x`."""
+    return (
+        lambda self, other: do_operator(ufunc, self, other),
+        lambda self, other: do_operator(ufunc, other, self),
+        _in_place(ufunc),
+    )
+
+
+def equality(ufunc: np.ufunc) -> Method:
+    """Make the method behind `==` or `!=`. A tensor is never equal to a string."""
+    return lambda a, b: NotImplemented if isinstance(b, str) else do_operator(ufunc, a, b)
+
+
+def _query(function: Function) -> Function:
+    """Make a method that calls one of NumPy's functions."""
+
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Array:
         return RULES["function"](function, (self, *args), kwargs)
 
     method.__doc__ = f"Call `np.{function.__name__}` on this tensor."
     return method
+
+
+_method: Callable[[Function], Method] = _query  # The same, where the result is a tensor.
 
 
 def _part(function: Function) -> property:
@@ -70,11 +76,6 @@ def _part(function: Function) -> property:
         function(self)[...] = value
 
     return property(_method(function), assign)
-
-
-def _packed(sizes: tuple[Any, ...]) -> Any:
-    """Read `f(2, 3)` and `f((2, 3))` alike."""
-    return sizes[0] if len(sizes) == 1 else sizes
 
 
 class _Flat:
@@ -102,14 +103,10 @@ class ArrayLike(Tensor):
     __slots__ = ()
     _update: Function
 
-    __add__, __radd__, __iadd__ = _binary(np.add, Tensor.__add__)
-    __sub__, __rsub__, __isub__ = _binary(np.subtract, Tensor.__sub__)
-    __mul__, __rmul__, __imul__ = _binary(np.multiply, Tensor.__mul__)
-    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide, Tensor.__truediv__)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
     __mod__, __rmod__, __imod__ = _binary(np.remainder)
-    __pow__, __rpow__, __ipow__ = _binary(np.power, Tensor.__pow__)
-    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
     __and__, __rand__, __iand__ = _binary(np.bitwise_and)
     __or__, __ror__, __ior__ = _binary(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
@@ -118,38 +115,35 @@ class ArrayLike(Tensor):
     __divmod__, __rdivmod__ = _binary(np.divmod)[:2]
     __lt__, __gt__ = _binary(np.less)[0], _binary(np.greater)[0]
     __le__, __ge__ = _binary(np.less_equal)[0], _binary(np.greater_equal)[0]
-    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
+    __ne__ = equality(np.not_equal)  # type: ignore[assignment]
     __pos__ = _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
     __pandas_priority__ = property(refuse_pandas)  # pandas asks before any operator of its own.
     __array_interface__ = property(interface_for_scipy)
 
-    all, any = _method(np.all), _method(np.any)
-    argmax, argmin = _method(np.argmax), _method(np.argmin)
-    argsort, argpartition = _method(np.argsort), _method(np.argpartition)
-    nonzero, searchsorted = _method(np.nonzero), _method(np.searchsorted)
-    sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
+    all, any = _query(np.all), _query(np.any)
+    argmax, argmin = _query(np.argmax), _query(np.argmin)
+    argsort, argpartition = _query(np.argsort), _query(np.argpartition)
+    nonzero, searchsorted = _query(np.nonzero), _query(np.searchsorted)
+    prod = _method(np.prod)
     max, min, std, var = _method(np.max), _method(np.min), _method(np.std), _method(np.var)
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
-    put, round = _method(np.put), _method(np.round)
+    put, round = _query(np.put), _method(np.round)
     trace, diagonal = _method(np.trace), _method(np.diagonal)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     take, repeat, choose = _method(np.take), _method(np.repeat), _method(np.choose)
     flat = property(_Flat)
-    T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
     real, imag = _part(np.real), _part(np.imag)
 
     itemsize = property(lambda self: self._node.value.itemsize)
     nbytes = property(lambda self: self._node.value.nbytes)
 
-    def reshape(self, *shape: Any, **options: Any) -> Any:
-        """Call `np.reshape` on this tensor."""
-        return RULES["function"](np.reshape, (self, _packed(shape)), options)
-
     def transpose(self, *axes: Any) -> Any:
         """Call `np.transpose` on this tensor."""
-        return RULES["function"](np.transpose, (self, _packed(axes) if axes else None), {})
+        return RULES["function"](
+            np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {}
+        )
 
     def astype(self, dtype: DType, *, casting: Any = "unsafe", copy: bool = True) -> Any:
         """Call `np.astype` on this tensor."""
@@ -202,19 +196,3 @@ class ArrayLike(Tensor):
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        for x in (*args, *kwargs.get("out", ())) if kwargs else args:
-            if type(x) not in FAMILIAR and gives_way(type(x), "__array_ufunc__"):
-                return NotImplemented
-        if method == "__call__" and not kwargs and ufunc in RULES:
-            return RULES[ufunc](*args)
-        return RULES["ufunc"](ufunc, method, args, kwargs)
-
-    def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
-        for kind in types:
-            if kind not in FAMILIAR and gives_way(kind, "__array_function__"):
-                return NotImplemented
-        if function is _CLIP:
-            refuse_own_arithmetic({*map(type, (*args, *kwargs.values()))} - FAMILIAR)
-        return RULES["function"](function, args, kwargs)

@@ -9,20 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import constants, overflow, shortcuts
+from minigrad.autodiff import constants, overflow
 from minigrad.autodiff.checkpoints import Recomputed, is_dropped
 from minigrad.autodiff.inlining import CALLS, inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
 from minigrad.autodiff.kinks import Kinks
 from minigrad.autodiff.mode import current_mode
-from minigrad.autodiff.op import conj, is_complex
+from minigrad.autodiff.op import conj, is_complex, operands
 from minigrad.autodiff.paths import between
-from minigrad.autodiff.pullback import SparseAccumulator, SparseGrad, operands
 from minigrad.autodiff.selection import Selection
 from minigrad.autodiff.tensor import Tensor, is_tracked, value_of
 from minigrad.autodiff.writelog import gradients_with_shadows, sweep_with_shadows
 from minigrad.engine import graph
-from minigrad.engine.graph import Array, Node, Parts, toposort
+from minigrad.engine.graph import (
+    Array,
+    Node,
+    Parts,
+    SparseGrad,
+    is_finite,
+    toposort,
+)
 from minigrad.engine.tensor import seed_for
 
 _FLOAT = np.float64
@@ -32,13 +38,13 @@ class NotRecordedError(RuntimeError):
     """A gradient was asked for under `no_grad`."""
 
 
-@np.errstate(all="ignore")
 def sweep(
     nodes: list[Node],
     seeds: dict[Node, Any],
     keep: Container[Node] | None = None,
     create_graph: bool = False,
     live: dict[Node, Any] | None = None,
+    met_nan: bool = False,
 ) -> dict[Node, Any]:
     """Find the gradient of each of `nodes`, given those of the roots in `seeds`.
 
@@ -48,12 +54,25 @@ def sweep(
         keep: The nodes whose gradients are needed afterwards; by default all.
         create_graph: Record the sweep, so that it can be differentiated in turn.
         live: For a root, the mask of the entries that count as selected; by default all.
+        met_nan: The engine's own sweep was tried already, and gave a gradient that is not finite.
     """
+    if not (create_graph or current_mode().interpreters or live or met_nan):
+        grads = graph.sweep(nodes, seeds, keep=keep)
+        results = grads.values() if keep is not None else [grads[x] for x in nodes if not x.op]
+        if all(map(is_finite, results)):
+            return grads
+    return _careful_sweep(nodes, seeds, keep, create_graph, live)
+
+
+@np.errstate(all="ignore")
+def _careful_sweep(
+    nodes: list[Node],
+    seeds: dict[Node, Array],
+    keep: Container[Node] | None,
+    create_graph: bool,
+    live: dict[Node, Array] | None,
+) -> dict[Node, Array]:
     mode = current_mode()
-    if shortcuts.enabled and not (create_graph or mode.interpreters or live):
-        quick = SparseAccumulator(seeds)
-        if shortcuts.sweep(nodes, quick, keep):
-            return quick
     if keep is not None and inline_calls(seeds):
         nodes = between([node for node in nodes if node in keep], seeds)
     looped = mode.loops is not None and mode.loops.are_among(nodes)
@@ -65,7 +84,7 @@ def sweep(
     elif masks := constants.masks_of(suspects):
         rule = partial(_past_constants, rule, masks)
     with interpreting(grad=create_graph, anomaly=False):
-        grads = graph.sweep(nodes, seeds, rule, SparseAccumulator)
+        grads = graph.sweep(nodes, seeds, rule)
     for node in nodes if looped or spared else ():  # No marks have passed through those.
         if node.op is None if keep is None else node in keep:
             mode.loops.expect(~np.isnan(grads[node]))
@@ -127,21 +146,25 @@ def _require_finite_gradient(node: Node, part: Array) -> None:
     )
 
 
-def sweep_into_grads(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:
+def sweep_into_grads(
+    nodes: list[Node], seeds: dict[Node, Array], met_nan: bool = False
+) -> dict[Node, Array]:
     """Sweep for `Tensor.backward`, and tell the traces that each `.grad` is about to change."""
     if inline_calls(seeds):
         nodes = toposort(seeds)
     if (loops := current_mode().loops) is not None:
         seeds = dict(zip(loops.condense(list(seeds), None), seeds.values()))
         nodes = toposort(seeds)
-    return sweep_with_shadows(_sweep_and_tell, nodes, seeds)
+    return sweep_with_shadows(partial(_sweep_and_tell, met_nan), nodes, seeds)
 
 
-def _sweep_and_tell(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:
+def _sweep_and_tell(
+    met_nan: bool, nodes: list[Node], seeds: dict[Node, Array]
+) -> dict[Node, Array]:
     kept = None
     if Recomputed in map(type, nodes):
         kept = {node for node in nodes if not is_dropped(node)}
-    grads = sweep(nodes, {root: value_of(g) for root, g in seeds.items()}, kept)
+    grads = sweep(nodes, {root: value_of(g) for root, g in seeds.items()}, kept, met_nan=met_nan)
     for node, g in grads.items():
         if type(g) is not _FLOAT and is_complex(g):
             grads[node] = g.conj()

@@ -75,6 +75,7 @@ def _drop(roots: list[Node], since: int) -> None:
     for node, value, args in [(x, x.value, list(zip(x.inputs, x.args))) for x in nodes]:
         given = [(places.get(x), arg) for x, arg in args]
         node.__class__ = Recomputed
+        node.annotate(checkpointed=True)  # So that `backward` keeps no gradient for it.
         node.args = [x if i is None else _Dropped(segment, i) for i, x in given]
         node.value = value
         # A user's primitive may not give the same value twice, and a compiled result cannot.

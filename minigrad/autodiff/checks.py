@@ -23,7 +23,7 @@ def _as_a_whole(op: Op, batched: object, *args: Array) -> Array:
     return op(*args)
 
 
-check = Op("check", _verify, [None], batch=_as_a_whole, raises=True)
+check = Op("check", _verify, [None]).describe(batch=_as_a_whole, raises=True)
 
 
 def require(
@@ -38,5 +38,5 @@ def _passes(*values: Array) -> np.bool_:
 
 
 # These two hold only in compiled code, which gives up unless the value is as given, or true.
-guard = Op("guard", _passes, [None, None], batch=_as_a_whole, raises=True)
-expect = Op("expect", _passes, [None], batch=_as_a_whole, raises=True)
+guard = Op("guard", _passes, [None, None]).describe(batch=_as_a_whole, raises=True)
+expect = Op("expect", _passes, [None]).describe(batch=_as_a_whole, raises=True)

@@ -41,10 +41,16 @@ _ONLY_IF_IT_WINS = {"power", "maximum", "minimum"}
 _MOVES = {"reshape", "transpose", "getitem", "broadcast_to", "identity", "copy"}
 _SOFTMAXES = {"softmax", "log_softmax"}
 _PRODUCTS = {"matmul", "dot", "convolve"}
+# The elementwise ops whose slope is finite wherever their value is. Any other may have a pole.
+_GENTLE = {"add", "subtract", "multiply", "negative", "identity", "copy", "astype", "overwrite"}
+_GENTLE |= {"exp", "tanh", "sin", "cos", "square", "absolute", "sigmoid", "softplus", "gelu"}
+_GENTLE |= {"relu", "leaky_relu", "radbas", "logaddexp", "real", "imag", "conjugate", "complex"}
 
 
-def steep_inputs(node: Node) -> list[Node]:
+def _steep_inputs(node: Node) -> list[Node]:
     """List the computed inputs by which a node's slope may be infinite."""
+    if node.op.kind != "elementwise" or node.op.selects or node.op.name in _GENTLE:
+        return []
     inputs = node.inputs[1:] if node.op.name == "divide" else node.inputs
     is_polynomial = node.op.name == "power" and type(y := node.args[1]) in (int, float) and y >= 1
     return [] if is_polynomial else [x for x in inputs if x and x.op]
@@ -52,7 +58,7 @@ def steep_inputs(node: Node) -> list[Node]:
 
 def suspects(nodes: Sequence[Node], sources: Container[Node] = ()) -> list[Node]:
     """List, oldest first, the nodes that may have constant entries and lead to a steep op."""
-    steep = [x for node in nodes if node.op and node.op.steep for x in steep_inputs(node)]
+    steep = [x for node in nodes if node.op for x in _steep_inputs(node)]
     if not steep:
         return []
     found: dict[Node, None] = {}

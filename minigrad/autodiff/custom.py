@@ -23,8 +23,8 @@ class Primitive(Op):
     def __init__(self, name: str, forward: Function, vjps: Any, kind: str | None) -> None:
         self.given = forward, vjps
         checked = [vjp and _Derivative(name, kind, i, vjps) for i, vjp in enumerate(vjps)]
-        super().__init__(name, partial(_value, name, kind, forward, any(vjps)), checked, kind)
-        self.raises = True
+        super().__init__(name, partial(_value, name, kind, forward, any(vjps)), checked)
+        self.describe(kind=kind, raises=True)
         self.plain = False  # A missing VJP is an error in the sweep, not a silent zero.
 
     def __call__(self, *operands: Any, **settings: Any) -> Any:
@@ -170,7 +170,8 @@ class _Derivative:
         name, others = f"the vjp of {self.name}", [refuse] * (1 + self.arrays)
         pull: Op
         if self.kind == "elementwise" and not any(map(is_complex, rest)):
-            pull = Op(name, entry_by_entry, [lambda h, _, g, *x: pull(h, *x), *others], self.kind)
+            pull = Op(name, entry_by_entry, [lambda h, _, g, *x: pull(h, *x), *others])
+            pull.describe(kind=self.kind)
         else:
             pull = Op(name, self._plain, [lambda h, _, g, *x: push(h, *x), *others])
             push = Op(name, transposed, [lambda h, _, t, *x: pull(h, *x), *others])

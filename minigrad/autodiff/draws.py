@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import random
 import sys
 import weakref
 from collections import deque
@@ -88,7 +87,7 @@ def _state(generator: Any) -> object:
 
 def state_of(generator: Generator) -> object:
     """Return all that decides a generator's next draws."""
-    if isinstance(generator, random.Random):
+    if hasattr(generator, "getstate"):
         return generator.getstate()
     if hasattr(generator, "get_state"):
         return generator.get_state()
@@ -97,7 +96,7 @@ def state_of(generator: Generator) -> object:
 
 def resume(generator: Generator, state: Any) -> None:
     """Put a generator into a state that `state_of` gave."""
-    if isinstance(generator, random.Random):
+    if hasattr(generator, "getstate"):
         generator.setstate(state)
     elif hasattr(generator, "set_state"):
         generator.set_state(state)
@@ -138,7 +137,7 @@ class Reach:
                     queue += self._visit(item)
             queue = [x for x in self._named() if type(x) not in _LEAVES and id(x) not in self.found]
         if self._uses_scipy or not self.names.isdisjoint(_GLOBAL_DRAWS):
-            self.generators += [load("numpy.random").rand.__self__, random.random.__self__]  # type: ignore[attr-defined]
+            self.generators += [load("numpy.random").rand.__self__, load("random").random.__self__]
         self._states = list(map(_state, self.generators))
         self._absent = self.names.difference(sys.modules)
 

@@ -1,22 +1,20 @@
-"""How this package gives the engine's classes more than the engine itself knows."""
+"""How this package adds to the engine's classes. It replaces nothing that they have."""
 
 from __future__ import annotations
 
 from types import FunctionType
 
-_HOUSEKEEPING = {"__module__", "__slots__", "__dict__", "__weakref__", "__annotations__"}
-_HOUSEKEEPING |= {"__firstlineno__", "__static_attributes__"}
-
 
 def extend(target: type, *sources: type) -> None:
-    """Set on `target` all that `sources` define.
+    """Set on `target` the methods and attributes that `sources` define.
 
-    A subclass would not do: the engine makes tensors and ops of its own classes, and they have to
-    be the ones that users hold.
+    A subclass would not do, since the engine makes the tensors and ops that users hold.
     """
-    for source in sources:
-        for name, member in vars(source).items():
-            if type(member) is FunctionType:
-                member.__qualname__ = f"{target.__name__}.{name}"
-            if name not in _HOUSEKEEPING:
-                setattr(target, name, member)
+    for name, member in (pair for source in sources for pair in vars(source).items()):
+        if name.startswith("__") and not (callable(member) or isinstance(member, property)):
+            continue  # Python's own entries, such as __module__.
+        if name in vars(target) and not name.startswith("__annotate"):
+            raise TypeError(f"{target.__name__}.{name} is the engine's. Extend it through RULES.")
+        if type(member) is FunctionType:
+            member.__qualname__ = f"{target.__name__}.{name}"
+        setattr(target, name, member)

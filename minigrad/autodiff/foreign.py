@@ -14,11 +14,10 @@ from typing import NoReturn
 import numpy as np
 
 from minigrad.autodiff.culprits import TO_NUMPY, located
-from minigrad.engine.tensor import Tensor
+from minigrad.engine.tensor import PLAIN, Tensor
 
 # These need no thought.
-FAMILIAR: set[type] = {Tensor, np.ndarray, float, int, bool, list, tuple, np.float64, np.float32}
-FAMILIAR |= {complex, np.complex128, np.complex64}
+FAMILIAR = PLAIN | {list, tuple, complex, np.complex128, np.complex64}
 _OPERATORS = ("__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "__matmul__")
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from minigrad.autodiff.callsite import call_site
 from minigrad.autodiff.mode import UntrackableError, current_mode, switch
-from minigrad.autodiff.op import Op, recorded
+from minigrad.autodiff.op import Op
 from minigrad.autodiff.tensor import Tensor
 from minigrad.engine.graph import Array, Inputs, Node
 from minigrad.engine.mode import WATCHERS
-from minigrad.engine.tensor import Function, numeric
+from minigrad.engine.tensor import Function, numeric, wrap
 from minigrad.interruptions import raise_if_interruption
 
 
@@ -76,13 +76,11 @@ class Trace:
             for trace in traces if op.raises else ():
                 trace.fault = error
             raise
-        result = recorded(
-            value if (is_float := value.dtype.kind in "fc") else numeric(value), op, inputs, args
-        )
-        result._node.requires_grad = is_float and requires_grad and not op.plain
+        is_float = numeric(value).dtype.kind in "fc"
+        node = Node(value, is_float and requires_grad, op, inputs, args)
         for trace in traces:
-            trace.nodes[result._node] = None
-        return result
+            trace.nodes[node] = None
+        return wrap(node)
 
     def see(self, tensor: Tensor) -> None:
         if self in current_mode().traces:

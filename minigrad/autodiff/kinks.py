@@ -37,15 +37,13 @@ _sloped = Op(
         lambda g, out, part, x, slope: g * slope,
         lambda g, out, part, x, slope: g * x,
     ],
-    "elementwise",
-)
+).describe(kind="elementwise")
 # 0, with a derivative of the given order that is NaN in the masked entries.
 _unknown: Op = Op(
     "unknown",
     lambda x, mask, order: np.where(mask, 0 if order else np.nan, np.zeros_like(x)),
     [lambda g, out, x, mask, order: g * _unknown(x, mask, max(order - 1, 0)), None],
-    "elementwise",
-)
+).describe(kind="elementwise")
 
 
 class Kinks:

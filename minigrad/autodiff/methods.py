@@ -4,93 +4,29 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minigrad.autodiff import mutation, op
-from minigrad.autodiff.arraylike import ArrayLike
+from minigrad.autodiff.arraylike import ArrayLike, do_operator, equality
 from minigrad.autodiff.backward import sweep_into_grads
 from minigrad.autodiff.extension import extend
 from minigrad.autodiff.foreign import FAMILIAR, column_names
 from minigrad.autodiff.mode import current_mode, is_traced
 from minigrad.autodiff.swaps import set_items_unless_shuffling
-from minigrad.autodiff.tensor import Tensor, concrete, is_leaf, is_tracked, shown, untracked
+from minigrad.autodiff.tensor import concrete, is_leaf, is_tracked, shown, untracked
 from minigrad.autodiff.types import DType, IndexLike
-from minigrad.engine.graph import Node
-from minigrad.engine.tensor import RULES, wrap
+from minigrad.engine import tensor as engine
+from minigrad.engine.graph import Array, Node
+from minigrad.engine.tensor import RULES, Operand
 from minigrad.printing import printable
 
-_init = Tensor.__init__
 
-
-class TensorMethods(ArrayLike):
-    """An array that records what is computed from it, so that gradients can flow back.
-
-    Args:
-        data: Anything array-like. It is copied.
-        requires_grad: Whether to find gradients with respect to it. Integers become float64.
-        name: A label for drawings and reports.
-        dtype: The element type, if not that of `data`.
-
-    >>> x = mg.Tensor([1.0, 2.0], requires_grad=True)
-    >>> (x * np.log(x)).sum().backward()
-    >>> x.grad
-    array([1.        , 1.69314718])
-    """
+class Tensor(ArrayLike):
+    """The methods that the library adds to the engine's `Tensor`."""
 
     __slots__ = ()
-    _is_array: bool  # Set on a tensor that was made, not computed; see `_augmented`.
-
-    def __init__(
-        self, data: Any, requires_grad: bool = False, name: str | None = None, dtype: DType = None
-    ) -> None:
-        self._alias, self._is_array = None, True
-        columns = () if type(data) in FAMILIAR else column_names(data)
-        if type(data) is float and dtype is None:
-            self._node = Node(np.float64(data), requires_grad)
-        elif isinstance(data := op.as_array(data), Tensor) and is_tracked(data):
-            self._node = np.astype(data, dtype or data.dtype)._node  # type: ignore[call-overload]
-        else:
-            _init(
-                self, data if dtype is None else op.as_array(np.array(data, dtype)), requires_grad
-            )
-        if requires_grad:
-            self._node.requires_grad = True
-        if name is not None:
-            self.name = name
-        if columns:  # So that a model can tell whether they are in its order.
-            self._node.annotate(columns=columns)
-
-    @property
-    def data(self) -> Any:
-        """The value, as an ndarray. Changing it leaves graphs that used the old value intact."""
-        return mutation.lend(self)
-
-    @data.setter
-    def data(self, value: Any) -> None:
-        mutation.assign(self, mutation.fitted(value, self, "data"))
-
-    @property
-    def grad(self) -> Any:
-        """The gradient that `backward` found, as an ndarray, or `None`."""
-        return mutation.lend_grad(self)
-
-    @grad.setter
-    def grad(self, value: Any) -> None:
-        mutation.assign_grad(self, None if value is None else mutation.fitted(value, self, "grad"))
-
-    @property
-    def requires_grad(self) -> bool:
-        """Whether gradients flow back to this tensor."""
-        return self.node.requires_grad
-
-    @requires_grad.setter
-    def requires_grad(self, wanted: bool) -> None:
-        if wanted != self.requires_grad:
-            fresh = Tensor(self.detach(), wanted, self.name)
-            fresh._node.notes = self._node.notes if self._node.op is None else fresh._node.notes
-            self._node, self._alias, self._is_array = fresh._node, None, True
 
     @property
     def name(self) -> str | None:
@@ -110,29 +46,13 @@ class TensorMethods(ArrayLike):
         self.name = name
         return self
 
-    _sweep = staticmethod(sweep_into_grads)
-
-    def detach(self) -> Tensor:
-        """Return the same value with no gradient flowing back.
-
-        >>> mg.Tensor(1.0, requires_grad=True).detach()
-        Tensor(1.)
-        """
-        node = self.node
-        if is_traced(node):
-            twin = op.detach(self)
-        else:
-            twin = op.detach.noted(wrap(Node(node.value)), [node], [node.value])
-        twin._is_array = getattr(self, "_is_array", False)
-        return twin
-
-    def copy(self, order: str = "C") -> Any:
+    def copy(self, order: str = "C") -> Tensor:
         """Call `np.copy` on this tensor."""
         twin = RULES[np.copy](self, order)
         twin._is_array = getattr(self, "_is_array", False)
         return twin
 
-    def item(self, *index: Any) -> Any:
+    def item(self, *index: int | tuple[int, ...]) -> float:
         """Return one element as a Python number.
 
         >>> mg.Tensor([3.0], requires_grad=True).item()
@@ -141,7 +61,7 @@ class TensorMethods(ArrayLike):
         if is_traced(self.node) and self.size == 1:
             number = self.reshape(()).detach()  # jit hands it back as a Python number.
             number._node.annotate(item=True)
-            return number
+            return number  # type: ignore[return-value]
         return concrete(self, ".item()").item(*index)
 
     def __setitem__(self, index: IndexLike, value: Any) -> None:
@@ -150,22 +70,6 @@ class TensorMethods(ArrayLike):
     def _update(self, result: Any) -> Tensor:
         mutation.write(self, result)
         return self
-
-    def _augmented(self, result: Any) -> Any:
-        """Finish `t += x`. A computed number is never changed, like a NumPy scalar or a float."""
-        if self.shape or getattr(self, "_is_array", False) or hasattr(self._alias, "base"):
-            return self._update(result)
-        return result if self.name is None else result.named(self.name)
-
-    def __array__(self, dtype: DType = None, copy: bool | None = None) -> np.ndarray:
-        is_whole = dtype is not None and np.dtype(dtype).kind in "iu"  # It has no gradient to drop.
-        value = untracked(self.detach() if is_whole else self, "Turning it into an ndarray")
-        array = np.array(value, dtype=dtype)
-        array.flags.writeable = bool(copy)  # A write to np.asarray(t) would never reach t.
-        return array
-
-    def __float__(self) -> float:
-        return float(untracked(self, "float()").item())
 
     def __complex__(self) -> complex:
         return complex(untracked(self, "complex()").item())
@@ -177,31 +81,8 @@ class TensorMethods(ArrayLike):
     def __index__(self) -> int:
         return concrete(self, "Using it as a size or position").__index__()
 
-    def __bool__(self) -> bool:
-        truth = self != 0 if self.dtype.kind != "b" and is_traced(self.node) else self
-        return bool(concrete(truth, "A Python branch"))
-
-    def __hash__(self) -> int:
-        """A number is found as its value is. Arrays, and what training changes, by identity."""
-        node = self._node
-        is_state = node.value.dtype.kind in "fc" and getattr(self, "_is_array", False)
-        if node.value.ndim or node.requires_grad or is_state:
-            return object.__hash__(self)
-        return hash(concrete(self, "Using it as a key"))
-
     def __format__(self, spec: str) -> str:
         return format(shown(self), spec) if spec else repr(self)
-
-    def __repr__(self) -> str:
-        value = np.asarray(shown(self))
-        parts = [np.array2string(value, separator=", ", prefix="Tensor(")]
-        if value.dtype != np.float64:
-            parts.append(f"dtype={value.dtype}")
-        if self._node.requires_grad:
-            parts.append("requires_grad=True")
-        if self.name is not None:
-            parts.append(printable(f"name={self.name!r}"))
-        return f"Tensor({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the value, the name and the gradient, but not the graph."""
@@ -232,4 +113,104 @@ class TensorMethods(ArrayLike):
     __copy__ = __deepcopy__
 
 
-extend(Tensor, ArrayLike, TensorMethods)
+extend(engine.Tensor, ArrayLike, Tensor)
+if not TYPE_CHECKING:  # For a type checker, it stays the class that has the additions.
+    Tensor = engine.Tensor
+
+
+def _leaf(data: Operand, requires_grad: bool, dtype: DType) -> Node:
+    """Make the node of a new tensor from any data, such as a table or a list of tensors."""
+    columns = () if type(data) in FAMILIAR else column_names(data)
+    if isinstance(data := op.as_array(data), Tensor) and is_tracked(data):
+        node = np.astype(data, dtype or data.dtype)._node  # type: ignore[call-overload]
+        node.requires_grad |= bool(requires_grad)
+    else:
+        data = data if dtype is None else op.as_array(np.array(data, dtype))
+        node = engine.leaf(data, requires_grad, None)
+    if columns:  # So that a model can tell whether they are in its order.
+        node.annotate(columns=columns)
+    return node
+
+
+def _set_data(tensor: Tensor, value: Operand) -> None:
+    mutation.assign(tensor, mutation.fitted(value, tensor, "data"))
+
+
+def _set_grad(tensor: Tensor, value: Operand) -> None:
+    mutation.assign_grad(tensor, None if value is None else mutation.fitted(value, tensor, "grad"))
+
+
+def _set_requires_grad(tensor: Tensor, wanted: bool) -> None:
+    if wanted != tensor.requires_grad:
+        fresh = Tensor(tensor.detach(), wanted, tensor.name)
+        fresh._node.notes = tensor._node.notes if tensor._node.op is None else fresh._node.notes
+        tensor._node, tensor._alias, tensor._is_array = fresh._node, None, True
+
+
+def _in_place(tensor: Tensor, result: Array) -> Array:
+    """Finish `t += x`. A computed number is never changed, like a NumPy scalar or a float."""
+    if not (isinstance(result, (Tensor, np.generic)) or type(result) is np.ndarray):
+        return result  # Another type's answer cannot be written into a tensor.
+    if tensor.shape or getattr(tensor, "_is_array", False) or hasattr(tensor._alias, "base"):
+        return tensor._update(result)
+    return result.named(tensor.name) if tensor.name and isinstance(result, Tensor) else result
+
+
+def _to_ndarray(tensor: Tensor, dtype: DType = None, copy: bool | None = None) -> np.ndarray:
+    is_whole = dtype is not None and np.dtype(dtype).kind in "iu"  # It has no gradient to drop.
+    value = untracked(tensor.detach() if is_whole else tensor, "Turning it into an ndarray")
+    array = np.array(value, dtype=dtype)
+    array.flags.writeable = bool(copy)  # A write to np.asarray(t) would never reach t.
+    return array
+
+
+def _to_float(tensor: Tensor) -> float:
+    return float(untracked(tensor, "float()").item())
+
+
+def _to_bool(tensor: Tensor) -> bool:
+    truth = tensor != 0 if tensor.dtype.kind != "b" and is_traced(tensor.node) else tensor
+    return bool(concrete(truth, "A Python branch"))
+
+
+def _hash(tensor: Tensor) -> int:
+    """A number is found as its value is. Arrays, and what training changes, by identity."""
+    node = tensor._node
+    is_state = node.value.dtype.kind in "fc" and getattr(tensor, "_is_array", False)
+    if node.value.ndim or node.requires_grad or is_state:
+        return object.__hash__(tensor)
+    return hash(concrete(tensor, "Using it as a key"))
+
+
+def _as_text(tensor: Tensor) -> str:
+    value = np.asarray(shown(tensor))
+    parts = [np.array2string(value, separator=", ", prefix="Tensor(")]
+    if value.dtype != np.float64:
+        parts.append(f"dtype={value.dtype}")
+    if tensor._node.requires_grad:
+        parts.append("requires_grad=True")
+    if tensor.name is not None:
+        parts.append(printable(f"name={tensor.name!r}"))
+    return f"Tensor({', '.join(parts)})"
+
+
+RULES.update(
+    {
+        "leaf": _leaf,
+        ".data": mutation.lend,
+        ".data =": _set_data,
+        ".grad": mutation.lend_grad,
+        ".grad =": _set_grad,
+        "requires_grad =": _set_requires_grad,
+        "view": mutation.view,
+        "operator": do_operator,
+        "in place": _in_place,
+        "==": equality(np.equal),
+        "ndarray": _to_ndarray,
+        "careful sweep": sweep_into_grads,
+        "float": _to_float,
+        "bool": _to_bool,
+        "hash": _hash,
+        "repr": _as_text,
+    }
+)

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
 from minigrad.autodiff.extension import extend
 from minigrad.autodiff.foreign import refuse_own_arithmetic
+from minigrad.autodiff.mode import is_traced
 from minigrad.autodiff.paths import FROM_WORKER
 from minigrad.autodiff.snapshots import shared_snapshot
 from minigrad.engine import tensor as engine
-from minigrad.engine.graph import Array, Inputs, Node, next_number
-from minigrad.engine.tensor import Function, Tensor, numeric, wrap
+from minigrad.engine.graph import Array, Node
+from minigrad.engine.tensor import RULES, Function, Tensor, numeric, wrap
 
 KINDS = ("elementwise", "linear", "bilinear", "reduction", None)
-# The elementwise ops whose slope is finite wherever their value is. Any other may have a pole.
-_GENTLE = {"add", "subtract", "multiply", "negative", "identity", "copy", "astype", "overwrite"}
-_GENTLE |= {"exp", "tanh", "sin", "cos", "square", "absolute", "sigmoid", "softplus", "gelu"}
-_GENTLE |= {"relu", "leaky_relu", "radbas", "logaddexp", "real", "imag", "conjugate", "complex"}
-_new = object.__new__
 _REAL = np.dtype(float)
 
 
@@ -59,97 +55,47 @@ def _holds_tensor(items: Sequence[Any]) -> bool:
     return nested and any(isinstance(x, (list, tuple)) and _holds_tensor(x) for x in items)
 
 
-class DescribedOp(engine.Op):
-    """A function of arrays together with its derivatives.
+class Op(engine.Op):
+    """What the library's other sweeps may assume of an op. `describe` sets these facts.
 
-    Args:
-        name: A label.
-        forward: Computes the value from plain arrays, which it must not change.
-        vjps: For each array argument, `vjp(g, out, *args)`: the gradient with respect to it,
-            given the gradient `g` with respect to `out`. `None` if it has none. Later arguments
-            are settings, such as an axis. If no argument has a gradient, the result is plain.
-            For complex numbers it is the transpose: Re Σ vjp(g) dx = Re Σ g d(out). So a
-            holomorphic op needs no conjugate. A real argument takes the real part by itself.
-        kind: What the other sweeps may assume. "elementwise" broadcasts its arguments. "linear"
-            is linear in all of them together, and "bilinear" in each. The result of a
-            "reduction" broadcasts against its argument, and each entry feeds one result.
-            An elementwise VJP also gets tangents as `g`, so it has to be `g` times a slope, also
-            for a complex `g` where `out` is real, or else `conj(g)`.
+    A VJP of complex numbers is the transpose: Re Σ vjp(g) dx = Re Σ g d(out). So a holomorphic op
+    needs no conjugate, and a real argument takes the real part by itself.
+
+    Attributes:
+        kind: "elementwise" broadcasts its arguments. "linear" is linear in all of them together,
+            and "bilinear" in each. The result of a "reduction" broadcasts against its argument,
+            and each entry feeds one result. An elementwise VJP also gets tangents as `g`, so it
+            has to be `g` times a slope, also for a complex `g` where `out` is real, or else
+            `conj(g)`.
         batch: `batch(op, batched, *args)` does the op for a whole batch; see `batching`.
         selects: The op leaves entries out, and its VJPs pass them nothing of `g`, not even a NaN.
         overflow: `overflow(node)` names the nodes whose overflow may do no harm; see `overflow`.
-        length: The op is the Euclidean length of its arguments, with a kink at 0; see `kinks`.
-        variadic: Any number of arrays, then one setting. One VJP lists all the gradients.
+        length: The op is the Euclidean norm of its arguments, with a kink at 0; see `kinks`.
         raises: Some values are an error, so a trace repeats the op even if its result is unused.
-
-    Attributes:
-        steep: Its slope may be infinite somewhere; see `constants`.
-        on_unrecorded: If set, it is called with `(node, op, inputs, args)` for a result that keeps
-            no graph, to note there what a later look at the graph would have shown.
     """
 
-    def __init__(
-        self,
-        name: str,
-        forward: Function,
-        vjps: Sequence[Function | None],
-        kind: str | None = None,
-        batch: Function | None = None,
-        selects: bool = False,
-        variadic: bool = False,
-        raises: bool = False,
-        overflow: Callable[[Node], list[Node | None]] | None = None,
-        length: bool = False,
-    ) -> None:
-        _init(self, name, forward, vjps)
-        self.kind = kind
-        self.batch = batch
-        self.selects = selects
-        self.overflow = overflow
-        self.length = length
-        self.variadic = variadic
-        self.raises = raises
-        self.steep = kind == "elementwise" and not selects and name not in _GENTLE
-        self.on_unrecorded: Function | None = None
-        self.plain = not any(vjps)
-        self.arrays = -1 if variadic else len(vjps)
-        self.unary = self.binary = False  # Set for built-in ops, which the sweep trusts.
+    kind: str | None = None
+    batch: Function | None = None
+    selects: bool = False
+    overflow: Callable[[Node], list[Node | None]] | None = None
+    length: bool = False
+    raises: bool = False
+
+    def describe(self, **facts: object) -> Op:
+        """Set some of the facts, and return this op."""
+        for name, fact in facts.items():
+            getattr(Op, name)  # A misspelled fact would be ignored.
+            setattr(self, name, fact)
+        return self
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
-    def record(self, value: Array, inputs: Inputs, args: Any, requires_grad: bool) -> Array:
-        if self.plain:
-            return value
-        result = _record(self, value, inputs, args, requires_grad)
-        return result if result._node.op else self.noted(result, inputs, args)
 
-    def noted(self, result: Tensor, inputs: Inputs, args: Sequence[Array]) -> Tensor:
-        """Return a result that keeps no graph, once `on_unrecorded` has seen it."""
-        if self.on_unrecorded is not None:
-            self.on_unrecorded(result._node, self, inputs, args)
-        return result
-
-    convert = staticmethod(as_array)
-    snapshot = staticmethod(shared_snapshot)
-
-
-_init, _record = engine.Op.__init__, engine.Op.record
-extend(engine.Op, DescribedOp)
-if TYPE_CHECKING:
-    Op = DescribedOp
-else:
+extend(engine.Op, Op)
+if not TYPE_CHECKING:  # For a type checker, it stays the class that has the additions.
     Op = engine.Op
-
-
-def recorded(value: Any, op: Op, inputs: Any, args: Any) -> Array:
-    """Return `wrap(Node(value, True, op, inputs, args))`, in half the time."""
-    result, node = _new(Tensor), _new(Node)
-    node.value, node.op, node.inputs = value, op, inputs
-    node.args, node.requires_grad, node.number = args, True, next_number()
-    node.grad = node.notes = result._alias = None
-    result._node = node
-    return result
+RULES["array"], RULES["snapshot"] = as_array, shared_snapshot
 
 
 def operand(node: Node | None, value: Any) -> Any:
@@ -159,13 +105,22 @@ def operand(node: Node | None, value: Any) -> Any:
     return wrap(node) if node.value is value else overwrite(wrap(node), value)
 
 
+def operands(node: Node, differentiable: bool) -> tuple[Array, Sequence[Array]]:
+    """Return a node's value and arguments: as tensors where their use has to be recorded."""
+    if not ((differentiable and node.requires_grad) or is_traced(node)):
+        return node.value, node.args
+    return wrap(node), list(map(operand, node.inputs, node.args))
+
+
 def _graph_stayed_behind(g: Array, out: Array, x: Array) -> NoReturn:
     raise RuntimeError(FROM_WORKER)
 
 
 # The ops that the engine itself needs. All others are in `minigrad.ops`.
-identity = Op("identity", lambda x: x, [lambda g, out, x: g], "elementwise")
-detach = Op("detach", lambda x: x, [None], "elementwise")
-from_worker = Op("another process", lambda x: x, [_graph_stayed_behind], "elementwise")
+identity = Op("identity", lambda x: x, [lambda g, out, x: g])
+from_worker = Op("another process", lambda x: x, [_graph_stayed_behind])
 # What a change of `.data` leaves in a graph: the new value, with gradients passing to the old one.
-overwrite = Op("overwrite", lambda old, new: new, [lambda g, out, old, new: g, None], "elementwise")
+overwrite = Op("overwrite", lambda old, new: new, [lambda g, out, old, new: g, None])
+detach = cast(Op, engine.detach)
+for _op in (identity, from_worker, overwrite, detach):
+    _op.describe(kind="elementwise")

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.mode import switch
-from minigrad.autodiff.op import Op, is_complex
-from minigrad.autodiff.pullback import SparseAccumulator, operands, pull_back
+from minigrad.autodiff.op import Op, is_complex, operands
 from minigrad.autodiff.tensor import Tensor
-from minigrad.engine.graph import Array, Node
+from minigrad.engine.graph import Array, GradAccumulator, Node, pull_back
 
 # `backward.gradients_of`. It is handed in, because at a kink it needs forward mode in turn.
 Sweep = Callable[[dict[Node, Array], Sequence[Node], bool], list[Array]]
@@ -57,7 +56,7 @@ def _push_forward(node: Node, tangents: dict[int, Any], create_graph: bool, swee
 
     by_input = {node.inputs[i]: tangent for i, tangent in tangents.items()}
 
-    def pull(sums: SparseAccumulator) -> list[Any]:
+    def pull(sums: GradAccumulator) -> list[Any]:
         for i, part in pull_back(node, sums[node], out, args, by_input):
             sums.add(node.inputs[i], part)
         return list(map(sums.total, by_input))
@@ -66,7 +65,7 @@ def _push_forward(node: Node, tangents: dict[int, Any], create_graph: bool, swee
 
 
 def transposed(
-    pull: Callable[[SparseAccumulator], Sequence[Any]],
+    pull: Callable[[GradAccumulator], Sequence[Any]],
     roots: Sequence[Node],
     tangents: Iterable[Any],
     create_graph: bool,
@@ -75,8 +74,8 @@ def transposed(
     """A pullback is linear in g, so the gradient of ⟨pull(g), tangent⟩ by g is J tangent."""
     with switch(grad=True):
         gs = {root: Tensor(np.ones_like(root.value), requires_grad=True) for root in roots}
-        seeds = SparseAccumulator()
-        for part, tangent in zip(pull(SparseAccumulator(gs)), tangents):
+        seeds = GradAccumulator()
+        for part, tangent in zip(pull(GradAccumulator(gs)), tangents):
             if isinstance(part, Tensor):
                 seeds.add(part.node, tangent)
     for g in gs.values():

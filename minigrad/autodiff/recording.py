@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import shortcuts
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.batching import PLAIN, is_watched, unshared
 from minigrad.autodiff.culprits import unwrapped
@@ -19,12 +18,11 @@ from minigrad.autodiff.forward import tangents_of
 from minigrad.autodiff.mode import current_mode, switch
 from minigrad.autodiff.op import conj, identity
 from minigrad.autodiff.paths import paths
-from minigrad.autodiff.pullback import SparseAccumulator
 from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import Tensor
 from minigrad.autodiff.trees import classes_in, flatten, unflatten
 from minigrad.autodiff.types import Tree
-from minigrad.engine.graph import Array, Node, next_number, toposort
+from minigrad.engine.graph import Array, GradAccumulator, Node, next_number, toposort
 from minigrad.engine.mode import DEFAULT_MODE, set_mode
 from minigrad.engine.tensor import Function, seed_for, wrap
 
@@ -162,7 +160,7 @@ class RecordedCall:
 
         With `selected`, only entries with a nonzero cotangent take part.
         """
-        seeds = SparseAccumulator()
+        seeds = GradAccumulator()
         for root, g in zip(self.roots, cotangents):
             if root.requires_grad:
                 seeds.add(root, g)
@@ -205,7 +203,7 @@ def plain_call(
     There it needs no trees, which on small arrays would take a third of the time.
     """
     is_plain = current_mode() is DEFAULT_MODE and PLAIN.issuperset(map(type, args))
-    if not (is_plain and shortcuts.enabled and places[-1] < len(args)):
+    if not (is_plain and places[-1] < len(args)):
         return None
     given, sources, start = list(args), [], next_number()
     locked: list[np.ndarray] = []

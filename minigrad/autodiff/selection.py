@@ -14,9 +14,8 @@ import numpy as np
 
 from minigrad.autodiff.op import Op
 from minigrad.autodiff.overflow import spreads_over
-from minigrad.autodiff.pullback import SparseAccumulator, pull_back
 from minigrad.autodiff.tensor import Tensor, value_of
-from minigrad.engine.graph import Array, Node, unbroadcast
+from minigrad.engine.graph import Array, GradAccumulator, Node, pull_back, unbroadcast
 from minigrad.engine.tensor import Function
 
 _MASKED: dict[Op, Function | None] = {}
@@ -43,7 +42,7 @@ class Selection:
     ) -> None:
         self.wanted, self.spares = wanted, spares
         self.whole = {root for root in roots if root not in live}  # All their entries do.
-        self.marks = SparseAccumulator()
+        self.marks = GradAccumulator()
         for root, mask in live.items():
             self.marks.add(root, np.where(mask, np.nan, 0.0))
 

@@ -7,9 +7,8 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from minigrad.engine.tensor import Op, Operand
+from minigrad.engine.tensor import Operand, snapshot
 
-_copy = Op.snapshot
 _SMALL = 2048  # Bytes. Such a copy weighs about as much as the nodes of one pass.
 _MOST = 4096  # Arrays to remember. A WeakValueDictionary needs no bound, but takes microseconds.
 _latest: dict[Hashable, weakref.ref[np.ndarray]] = {}
@@ -18,12 +17,12 @@ _latest: dict[Hashable, weakref.ref[np.ndarray]] = {}
 def shared_snapshot(x: Operand) -> Operand:
     """Return the engine's snapshot of `x`, or an equal one that a graph holds already."""
     if type(x) is not np.ndarray or x.nbytes <= _SMALL:
-        return _copy(x)
+        return snapshot(x)
     key = (id(x) if x.base is None else x.ctypes.data, x.shape, x.strides, x.dtype)
     known = _latest.get(key)
     if known is not None and (kept := known()) is not None and _same_bits(kept, x):
         return kept
-    if (kept := _copy(x)) is not x:
+    if (kept := snapshot(x)) is not x:
         if len(_latest) >= _MOST:
             _latest.clear()
         _latest[key] = weakref.ref(kept)

@@ -14,7 +14,7 @@ from minigrad.engine.mode import WATCHERS
 from minigrad.engine.tensor import wrap
 
 if TYPE_CHECKING:  # The same class, with the methods that it is given there.
-    from minigrad.autodiff.methods import TensorMethods as Tensor
+    from minigrad.autodiff.methods import Tensor
 else:
     from minigrad.engine.tensor import Tensor
 

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Function, Tensor
-from minigrad.autodiff.pullback import SparseGrad, pull_back
 from minigrad.check import handwritten, recorded
 from minigrad.check.arguments import is_plain_object, walk
 from minigrad.check.formulas import Backward, Formula, StepFormula, Theirs
@@ -23,6 +22,7 @@ from minigrad.check.program import Program
 from minigrad.check.report import Report, delivered
 from minigrad.check.surroundings import runs_code_of
 from minigrad.check.trial import RecordedProgram, Trial, is_solver
+from minigrad.engine.graph import SparseGrad, pull_back
 from minigrad.interruptions import raise_if_interruption, tolerating_errors
 
 SOLVED = 1e-7  # A result of precise solvers is given the room of a type with this epsilon.

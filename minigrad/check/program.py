@@ -27,7 +27,6 @@ from minigrad.autodiff import (
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.mutation import rebind, restoring
-from minigrad.autodiff.pullback import SparseAccumulator
 from minigrad.autodiff.trees import flatten, unflatten
 from minigrad.check.arguments import (
     Attribute,
@@ -43,6 +42,7 @@ from minigrad.check.arguments import (
 from minigrad.check.differences import EPS
 from minigrad.check.frameworks import Foreign, framework_of
 from minigrad.check.surroundings import Surroundings
+from minigrad.engine.graph import GradAccumulator
 from minigrad.nn import Module
 from minigrad.nn.parts import from_pairs, to_pairs
 
@@ -310,7 +310,7 @@ class Program:
             with Surroundings([self.f, *args]).lifted(own) if self.lifts else nullcontext():
                 roots = [_node(as_array(x)) for x in results_in(self.f(*args))]
             for order in range(self.order):
-                seeds, rng = SparseAccumulator(), np.random.default_rng(order)
+                seeds, rng = GradAccumulator(), np.random.default_rng(order)
                 for root in roots:
                     if root.requires_grad:
                         seeds.add(root, _mix(rng, root.value.shape, is_complex(root.value)))

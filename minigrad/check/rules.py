@@ -15,12 +15,12 @@ import numpy as np
 from minigrad.autodiff import Array, Node, Seed, conj, is_complex
 from minigrad.autodiff.forward import tangents_of
 from minigrad.autodiff.op import overwrite
-from minigrad.autodiff.pullback import SparseAccumulator, SparseGrad, pull_back
 from minigrad.check import comparison
 from minigrad.check.comparison import Comparison, Subject, guarded
 from minigrad.check.differences import EPS, RTOL, UNDERFLOW, Lines, Status, measure
 from minigrad.check.program import in_double, widened
 from minigrad.check.trial import is_solver
+from minigrad.engine.graph import GradAccumulator, SparseGrad, pull_back
 from minigrad.nn.parts import from_pairs, to_pairs
 from minigrad.ops.registry import OPS
 
@@ -106,7 +106,7 @@ def _is_built_in(node: Any) -> bool:
 def passed_back(node: Node, position: int, g: Array, out: Array, args: Sequence[Any]) -> Any:
     """Return what `node` passes to one argument, in the shape that argument has in `args`."""
     parts = dict(pull_back(node, g, out, args, {node.inputs[position]}))
-    part, sums = parts[position], SparseAccumulator()
+    part, sums = parts[position], GradAccumulator()
     target = Node(
         np.empty(np.shape(args[position]), complex if is_complex(args[position]) else float)
     )

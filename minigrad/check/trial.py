@@ -10,13 +10,12 @@ import numpy as np
 
 from minigrad.autodiff import Array, Node, conj, is_complex, toposort
 from minigrad.autodiff.backward import sweep
-from minigrad.autodiff.pullback import SparseAccumulator, pull_back
 from minigrad.check.comparison import Comparison, Subject, guarded, lengths
 from minigrad.check.differences import RTOL, Status
 from minigrad.check.program import Program, Variable
 from minigrad.check.report import Report, number, subscript
 from minigrad.engine import graph as engine
-from minigrad.engine.graph import Parts
+from minigrad.engine.graph import GradAccumulator, Parts, pull_back
 from minigrad.nn.parts import from_pairs, real_size, to_pairs
 
 Sums = dict[Node, Array]  # A gradient for each node.
@@ -52,7 +51,7 @@ class RecordedProgram:
 
     def seeds(self, weights: np.ndarray) -> dict[Node, Array]:
         """Return what the sweep for `weights @ result` starts from."""
-        seeds = SparseAccumulator()
+        seeds = GradAccumulator()
         for root, g in zip(self.roots, dealt(weights, [root.value for root in self.roots])):
             if root.requires_grad:
                 seeds.add(root, conj(g))
@@ -77,7 +76,7 @@ class RecordedProgram:
             parts = pull_back(node, g, out, args, wanted)
             return [(i, edit(node, i, part)) for i, part in parts] if edit else parts
 
-        return engine.sweep(toposort(seeds), seeds, rule, SparseAccumulator)
+        return engine.sweep(toposort(seeds), seeds, rule)
 
     def gradient(self, cotangents: dict[Node, Any], i: int) -> Any:
         """Pick out the flat gradient of variable `i`."""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import count
+from math import isfinite
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from .mode import DEFAULT_MODE, RULES, current_mode
 
 Array = Any  # An ndarray or a NumPy scalar; also a tensor, where a gradient is itself recorded.
 Shape = tuple[int, ...]
@@ -15,6 +18,7 @@ Inputs = Sequence["Node | None"]
 Parts = list[tuple[int, Array]]  # Gradients, each with the position of the input that it is for.
 next_number = count().__next__
 by_number = attrgetter("number")
+FLOAT = np.float64
 
 
 class Node:
@@ -28,7 +32,6 @@ class Node:
         args: The arguments as plain values. They outlive an update of a leaf's `value`.
         number: Its place in the order of creation, which is a topological order.
         grad: What `backward` left here.
-        _own: `grad` itself, once that is a copy which no other node shares.
         notes: Whatever other code has to say about it, such as a name.
     """
 
@@ -92,21 +95,47 @@ def unbroadcast(g: Array, shape: Shape) -> Array:
     return g.sum((*range(extra), *stretched)).reshape(shape)
 
 
+class SparseGrad(NamedTuple):
+    """The gradient of `x[where]`, not yet laid into zeros. So n reads of `x` cost n, not n²."""
+
+    where: Any
+    values: Array
+
+
 class GradAccumulator(dict[Node, Array]):
     """The gradient of each node, added up over all its uses."""
 
+    def __init__(self, start: Iterable[tuple[Node, Array]] | dict[Node, Array] = ()) -> None:
+        self.update(start)
+        self.sparse: dict[Node, list[SparseGrad]] = {}
+
     def add(self, node: Node, part: Array) -> None:
-        """Count one use of `node`. This undoes broadcasting, so that no rule has to."""
+        """Count one use of `node`. This undoes broadcasting, so that no vjp has to."""
         value = node.value
-        if part.shape != value.shape:
-            part = unbroadcast(part, value.shape)
-        if part.dtype != value.dtype:
-            part = (part if value.dtype.kind == "c" else part.real).astype(value.dtype)
+        if not type(part) is type(value) is FLOAT:
+            if type(part) is SparseGrad:
+                return self.sparse.setdefault(node, []).append(part)
+            if part.shape != value.shape:
+                part = unbroadcast(part, value.shape)
+            if part.dtype != value.dtype:
+                part = (part if value.dtype.kind == "c" else part.real).astype(value.dtype)
         self[node] = self[node] + part if node in self else part
 
     def total(self, node: Node) -> Array:
         """Return the finished sum, or `None` if nothing was added."""
+        if node in self.sparse:
+            indices, values = zip(*self.sparse.pop(node))
+            self.add(node, RULES.get("scatter", scatter)(*values, (node.value.shape, indices)))
         return self.get(node)
+
+
+def scatter(*args: Any) -> Array:
+    """Add parts into zeros, each at its index. The last argument is `(shape, indices)`."""
+    *parts, (shape, indices) = args
+    total = np.zeros(shape, parts[0].dtype)
+    for index, part in zip(indices, parts):
+        np.add.at(total, index, part)  # An entry that is picked twice gets both gradients.
+    return total
 
 
 def pull_back(
@@ -114,38 +143,71 @@ def pull_back(
 ) -> Parts:
     """Apply the vjps of one node: turn its gradient `g` into one for each wanted input."""
     op, parts = node.op, []
+    if op.variadic:
+        return [x for x in enumerate(op.vjps[0](g, out, *args)) if node.inputs[x[0]] in wanted]
     for position, parent in enumerate(node.inputs):
         if parent in wanted:
-            if position >= len(op.vjps) or op.vjps[position] is None:
+            if position >= op.arrays or (vjp := op.vjps[position]) is None:
                 raise TypeError(
                     f"{op.name} has no derivative for its argument {position}, which needs a "
                     "gradient. Give the op a vjp for it, or pass its .detach()."
                 )
-            parts.append((position, op.vjps[position](g, out, *args)))
+            parts.append((position, vjp(g, out, *args)))
     return parts
 
 
+@np.errstate(all="ignore")
 def sweep(
     nodes: list[Node],
     seeds: dict[Node, Array],
     rule: Callable[..., Parts] = pull_back,
-    accumulator: type[GradAccumulator] = GradAccumulator,
+    keep: Container[Node] | None = None,
 ) -> GradAccumulator:
-    """Find the gradient of each of `nodes`, which are oldest first, given the roots' in `seeds`.
+    """Find the gradients of `nodes`, which are oldest first, given those of the roots in `seeds`.
 
     All uses of a node are newer than it is, so its gradient is complete when its turn comes.
     A complex gradient travels as its conjugate, so that the vjps of real numbers hold for it.
-    Seam: another `rule` or `accumulator` gives higher derivatives and sparse gradients.
+    Seam: another `rule` gives higher derivatives. With `keep`, all other gradients are freed.
     """
-    grads, wanted = accumulator(seeds), set(nodes)
+    grads, wanted = GradAccumulator(seeds), set(nodes)
     for node in reversed(nodes):
-        g = grads.total(node)
-        if not wanted.isdisjoint(node.inputs):
+        g, op, inputs = grads.total(node) if grads.sparse else grads.get(node), node.op, node.inputs
+        # The chain rule. The first two cases are the third, written out for speed.
+        if rule is pull_back and len(inputs) == 2 and op.binary:
+            (a, b), (x, y), (by_a, by_b) = inputs, node.args, op.vjps
+            if a in wanted:
+                grads.add(a, by_a(g, node.value, x, y))
+            if b in wanted:
+                grads.add(b, by_b(g, node.value, x, y))
+        elif rule is pull_back and op and op.unary and inputs[0] in wanted and not any(inputs[1:]):
+            grads.add(inputs[0], op.vjps[0](g, node.value, *node.args))
+        elif not wanted.isdisjoint(inputs):
             for position, part in rule(node, g, node.value, node.args, wanted):
-                grads.add(node.inputs[position], part)
+                grads.add(inputs[position], part)
+        if keep is not None and node not in keep:
+            grads.pop(node, None)
     return grads
 
 
+def is_finite(g: Array) -> bool:
+    """Tell whether a gradient is free of NaN and infinity. For a small one, g · g is quickest."""
+    return isfinite(np.vdot(g, g).real) if g.size < 8192 else bool(np.isfinite(g).all())
+
+
 def gradients(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:
-    """Do `sweep`, and give ∂L/∂x + i ∂L/∂y for a complex x + i y."""
-    return {node: g.conj() for node, g in sweep(nodes, seeds).items()}
+    """Sweep for `Tensor.backward`. The gradient by a complex x + i y is ∂L/∂x + i ∂L/∂y.
+
+    Seam: the library has a more careful sweep. That is for graphs on which it has left notes, and
+    for a NaN, which may come from an entry that the result does not use.
+    """
+    careful = RULES.get("careful sweep")
+    noted = [node for node in nodes if node.notes and node.notes.keys() != {"name"}]
+    if careful and (noted or current_mode() is not DEFAULT_MODE):
+        return careful(nodes, seeds)
+    grads = sweep(nodes, seeds)
+    for node, g in grads.items():
+        if node.op is None and careful and not is_finite(g):
+            return careful(nodes, seeds, met_nan=True)
+        if type(g) is not FLOAT:
+            grads[node] = g.conj()
+    return grads

@@ -1,25 +1,33 @@
-"""What is switched on around the running code. Each thread and async task has its own mode."""
+"""The switches, such as `no_grad`, and the table by which other code adds to the engine."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+Function = Callable[..., Any]
+# What NumPy's functions do with tensors. The engine enters a few, and the library the rest.
+RULES: dict[object, Function] = {}
+
+
+def extended(function: Function) -> Function:
+    """Seam: return one of the engine's functions, or what `RULES` has under its name."""
+    return RULES.get(function.__name__, function)
+
 
 class Mode:
-    """The switches. A mode never changes: `switch` makes a new one."""
+    """The switches. Each thread has its own mode, which never changes: `switch` makes a new one."""
 
     grad: bool  # Whether ops record a graph.
-    # Seam: a stack of things that take over the calls of ops, such as `vmap` and `jit`. The last
-    # gets `apply(op, inputs, args, requires_grad)`.
-    interpreters: tuple[Any, ...]
+    interpreters: tuple[Any, ...]  # Seam: `vmap`, `jit` and the like. The last one gets each op.
     outer: Mode  # The mode to go back to.
 
     def __init__(self, switches: dict[str, object]) -> None:
         self.__dict__ = switches
 
 
-WATCHERS: list[Any] = []  # Interpreters that get `see(tensor)` before its use, in any thread.
+WATCHERS: list[Any] = []  # Seam: interpreters that see each tensor before its use, in any thread.
 DEFAULT_MODE = Mode({"grad": True, "interpreters": (), "outer": None})
 _mode = ContextVar("minigrad_mode", default=DEFAULT_MODE)
 current_mode, set_mode = _mode.get, _mode.set

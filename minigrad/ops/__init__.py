@@ -1,7 +1,6 @@
 """The derivative tables, by family. Importing this package fills the dispatch table."""
 
 # ruff: noqa: F401
-from minigrad.autodiff import shortcuts
 from minigrad.ops import fourier, logits, reductions, signal
 from minigrad.ops.calls import functions, piecewise, queries, ufuncs, writing
 from minigrad.ops.elementwise import parts, rules
@@ -11,4 +10,3 @@ from minigrad.ops.shapes import indexing, rearranging, reshaping
 from minigrad.ops.statistics import moments, ranks
 
 logits.leave_notes()
-shortcuts.enable()

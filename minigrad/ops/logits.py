@@ -212,4 +212,4 @@ def leave_notes() -> None:
     """Have each op that bears on the question, of those defined so far, note its answer."""
     for op in (*OPS.values(), identity, detach):
         if op.name in _SOURCES or _is_blend(op):
-            op.on_unrecorded = _note_origin
+            op.on_constant = _note_origin

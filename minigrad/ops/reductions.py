@@ -6,18 +6,17 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.autodiff import Array, Axis, DType, Op, Tensor, as_array, may_hold
 from minigrad.autodiff.selection import masked_vjp
 from minigrad.engine import tensor as engine
+from minigrad.engine.tensor import as_axes, reduce
 from minigrad.ops.elementwise.rules import as_inexact, as_mask, cast, masked
 from minigrad.ops.registry import adopt, axes_batch, axis_batch, define, implements, reduction
 from minigrad.ops.shapes.rearranging import flip_op
 from minigrad.ops.shapes.reshaping import (
     along,
     axes_last,
-    broadcast_op,
     concatenate_op,
     one_axis,
     reshape_op,
@@ -130,39 +129,12 @@ def _product_gradient(g: Array, out: Array, x: Array, axes: Axis) -> Array:
     return g * transpose_op(others, tuple(map(order.index, range(x.ndim))))
 
 
-def _sum_gradient(g: Array, out: Array, x: Array, axes: Axis) -> Array:
-    if type(g) is np.ndarray and x.size < 1000:  # Filling a small array is quicker than a view.
-        (spread := np.empty(x.shape, g.dtype))[...] = g
-        return spread
-    return (broadcast_op if isinstance(g, Tensor) else broadcast_op.forward)(g, x.shape)
-
-
-sum_op = adopt(engine.sum_op, _sum_gradient, kind="linear", batch=axes_batch)
+sum_op = adopt(engine.sum_op, kind="linear", batch=axes_batch)
 prod_op = reduction("prod", np.multiply.reduce, _product_gradient)
 max_op = reduction("max", np.maximum.reduce, _extreme_gradient, selects=True)
 min_op = reduction("min", np.minimum.reduce, _extreme_gradient, selects=True)
 nanmax_op = reduction("nanmax", np.fmax.reduce, _nan_extreme_gradient, selects=True)
 nanmin_op = reduction("nanmin", np.fmin.reduce, _nan_extreme_gradient, selects=True)
-
-
-def as_axes(axis: Axis, ndim: int) -> tuple[int, ...]:
-    """Read NumPy's `axis` as a tuple of axes from 0 up."""
-    if axis is None or (ndim == 0 and axis in (0, -1)):
-        return tuple(range(ndim))
-    if type(axis) is int and -ndim <= axis < ndim:
-        return (axis % ndim,)
-    return normalize_axis_tuple(axis, ndim)
-
-
-def reduce(op: Op, x: Array, axis: Axis, keepdims: bool) -> Array:
-    """Apply a reduction op with NumPy's `axis` and `keepdims`."""
-    if axis is None and not keepdims:
-        return op(x, None)
-    axes = as_axes(axis, x.ndim)
-    if keepdims:
-        return op(x, axes)
-    shape = tuple([length for i, length in enumerate(x.shape) if i not in axes])
-    return reshape_op(op(x, axes), shape) if shape else op(x, None)
 
 
 def numbers_in(a: Array, where: Array) -> Array:
@@ -196,7 +168,7 @@ def _total(op: Op, ufunc: np.ufunc, function: Any, skipping_nan: Any) -> Any:
         where: Array = True,
     ) -> Array:
         if dtype is None and initial is None and where is True and type(a) is Tensor:
-            return reduce(op, a, axis, keepdims) if keepdims or axis is not None else op(a, None)
+            return reduce(op, a, axis, keepdims)
         result = reduce(op, filled(cast(a, dtype), where, ufunc.identity), axis, keepdims)
         if initial is not None:
             result = ufunc(result, cast(initial, result.dtype))

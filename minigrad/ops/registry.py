@@ -17,19 +17,17 @@ OPS: dict[str, Op] = {}
 VIEWS: set[Any] = set()  # The NumPy functions whose result may share memory with their argument.
 
 
-def define(name: str, forward: Function, *vjps: Function | None, **facts: Any) -> Op:
-    """Register a primitive. `facts` are those of `Op`."""
-    return adopt(Op(name, forward, vjps), **facts)
+def define(name: str, forward: Function, *vjps: Function | None, **facts: object) -> Op:
+    """Register a primitive. `facts` are `variadic`, and those of `Op.describe`."""
+    return adopt(Op(name, forward, vjps, bool(facts.pop("variadic", False))), **facts)
 
 
-def adopt(op: Any, *vjps: Function | None, forward: Function | None = None, **facts: Any) -> Op:
-    """Register one of the engine's ops. `vjps` and `forward` refine its own, if they are given."""
+def adopt(op: Any, **facts: object) -> Op:
+    """Register an op that exists already, such as one of the engine's."""
     if op.name in OPS:
         raise ValueError(f"There is an op named {op.name} already.")
-    op.__init__(op.name, forward or op.forward, vjps or op.vjps, **facts)
-    op.unary = op.arrays == 1 and not op.plain
     OPS[op.name] = op
-    return op
+    return op.describe(**facts)
 
 
 def elementwise(ufunc: Any, *vjps: Function | None, **facts: Any) -> Op:

@@ -54,7 +54,7 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
     architecture = architecture or chains.describe(model, _architecture)
     tensors = model.named_tensors()
     memory = {} if optimizer is None else optimizer.state_dict()
-    groups = {
+    groups: dict[str, dict[str, Any]] = {
         "frozen": {name: frozen(tensor) for name, tensor in tensors.items()},
         "links": {name: layer.links for name, layer in _layers(model).items()},
         "dropout": {name: key.data.astype(np.int64) for name, key in _dropout_keys(model).items()},

@@ -20,7 +20,7 @@ from minigrad.autodiff import (
     wrap,
 )
 from minigrad.autodiff.interpreters import Trace, interpreting
-from minigrad.autodiff.pullback import SparseGrad, pull_back
+from minigrad.engine.graph import SparseGrad, pull_back
 from minigrad.interruptions import raise_if_interruption
 from minigrad.ops.linalg.products import dot_op
 from minigrad.ops.neural.fused import LOSS_OPS

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from minigrad.autodiff import Array, Node, conj
-from minigrad.autodiff.pullback import SparseAccumulator, pull_back
+from minigrad.engine.graph import GradAccumulator, pull_back
 from minigrad.view.boxes import Box
 
 
@@ -64,7 +64,7 @@ def _passed(
     if node not in sums:
         return
     for position, part in pull_back(node, conj(sums[node]), node.value, node.args, sums):
-        parent, alone = node.inputs[position], SparseAccumulator()
+        parent, alone = node.inputs[position], GradAccumulator()
         alone.add(parent, part)
         part = conj(alone.total(parent))
         # A NaN that the whole gradient lacks belongs to an entry that was not selected.

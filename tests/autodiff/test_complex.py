@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
-from minigrad.autodiff import shortcuts
 from minigrad.testing import check_op
 
 Z, V = np.array([1 + 2j, -0.5 + 0.3j]), np.array([0.7 - 1j, 2 + 0.1j])
@@ -48,18 +47,13 @@ def test_python_numbers_are_arguments_and_do_not_widen():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64])
-@pytest.mark.parametrize("inlined", [True, False])
-def test_a_python_number_may_stand_on_either_side_of_a_scalar(dtype, inlined):
+def test_a_python_number_may_stand_on_either_side_of_a_scalar(dtype):
     def f(x):
         c = 0.1 + 2j
         ufuncs = np.add, np.subtract, np.multiply, np.divide, np.power
         return [(u(c, x), u(x, c)) for u in ufuncs], c + x, c - x, c * x, c / x, c**x, x**c
 
-    shortcuts.enable(inlined)
-    try:
-        check_op(f, dtype(0.7))
-    finally:
-        shortcuts.enable()
+    check_op(f, dtype(0.7))
 
 
 def test_a_real_argument_gets_a_real_gradient():

@@ -9,12 +9,12 @@ from unittest import mock
 import numpy as np
 
 import minigrad as mg
-from minigrad.autodiff.pullback import SparseGrad
 from minigrad.autodiff.tensor import value_of
 from minigrad.autodiff.trees import flatten
 from minigrad.check.program import Program, in_double
 from minigrad.check.rules import passed_back
 from minigrad.check.trial import RecordedProgram
+from minigrad.engine.graph import SparseGrad
 from minigrad.ops.registry import OPS
 from minigrad.testing import programs
 from tests.ops.sampling import samples

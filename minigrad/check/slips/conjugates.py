@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from minigrad.autodiff import Node, conj, is_complex
-from minigrad.autodiff.pullback import pull_back
 from minigrad.check.comparison import Comparison
 from minigrad.check.formulas import Formula
 from minigrad.check.trial import RecordedProgram, Sums, conjugated
+from minigrad.engine.graph import pull_back
 
 _MOST_TRIED = 60  # Ops, each with a sweep of its own.
 _FORGOTTEN = "a conjugate is missing or one too many"

@@ -9,11 +9,11 @@ from itertools import combinations, islice, product
 import numpy as np
 
 from minigrad.autodiff import Array, Node
-from minigrad.autodiff.pullback import SparseAccumulator
 from minigrad.check.rules import passed_back
 from minigrad.check.slips.network import name_of, rearrangements
 from minigrad.check.slips.values import MISSING_SUM, OVERWRITTEN
 from minigrad.check.trial import RecordedProgram, Sums, role
+from minigrad.engine.graph import GradAccumulator
 
 Variants = Iterator[tuple[str, Sums]]  # The words for a slip, and the gradients that come of it.
 Edge = tuple[Node, int]  # What a node passes to its argument at a position.
@@ -52,7 +52,7 @@ class Paths:
 
     def _cut(self, edges: Container[Edge], seeds: Sums) -> tuple[Sums, Sums]:
         """Pass nothing along `edges`. Return the gradients, and what was held back."""
-        held = SparseAccumulator()
+        held = GradAccumulator()
 
         def edit(node: Node, position: int, part: Array) -> Array:
             if (node, position) not in edges:
@@ -142,7 +142,7 @@ class Paths:
         """Pass no gradient back to the step before, or follow it for a few steps only."""
         groups = self.carries()
         steps = {edge: step for group in groups for edge, step in group.items()}
-        total, seeds = SparseAccumulator(), self.seeds
+        total, seeds = GradAccumulator(), self.seeds
         for count in range(len({*steps.values()})):  # Each sweep goes one step further back.
             sums, seeds = self._cut(steps, seeds)
             for leaf in sums.keys() & self.graph.leaves:

@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.autodiff import Node
-from minigrad.autodiff.pullback import SparseAccumulator, pull_back
 from minigrad.check.rules import passed_back
 from minigrad.check.slips import catalog
 from minigrad.check.slips.catalog import Slip, VjpCall
 from minigrad.check.slips.network import Network
 from minigrad.check.slips.values import is_round, of_factor
 from minigrad.check.trial import RecordedProgram, Sums
+from minigrad.engine.graph import GradAccumulator, pull_back
 
 Part = tuple[int, int]  # The entries of a variable that belong to a layer: (layer, variable).
 Finding = tuple[str, int, int]  # What went wrong, in which layer, and a variable that it touches.
@@ -90,7 +90,7 @@ class Search:
                 rule = edit(rule)
             return rule
 
-        sums = SparseAccumulator({leaf: -g for leaf, g in self.penalty.items()} | self.seeds)
+        sums = GradAccumulator({leaf: -g for leaf, g in self.penalty.items()} | self.seeds)
         wanted = set(self.graph.nodes)
         for node in reversed(self.graph.nodes):
             sums.total(node)

@@ -8,7 +8,7 @@ from typing import Any
 
 from minigrad.autodiff import Array, Node, Op, Tensor, grad_of, node_of, toposort, wrap
 from minigrad.autodiff.backward import gradients_of
-from minigrad.autodiff.op import identity, recorded
+from minigrad.autodiff.op import identity
 from minigrad.autodiff.writelog import shadowed
 from minigrad.compiler.errors import Uncompilable
 from minigrad.ops.logits import Origin, Squashed, origin_of, squashed
@@ -85,7 +85,9 @@ class Results:
         for i, linked in self._links.items():
             inputs = [*sources, *[node_of(results[k]) for k in linked]]
             args = [*[node.value for node in inputs], (sources, call_again)]
-            results[i] = recorded(node_of(results[i]).value, self._ops[i], [*inputs, None], args)
+            results[i] = wrap(
+                Node(node_of(results[i]).value, True, self._ops[i], [*inputs, None], args)
+            )
 
     def finish(self, results: list[Any]) -> list[Any]:
         """Give results that are linked whatever else the plain call's would have."""

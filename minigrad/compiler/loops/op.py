@@ -15,10 +15,10 @@ import numpy as np
 from minigrad.autodiff import Array, Node, Op, Tensor, current_mode, node_of, switch, wrap
 from minigrad.autodiff.backward import careful_rule
 from minigrad.autodiff.batching import Example, batch_size, replay
-from minigrad.autodiff.op import identity
-from minigrad.autodiff.pullback import SparseAccumulator, operands, pull_back
+from minigrad.autodiff.op import identity, operands
 from minigrad.compiler.loops.bodies import Body, BodyTrace, Traced, example_of
 from minigrad.engine import graph
+from minigrad.engine.graph import GradAccumulator, pull_back
 
 _SMALL = 16  # Entries. So small a value is quicker to load than to compute again.
 _CHEAP = {
@@ -86,8 +86,7 @@ part_op = _Part(
     "part",
     lambda bundle, key: bundle.part(key),
     [lambda g, out, bundle, key: Cotangents({key: g})],
-    batch=lambda op, batched, bundle, key: bundle.part(key),
-)
+).describe(batch=lambda op, batched, bundle, key: bundle.part(key))
 
 
 class LoopOp(Op):
@@ -96,7 +95,8 @@ class LoopOp(Op):
     def __init__(self, body: Body, length: int, reverse: bool) -> None:
         raises = any(node.op and node.op.raises for node in body.nodes)
         value = partial(_value, body, length, reverse)
-        super().__init__("loop", value, [_vjp], batch=_batch, variadic=True, raises=raises)
+        super().__init__("loop", value, [_vjp], variadic=True)
+        self.describe(batch=_batch, raises=raises)
         self.body, self.passes, self.reverse = body, length, reverse
 
     def __call__(self, *given: Array) -> Array:
@@ -165,7 +165,7 @@ def _backward_pass(
         node_of(inputs[-1]).requires_grad = i in wanted
     with switch(grad=True):
         values = body.apply(inputs, body.reaching(needy, range(len(body.nodes))))
-    replayed, seeds = set(trace.nodes), SparseAccumulator()
+    replayed, seeds = set(trace.nodes), GradAccumulator()
 
     def zeros(i: int) -> Array:
         return np.zeros(body.nodes[i].value.shape, body.nodes[i].value.dtype)[()]
@@ -210,7 +210,7 @@ def _sweep(nodes: list[Node], seeds: dict[Node, Array], create_graph: bool) -> d
     )
     if risky and any(op.selects and op.kind != "linear" for op in ops):
         rule = careful_rule(nodes, seeds, create_graph, None, looped=True, spared=[])
-        return graph.sweep(nodes, seeds, rule, SparseAccumulator)
+        return graph.sweep(nodes, seeds, rule)
     wanted = set(nodes)
 
     def plain(node: Node, g: Array, *_: object) -> graph.Parts:
@@ -219,7 +219,7 @@ def _sweep(nodes: list[Node], seeds: dict[Node, Array], create_graph: bool) -> d
             current_mode().loops.expect(out != 0)
         return pull_back(node, g, out, args, wanted)
 
-    return graph.sweep(nodes, seeds, plain, SparseAccumulator)
+    return graph.sweep(nodes, seeds, plain)
 
 
 def _worth_saving(body: Body) -> list[int]:

@@ -21,10 +21,12 @@ from minigrad.autodiff import (
     switch,
     toposort,
     vjp,
+    wrap,
 )
 from minigrad.autodiff.inlining import CALLS
 from minigrad.autodiff.interpreters import interpreting
-from minigrad.autodiff.op import identity, operand, recorded
+from minigrad.autodiff.op import identity, operand
+from minigrad.autodiff.snapshots import shared_snapshot
 from minigrad.compiler.frontend.tracing import Recording
 from minigrad.compiler.loops.bodies import BodyTrace
 from minigrad.compiler.loops.op import Cotangents
@@ -52,8 +54,7 @@ class CallOp(Op):
         roots: dict[int, Node],
         compile: Callable[[Function], Function],
     ) -> None:
-        # It may leave entries out, so a sweep that ends in a NaN is made again, with it inlined.
-        super().__init__("jit", lambda *args: _HUB, [self._vjp], variadic=True, selects=True)
+        super().__init__("jit", lambda *args: _HUB, [self._vjp], variadic=True)
         trace = BodyTrace()
         trace.nodes, trace.fixed = recording.nodes, {node: i for i, node in enumerate(inputs)}
         self._body, given, exposed = trace.body(list(roots.values()), idle=recording.nodes)
@@ -70,10 +71,14 @@ class CallOp(Op):
         given = [operands[i] for i in self._used]
         inputs = [x if type(x) is Node else None for x in given]
         args = [
-            node.value if node else Op.snapshot(np.asarray(x)[()]) for node, x in zip(inputs, given)
+            node.value if node else shared_snapshot(np.asarray(x)[()])
+            for node, x in zip(inputs, given)
         ]
-        hub = node_of(recorded(_HUB, self, [*inputs, None], [*args, None]))
-        return {i: recorded(x, _result_op, (hub, None), (_HUB, i)) for i, x in values.items()}
+        hub = Node(_HUB, True, self, [*inputs, None], [*args, None])
+        hub.annotate(inlined=False)
+        return {
+            i: wrap(Node(x, True, _result_op, (hub, None), (_HUB, i))) for i, x in values.items()
+        }
 
     def inline(self, hub: Node, users: Sequence[Node]) -> None:
         """Record the ops of a call, as of then, and make some of its results nodes among them."""

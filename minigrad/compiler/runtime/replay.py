@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Node, Tensor, assign
+from minigrad.autodiff import RULES, Node, Tensor, assign
 from minigrad.autodiff.op import detach, identity, overwrite
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.source import Source
@@ -19,6 +19,7 @@ from minigrad.compiler.frontend.tracing import Cell, leading_to
 from minigrad.compiler.runtime.steps import Steps, StepTrace
 
 _MOST_NODES = 30_000
+_OPERATORS = [RULES[ufunc] for ufunc in (np.add, np.subtract, np.multiply, np.divide)]
 _BYTES_AT_ONCE = 2**17  # Shuffled rows are gathered this many bytes at a time.
 
 
@@ -60,7 +61,7 @@ def _function(step: StepTrace, cells: Sequence[Cell]) -> Callable[..., Any]:
 
 def _as_arrays(node: Node) -> Sequence[Any]:
     """Turn an operator's Python numbers into arrays now, rather than in NumPy at every call."""
-    if not (node.op and node.op.binary and node.value.ndim and node.op.name != "power"):
+    if not (node.op in _OPERATORS and node.value.ndim):
         return node.args
     return [np.array(x, node.value.dtype) if type(x) in (int, float) else x for x in node.args]
 

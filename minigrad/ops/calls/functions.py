@@ -22,6 +22,7 @@ from minigrad.autodiff import (
     current_mode,
 )
 from minigrad.autodiff.culprits import located, no_derivative
+from minigrad.autodiff.foreign import FAMILIAR, gives_way, refuse_own_arithmetic
 from minigrad.autodiff.mutation import Part, View, rebind
 from minigrad.autodiff.tensor import alias_of
 from minigrad.autodiff.trees import tree_map
@@ -243,8 +244,13 @@ def _function_with_out(call: NumPyCall, others: Sequence[Any], options: dict[str
 
 
 @implements("function")
-def call_function(function: Any, args: Any, kwargs: Any) -> Any:
+def call_function(function: Any, args: Any, kwargs: Any, types: Sequence[type] = ()) -> Any:
     """Handle `function(*args, **kwargs)`, where some argument is a tensor."""
+    for kind in types:
+        if kind not in FAMILIAR and gives_way(kind, "__array_function__"):
+            return NotImplemented
+    if function is np.clip:  # Unlike the other functions, it would let pandas do the work.
+        refuse_own_arithmetic({*map(type, (*args, *kwargs.values()))} - FAMILIAR)
     rule = RULES.get(function)
     if rule is None:
         return without_rule(function, name_of(function), args, kwargs)

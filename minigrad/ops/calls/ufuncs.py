@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad.autodiff import RULES, Array, Axis, DType, Tensor, as_array, concrete
+from minigrad.autodiff.foreign import FAMILIAR, gives_way
 from minigrad.autodiff.writelog import MIN_SIZE
 from minigrad.extras import load
 from minigrad.ops.calls.functions import (
@@ -185,6 +186,9 @@ _METHODS: dict[str, Any] = {
 @implements("ufunc")
 def call_ufunc(ufunc: np.ufunc, method: str, args: Any, kwargs: Any) -> Any:
     """Handle a ufunc call with keywords or with no rule, or a method such as `np.add.reduce`."""
+    for x in (*args, *kwargs.get("out", ())):
+        if type(x) not in FAMILIAR and gives_way(type(x), "__array_ufunc__"):
+            return NotImplemented
     if ufunc not in RULES and "scipy.special" in sys.modules:
         load("minigrad.ops.elementwise.scipy")
     if ufunc not in RULES or (ufunc.signature and method != "__call__"):

@@ -49,20 +49,15 @@ def _plus_one(x: Array, where: Array) -> Array:
     return np.where(where, x + 1, x) if is_complex(x) else x + where
 
 
+@implements("by_base")
 def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
     # g comes first, and below 0 x divides last: the slope may overflow where the value does not.
     if isinstance(y, (int, float)):
-        if y == 2:
-            return g * (2 * x)
-        return zero_vjp(g, out) if y == 0 else g * y * out / x if y < 0 else g * y * x ** (y - 1)
+        return engine.by_base(g, out, x, y) if y > 0 else g * y * out / x if y else zero_vjp(g, out)
     if not may_hold(y <= 0):
         return g * y * x ** (y - 1.0)
     x = _plus_one(x, (x == 0) & (y == 0))  # x ** 0 is constant, even at 0.
     return g * y * x ** np.where(y < 0, y, y - 1.0) / np.where(y < 0, x, 1)
-
-
-def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
-    return g * out * np.log(_nonzero(cast(x, out.dtype)))  # 0 ** y is constant.
 
 
 def _power_overflow(node: Node) -> list[Node | None]:
@@ -145,7 +140,7 @@ for _op in (
     adopt(_op, kind="elementwise")
 adopt(engine.divide, kind="elementwise", overflow=divides)
 adopt(engine.exp, kind="elementwise", overflow=grows)
-adopt(engine.power, _power_base, _power_exponent, kind="elementwise", overflow=_power_overflow)
+adopt(engine.power, kind="elementwise", overflow=_power_overflow)
 elementwise(np.positive, lambda g, out, x: g)
 elementwise(np.conjugate, lambda g, out, x: conj(g))
 elementwise(np.absolute, _absolute_gradient, length=True)

@@ -28,8 +28,8 @@ from minigrad.autodiff import (
     value_of,
     vjp,
 )
-from minigrad.autodiff.pullback import SparseGrad
 from minigrad.autodiff.selection import masked_vjp
+from minigrad.engine.graph import SparseGrad
 from minigrad.ops.elementwise.parts import real_part
 from minigrad.ops.linalg.products import adjoint
 from minigrad.ops.linalg.solving import inverse_or_nan, noise

@@ -14,8 +14,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.autodiff import Array, Axis, DType, Op, Shape, as_array, conj, view
 from minigrad.autodiff.batching import elementwise_batch
-from minigrad.autodiff.pullback import SparseGrad
 from minigrad.engine import tensor as engine
+from minigrad.engine.graph import SparseGrad
 from minigrad.ops.registry import adopt, define, if_in_numpy, implements
 
 Labels = tuple[Any, ...]  # One for each axis: a letter or a number.
@@ -27,15 +27,6 @@ def adjoint(x: Array) -> Array:
     return x.conj().mT if x.dtype.kind == "c" else x.mT
 
 
-def _dense(x: Array) -> Array:
-    """Lay out a broadcast matrix, such as the gradient of a sum, so that BLAS can take it."""
-    return x.copy() if type(x) is np.ndarray and 0 in x.strides[-2:] else x
-
-
-def _matmul(a: Array, b: Array) -> Array:
-    return a * b if a.shape[-1] == 1 else _dense(a) @ _dense(b)  # @ is slow on outer products.
-
-
 def _matmul_batch(op: Op, batched: Any, a: Array, b: Array) -> Array:
     if not batched[1] and b.ndim == 2:  # One large product is faster than a stack of small ones.
         return op(a.reshape(-1, a.shape[-1]), b) if a.size else op(a, b)
@@ -45,7 +36,7 @@ def _matmul_batch(op: Op, batched: Any, a: Array, b: Array) -> Array:
 
 
 # Both arguments have at least two axes.
-matmul_op = adopt(engine.matmul, forward=_matmul, kind="bilinear", batch=_matmul_batch)
+matmul_op = adopt(engine.matmul, kind="bilinear", batch=_matmul_batch)
 
 
 @lru_cache(maxsize=1024)
@@ -69,7 +60,9 @@ def _as_matrices(spec: tuple[Labels, ...], shape_a: Shape, shape_b: Shape) -> An
 
 def _dot(a: Array, b: Array, spec: tuple[Labels, ...]) -> Array:
     order_a, shape_a, order_b, shape_b, shape, order = _as_matrices(spec, a.shape, b.shape)
-    product = _matmul(a.transpose(order_a).reshape(shape_a), b.transpose(order_b).reshape(shape_b))
+    product = engine.matrix_product(
+        a.transpose(order_a).reshape(shape_a), b.transpose(order_b).reshape(shape_b)
+    )
     return product.reshape(shape).transpose(order) if shape else product[0, 0]
 
 
@@ -212,18 +205,13 @@ def _summed(a: Array, b: Array, axes_a: tuple[int, ...], axes_b: tuple[int, ...]
     return dot_op(a, b, _pairing(a.shape, b.shape, axes_a, axes_b))
 
 
-@implements(np.matmul, np.linalg.matmul)
-def matmul(a: Array, b: Array) -> Array:
-    a, b = as_array(a), as_array(b)
-    left, right = a.shape, b.shape
-    if not left or not right or left[-1] != right[-2:][0]:
-        raise ValueError(
-            f"Cannot multiply shapes {left} and {right} with @: the columns of the first must "
-            "match the rows of the second. Is one of them transposed?"
-        )
-    if len(left) > 1 and len(right) > 1:
-        return matmul_op(a, b)
-    return _summed(a, b, (-1,), (-2 if len(right) > 1 else 0,))
+matmul = implements(np.linalg.matmul)(engine.product)
+
+
+@implements("vector_product")
+def _vector_product(a: Array, b: Array) -> Array:
+    """Record one op, where the engine's own would record three."""
+    return _summed(a, b, (-1,), (-2 if b.ndim > 1 else 0,))
 
 
 @implements(np.dot)

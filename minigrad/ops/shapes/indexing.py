@@ -22,7 +22,6 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.batching import batch_size, with_rank
 from minigrad.autodiff.mutation import Part
-from minigrad.autodiff.pullback import SparseGrad
 from minigrad.autodiff.tensor import was_made
 from minigrad.autodiff.writelog import WRITE_RATIO
 from minigrad.engine import tensor as engine
@@ -141,7 +140,6 @@ def _checked(index: IndexLike, length: int) -> Any:
 _picks: dict[str, Any] = {"kind": "linear", "selects": True}
 getitem_op = adopt(
     engine.getitem,
-    lambda g, out, x, index: SparseGrad(index, g),
     batch=_getitem_batch,
     **_picks,
 )

@@ -28,21 +28,6 @@ from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.registry import adopt, all_batched, define, implements
 
 
-def _broadcast(x: Array, shape: tuple[int, ...]) -> Array:
-    """Do `np.broadcast_to`, several times faster in the cases that the gradient of a sum needs."""
-    if isinstance(x, np.generic):
-        return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
-    if type(x) is np.ndarray and x.ndim == len(shape) and x.size and x.flags.c_contiguous:
-        steps = [
-            0 if n == 1 else step for n, m, step in zip(x.shape, shape, x.strides) if n in (1, m)
-        ]
-        if len(steps) == x.ndim:
-            result = np.ndarray(shape, x.dtype, x, 0, steps)
-            result.flags.writeable = False
-            return result
-    return np.broadcast_to(x, shape)
-
-
 def _split_gradient(g: Array, out: Array, *args: Any) -> list[Any]:
     parts, end, axis = [], 0, args[-1]
     for x in args[:-1]:
@@ -62,7 +47,7 @@ transpose_op = adopt(
 )
 broadcast_op = define(
     "broadcast_to",
-    _broadcast,
+    np.broadcast_to,
     lambda g, out, x, shape: g,
     kind="linear",
     batch=lambda op, batched, x, shape: op(with_rank(x, len(shape)), (len(x), *shape)),
@@ -78,9 +63,9 @@ concatenate_op = define(
 
 
 def as_shape(shape: ShapeLike) -> tuple[int, ...]:
-    """Read a shape given as one number or as several."""
+    """Read a shape that is given as one number or as several."""
     several = type(shape) is tuple or (type(shape) is not int and np.iterable(shape))
-    return tuple(map(index, shape)) if several else (index(shape),)
+    return tuple(map(index, shape if several else [shape]))
 
 
 def stand_in(x: Array) -> Array:

@@ -36,6 +36,7 @@ from minigrad.autodiff import (
 from minigrad.autodiff.batching import Example
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.mutation import View, restoring
+from minigrad.autodiff.snapshots import shared_snapshot
 from minigrad.autodiff.tensor import alias_of
 from minigrad.engine.graph import next_number
 from minigrad.engine.mode import WATCHERS
@@ -226,7 +227,7 @@ class Callback:
             point: One near the solution but not on it, where a change of `f` cannot hide behind 0.
         """
         self._function = _as_bound_now(self._function)
-        self._leaves = [Op.snapshot(x) for x in self._leaves]
+        self._leaves = [shared_snapshot(x) for x in self._leaves]
         self._values = [node_of(x).value for x in self.tensors]
         self._probe = point
         self._expected = self._at_probe()

@@ -13,6 +13,7 @@ from scipy.sparse import linalg
 
 from minigrad.autodiff import Array, Op, Shape
 from minigrad.autodiff.batching import loop_batch
+from minigrad.autodiff.snapshots import shared_snapshot
 from minigrad.ops.registry import define
 
 Matrix = Any  # One of SciPy's sparse arrays or matrices, or a `SparseTensor`.
@@ -46,8 +47,8 @@ class Pattern:
     def of(cls, matrix: Matrix) -> Pattern:
         """Return the pattern that a user's matrix has now."""
         if matrix.format == "coo":
-            return cls(_twin(matrix, coords=tuple(map(Op.snapshot, matrix.coords))))
-        indices, indptr = Op.snapshot(matrix.indices), Op.snapshot(matrix.indptr)
+            return cls(_twin(matrix, coords=tuple(map(shared_snapshot, matrix.coords))))
+        indices, indptr = shared_snapshot(matrix.indices), shared_snapshot(matrix.indptr)
         return cls(_twin(matrix, indices=indices, indptr=indptr))
 
     def filled(self, values: Array) -> Matrix:

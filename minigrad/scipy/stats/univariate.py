@@ -21,8 +21,7 @@ _count_op = Op(
     "count",
     lambda k: k,
     [refused("a count, or by the loc, of a discrete distribution, since they are whole numbers")],
-    kind="elementwise",
-)
+).describe(kind="elementwise")
 
 
 def as_double(x: Array) -> Array:
