@@ -17,6 +17,16 @@ def load(module: str) -> Any:
         raise ImportError(f"{module} failed to load: {error}") from error
 
 
+def extension(package: str) -> Any:
+    """Import one of minigrad's extensions. Return `None` if its folder has been deleted."""
+    try:
+        return load(package)
+    except ModuleNotFoundError as error:
+        if error.name != package:
+            raise
+        return None
+
+
 def require(module: str, extra: str) -> Any:
     """Import `module`, or if its package is not installed, say how to install it."""
     try:

@@ -46,13 +46,14 @@ class YoungCollectionsOnly:
     """
 
     def __enter__(self) -> None:
-        self._thresholds = young, middle, old = gc.get_threshold()
-        if old != _NEVER:
+        young, middle, self._old = gc.get_threshold()
+        if self._old != _NEVER:
             gc.set_threshold(young, middle, _NEVER)
 
     def __exit__(self, *error: object) -> None:
-        if self._thresholds[2] != _NEVER:
-            gc.set_threshold(*self._thresholds)
+        young, middle, old = gc.get_threshold()  # The user may have set these meanwhile.
+        if old == _NEVER != self._old:
+            gc.set_threshold(young, middle, self._old)
 
 
 class RecordedCall:

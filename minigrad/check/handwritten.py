@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff import Seed, is_complex
-from minigrad.check import epsilon, recorded, rules, slips
+from minigrad.check import epsilon, recorded, rules
 from minigrad.check.comparison import Comparison, compare, doubt
 from minigrad.check.differences import EPS, Status
 from minigrad.check.formulas import Formula
 from minigrad.check.matching import is_data
 from minigrad.check.program import Program
 from minigrad.check.report import Report, subscript
-from minigrad.check.slips import conjugates
 from minigrad.check.trial import RANDOM, WORK, RecordedProgram, Trial, rounding, summarize
+from minigrad.extras import extension
 from minigrad.interruptions import raise_if_interruption, tolerating_errors
 
 _SINGLE = float(np.finfo(np.float32).eps)
@@ -102,12 +102,14 @@ def _explained(
             "array from elsewhere, pass the very array: a writable ndarray of floats, not a copy."
         )
         return replace(report, verdict="inconclusive", message=message)
+    if (slips := extension("minigrad.check.slips")) is None:
+        return report
     row = compared[wrong[0]].worst()[1]
     compared = {i: found.of_output(row) for i, found in compared.items()}
     diagnose = partial(slips.diagnose, program, formula.first[row], compared, formula.weights[row])
     values = [*(variable.given for variable in program.variables), *trial.values]
     if any(map(is_complex, values)) or (graph and graph.has_complex_values()):
-        notes = conjugates.diagnose(formula, row, {i: compared[i] for i in wrong}, graph)
+        notes = slips.conjugates.diagnose(formula, row, {i: compared[i] for i in wrong}, graph)
         notes = notes or diagnose(None)
         if any(map(is_complex, values)):
             sign = "−" if program.framework and program.framework.conjugates else "+"
@@ -168,7 +170,7 @@ def _unusable(program: Program, claims: dict[int, Any]) -> list[Report]:
         if is_complex(claim) and not is_complex(x):
             message = f"The gradient for {name} is complex, but {name} is real. Take its .real."
             reports.append(Report("wrong", message, argument=name, max_error=np.inf))
-        elif problem := slips.of_shape(claim.shape, x.shape):
+        elif problem := _of_shape(claim.shape, x.shape):
             message = f"The gradient for {name} cannot be right: {problem}."
             reports.append(Report("wrong", message, argument=name, max_error=np.inf))
         elif not np.isfinite(claim).all():
@@ -223,3 +225,18 @@ def _against_autograd(
         if entries.size:
             compared[i] = Comparison.refuted(entries, claim[0, entries], truth[0, entries])
     return {} if compared and any(rules.faults(cotangents, False, rng, program.rtol)) else compared
+
+
+def _of_shape(found: tuple[int, ...], expected: tuple[int, ...]) -> str:
+    """Explain a gradient of the wrong shape. Return "" if a step with it would do no harm."""
+    problem = f"it has shape {found}, not {expected}"
+    if [n for n in found if n != 1] == [n for n in expected if n != 1]:
+        if all(a == b for a, b in zip_longest(found[::-1], expected[::-1], fillvalue=1)):
+            return ""
+        return (
+            f"{problem}, so a step with it would broadcast the parameter to another shape, or "
+            "fail. Reshape it, or sum with keepdims=True"
+        )
+    if found == expected[::-1]:
+        return f"{problem}, so it is transposed"
+    return f"{problem}, so a sum is missing" if np.prod(found) > np.prod(expected) else problem

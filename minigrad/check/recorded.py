@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Node, Seed, conj, is_complex, toposort
-from minigrad.check import rules, slips
+from minigrad.check import rules
 from minigrad.check.comparison import compare, doubt
 from minigrad.check.differences import Status
 from minigrad.check.program import Program
@@ -25,6 +25,7 @@ from minigrad.check.trial import (
     rounding,
     summarize,
 )
+from minigrad.extras import extension
 from minigrad.nn.parts import to_pairs
 
 SEED = -0.5  # Not 1, so that a rule which forgets g is found out. Dividing by it is exact.
@@ -169,7 +170,8 @@ def _wrong_rule(
     node, position, found, slip = fault
     paired = is_complex(x := node.args[position])
     entry = entry_of(found, np.shape(to_pairs(x)))
-    slip = f": {slip}" if (slip := slip or slips.of_values(found)) else ""
+    slips = extension("minigrad.check.slips")
+    slip = f": {slip}" if (slip := slip or (slips and slips.of_values(found))) else ""
     message = (
         f"The rule of {node.op.name} for its argument {position} is wrong{slip}. "
         f"{f'At entry {subscript(entry, paired)} it' if entry else 'It'} gives {contrast(found)}."

@@ -6,13 +6,11 @@ from functools import partial
 
 import numpy as np
 
+from minigrad import compiling
 from minigrad.autodiff import constant, current_mode, switch, value_of
-from minigrad.compiler.runtime.attempts import Attempts
-from minigrad.compiler.target.machine import available
 from minigrad.nn.module import Module, is_all_builtin
 
 _BLOCK = 2**18  # A block has as many rows as give a layer about this many values.
-_LONG = 0.008  # Seconds in NumPy for each module, which takes about as long to compile.
 
 
 def in_blocks(
@@ -38,7 +36,9 @@ def in_blocks(
     step = max(_BLOCK // width // 64 * 64 or _BLOCK // width, fewest)
     with switch(grad=False, evaluating=True):
         if len(X) > step and (is_apart or (is_all_builtin(model) and model._keeps_rows(X))):
-            return _by_blocks(model, X, step, _pays_to_compile(model, len(X), width, products))
+            return _by_blocks(
+                model, X, step, _pays_to_compile(model, len(X), step, width, products)
+            )
         return _output(model, X)
 
 
@@ -47,11 +47,12 @@ def _output(model: Module, X: np.ndarray) -> np.ndarray:
 
 
 def _by_blocks(model: Module, X: np.ndarray, step: int, compiles: bool) -> np.ndarray:
-    native, forward = Attempts(), partial(model)  # A model need not be hashable.
+    native = compiling.attempts() if compiles else None
+    forward = partial(model)  # A model need not be hashable.
     for start in range(0, len(X), step):
         # Machine code is for one size, so its last block overlaps the one before.
         rows = slice(min(start, len(X) - step) if compiles else start, start + step)
-        output = native.call(forward, [X[rows]]) if compiles else None
+        output = native.call(forward, [X[rows]]) if native else None
         output = _output(model, X[rows]) if output is None else output
         if not start:
             result = np.empty((len(X), *output.shape[1:]), output.dtype)
@@ -59,8 +60,8 @@ def _by_blocks(model: Module, X: np.ndarray, step: int, compiles: bool) -> np.nd
     return result
 
 
-def _pays_to_compile(model: Module, rows: int, width: int, products: int | None) -> bool:
-    """Estimate the time in NumPy. No clock and no earlier call counts, so equal calls are equal."""
-    seconds = rows * (2e-9 * width + 2e-11 * (products or sum(p.size for p in model.parameters())))
+def _pays_to_compile(model: Module, rows: int, step: int, width: int, products: int | None) -> bool:
+    products, ops = products or sum(p.size for p in model.parameters()), len(model.modules())
+    block = compiling.Work(ops, step * width, step * products, ops)
     is_watched = (mode := current_mode()).transforming or mode.observed
-    return seconds > _LONG * len(model.modules()) and not is_watched and available()
+    return rows / step >= block.calls_to_pay() and not is_watched and compiling.available()

@@ -16,6 +16,8 @@ from minigrad.ops.shapes.indexing import checked_index
 
 _SLACK = 1e-3  # Rounding and finite differences may carry a probability this far out.
 
+ENTROPIES = ("cross_entropy", "binary_cross_entropy")
+
 
 def matched(output: Array, target: Array) -> tuple[Any, Any]:
     """Give the target the output's shape and type. Only axes of length 1 may differ.

@@ -62,6 +62,7 @@ class Module:
     _n_in: int | None = None
     _takes_floats = False  # Whether it turns integers into floats, though it has no `_n_in`.
     _scans = False  # Whether it is a recurrent layer.
+    _views = ""  # For a network of an extension, the package that draws and explains it.
     _training = True
     _is_held = False  # Whether `eval` was called on this very module, and not only on a larger one.
     # The `checksums` of the constructor's random weights, or zeros once others were loaded. As a

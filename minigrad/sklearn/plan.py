@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from minigrad.autodiff import no_grad, switch, value_of
+from minigrad.compiling import blas_at_rest
 from minigrad.data import Patterns, sample
 from minigrad.nn import MLP
 from minigrad.options import read_amount, read_name
@@ -21,7 +22,7 @@ from minigrad.sklearn.stopping import NoImprovement, SmallGradient
 from minigrad.train import History
 from minigrad.train.defaults import WHOLE_BATCH, usual_batch_size
 from minigrad.train.descent import Descent
-from minigrad.train.objective import Objective, make_objective
+from minigrad.train.objective import Objective
 from minigrad.train.snapshot import snapshots
 from minigrad.train.stopping import Callback, Limit, StoppingRule
 from minigrad.train.trainer import Trainer
@@ -154,7 +155,8 @@ class Plan:
         return self._run(net, alpha, None, None, memory)
 
     def _objective(self, net: MLP) -> Objective:
-        return make_objective(net, self.loss, *self.padded, is_padded=True)
+        with blas_at_rest(sum(p.size for p in net.parameters())):
+            return Objective(net, self.loss, *self.padded, is_padded=True)
 
     @switch(grad=True, evaluating=False)
     def _run(

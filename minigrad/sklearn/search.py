@@ -13,16 +13,16 @@ import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
 from minigrad.autodiff import Tensor, switch
-from minigrad.compiler.target.machine import available, thread_limit
+from minigrad.compiling import thread_limit
 from minigrad.data import Patterns, Scale, distinct_rows
 from minigrad.nn import MLP
+from minigrad.nn.losses import ENTROPIES
 from minigrad.sklearn.base import strata
 from minigrad.sklearn.scaling import folded
 from minigrad.train.descent import Descent
 from minigrad.train.epochs import Epochs
 from minigrad.train.objective import Objective
 from minigrad.train.stopping import Limit
-from minigrad.train.targets import ENTROPIES
 from minigrad.train.trainer import Trainer
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ def choose(
         return [sum(run.result() for run in row) for row in runs]
 
     # Machine code runs without the interpreter's lock. A user's own code may not expect threads.
-    pool = ThreadPoolExecutor(thread_limit() if available() and plan.is_built_in else 1)
+    pool = ThreadPoolExecutor(thread_limit() if plan.is_built_in else 1)
     try:
         strength, epochs = successive_halving(losses, epochs, plan.most_epochs)
     finally:

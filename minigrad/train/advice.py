@@ -8,7 +8,6 @@ import warnings
 import numpy as np
 
 from minigrad.autodiff import value_of
-from minigrad.compiler.target.machine import blas_at_rest
 from minigrad.data import distinct_rows, spread_rows
 from minigrad.nn import MLP, Module
 from minigrad.nn.parts import to_pairs
@@ -25,7 +24,7 @@ _STUCK = (
 
 
 def warn_of_twins(model: Module) -> None:
-    """Tell the caller of `fit` about hidden units that can never part."""
+    """Tell the caller of `fit` about hidden units that start equal and stay equal."""
     if not isinstance(model, MLP) or (layer := model.uniform_layer()) is None:
         return
     below, above = model.layers[layer : layer + 2]
@@ -81,9 +80,8 @@ def _share_of_constant(objective: Objective) -> float:
     if n > _SAMPLE:
         brief.arrays = tuple(array[spread_rows(n, _SAMPLE)] for array in objective.arrays)
         vars(brief).pop("baseline", None)
-    with blas_at_rest(objective.n_weights):
-        constant = total_weight(brief.arrays) and brief.constant_loss()
-        return brief.mean_loss() / constant if constant else 0
+    constant = total_weight(brief.arrays) and brief.constant_loss()
+    return brief.mean_loss() / constant if constant else 0
 
 
 def _could_interpolate(objective: Objective) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Function, Tensor, assign_grad, value_of
-from minigrad.nn.convolution import Convolution
+from minigrad.nn.losses import ENTROPIES
 from minigrad.options import read_amount
 from minigrad.train.compiled import TracedEpochs, fastest
 from minigrad.train.epochs import Epochs
@@ -21,7 +21,6 @@ from minigrad.train.optimizers import Optimizer
 from minigrad.train.perceptron import Separability
 from minigrad.train.snapshot import snapshots
 from minigrad.train.stopping import Convergence, Limit, Plateau, Rules, StoppingRule, Tolerance
-from minigrad.train.targets import ENTROPIES
 
 _CHUNK_SECONDS = 1.0  # Python looks in about this often.
 _CHUNK_ENTRIES = 2**17  # The most entries of shuffled orders that are drawn at once.
@@ -87,10 +86,11 @@ class Descent:
         self.snapshot = snapshots(objective.model, memory)
         self.longest = max(_CHUNK_ENTRIES // (self.n if self.rng else 1), 1) if is_ours else 1
         eager = Epochs(make_step(objective, optimizer), objective.arrays, batch_size, optimizer)
-        self.reuses = any(x._scans or isinstance(x, Convolution) for x in objective.model.modules())
-        self.epochs = fastest(eager, expected, objective.parameters, jit, self.reuses)
-        is_quick = self.epochs.compiled and not self.reuses
-        patterns = 3 * 10**10 // (objective.n_weights + 3000) if is_quick else 256
+        self.work = objective.output.work(batch_size)
+        self.epochs = fastest(eager, expected, self.work, objective.n_weights, jit)
+        # The first chunk is sized from the estimate, and later ones from the clock.
+        arithmetic = self.work._replace(ops=0.1).seconds / batch_size
+        patterns = int(_CHUNK_SECONDS / arithmetic) if self.epochs.compiled else 256
         self.affordable = max(patterns // self.n, 1)
         objective.model.zero_grad()
 
@@ -131,8 +131,8 @@ class Descent:
     def advance(self, history: History, most: int, rules: Sequence[StoppingRule]) -> list[float]:
         if history.epochs >= self.expected and not self.epochs.compiled:
             # A run that has gone on for this long may go on for as long again.
-            parameters = self.objective.parameters
-            self.epochs = fastest(self.epochs, history.epochs, parameters, self.jit, self.reuses)
+            weights = self.objective.n_weights
+            self.epochs = fastest(self.epochs, history.epochs, self.work, weights, self.jit)
             self.expected, self.compiled_at = history.epochs * 5 // 4 + 1, history.epochs
         if not self.epochs.compiled:  # Compiling changes the rounding, so the clock has no say.
             most = min(most, self.expected - history.epochs)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from minigrad.autodiff import Seed, Table, current_mode, switch
+from minigrad.compiling import blas_at_rest
 from minigrad.nn import Dropout, Module
 from minigrad.nn.normalization import BatchNorm
 from minigrad.options import read_amount, read_choice, read_count, read_name
@@ -17,7 +19,7 @@ from minigrad.train.advice import review, warn_of_twins
 from minigrad.train.defaults import WHOLE_BATCH
 from minigrad.train.descent import Descent
 from minigrad.train.history import History, Schedule
-from minigrad.train.objective import Objective, make_objective
+from minigrad.train.objective import Objective
 from minigrad.train.options import read_batch_size, read_held_out, read_method
 from minigrad.train.perceptron import is_separable
 from minigrad.train.snapshot import snapshots
@@ -120,7 +122,9 @@ def fit(
 
     rng = np.random.default_rng(seed)
     shuffler = rng if shuffle else None
-    objective = make_objective(model, loss, X, T, sample_weight)
+    resting = partial(blas_at_rest, sum(p.size for p in model.parameters()) if jit else 0)
+    with resting():
+        objective = Objective(model, loss, X, T, sample_weight)
     held_out = read_held_out(objective, validation, test, shuffler)
     batch_size = defaults.batch_size(read_batch_size(batch_size), method or optimizer, objective)
     if epochs == 0:
@@ -197,9 +201,9 @@ def fit(
     }
     plain = str, int, float, tuple, np.generic, Schedule
     history.settings = {name: x for name, x in settings.items() if isinstance(x, plain)}
-    review(
-        objective, history, bool(units), bool(weight_decay or getattr(optimizer, "weight_decay", 0))
-    )
+    is_penalized = bool(weight_decay or getattr(optimizer, "weight_decay", 0))
+    with resting():
+        review(objective, history, bool(units), is_penalized)
     return history
 
 

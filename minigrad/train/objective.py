@@ -18,10 +18,10 @@ from minigrad.autodiff import (
     value_of,
     vmap,
 )
-from minigrad.compiler.target.machine import blas_at_rest
 from minigrad.data import alike, read_weights, require_columns, sample, training_data, two_labels
 from minigrad.nn import Embedding, losses
 from minigrad.nn.integers import as_model_takes
+from minigrad.nn.losses import ENTROPIES
 from minigrad.nn.module import Module, evaluate, float_type, takes_floats
 from minigrad.nn.parameters import frozen
 from minigrad.nn.parts import real_size
@@ -30,7 +30,7 @@ from minigrad.ops.neural import fused
 from minigrad.options import read_name
 from minigrad.train.epochs import BLOCK, Epochs, batches
 from minigrad.train.probe import Probe, misfit, net_input
-from minigrad.train.targets import ENTROPIES, Form, for_output, form_for_loss
+from minigrad.train.targets import Form, for_output, form_for_loss
 
 Arrays = tuple[np.ndarray, ...]  # Patterns, targets and, if there are any, sample weights.
 
@@ -60,6 +60,7 @@ class Objective:
         arrays: The training data.
     """
 
+    @np.errstate(all="ignore")
     def __init__(
         self,
         model: Module,
@@ -278,14 +279,6 @@ class Objective:
             return sum(self._labels) / len(self._labels)
         T = self.arrays[1].real  # `classify` refuses complex outputs.
         return (float(T.min()) + float(T.max())) / 2
-
-
-def make_objective(
-    model: Module, loss: Any, X: Table, T: Table, sample_weight: Table, is_padded: bool = False
-) -> Objective:
-    """Make an objective to train on. Its trial calls neither warn nor wake BLAS's threads."""
-    with np.errstate(all="ignore"), blas_at_rest(sum(p.size for p in model.parameters())):
-        return Objective(model, loss, X, T, sample_weight, is_padded)
 
 
 def _try_extremes(model: Module, X: np.ndarray) -> None:

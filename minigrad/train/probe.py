@@ -9,6 +9,7 @@ import numpy as np
 
 from minigrad.autodiff import Function, Node, Tensor, constant, switch, toposort, wrap
 from minigrad.autodiff.paths import between
+from minigrad.compiling import Work
 from minigrad.nn.layers import Sequential
 from minigrad.nn.module import Module, is_builtin
 from minigrad.nn.normalization import BatchNorm
@@ -57,6 +58,7 @@ class Probe:
             )
         self.sample, root = output.detach(), output.node
         self.shape = output.shape[has_rows:]
+        self._work = [Work.of(toposort([root]), count / len(rows)) for count in (0, 1)]
         self.bounds = _HARD_LIMITS.get(root.op, model.output_range)
         self.squashed_by = None
         for name, axes in (("softmax", (output.ndim - 1,)), ("sigmoid", None)):
@@ -69,6 +71,12 @@ class Probe:
                 root, self.low = heaviside_op(net_input(output)).node, limits[1]
         self.is_deep = not _is_single_layer(root, parameters)
         self.is_perceptron = root.op in _HARD_LIMITS and not self.is_deep
+
+    def work(self, patterns: int) -> Work:
+        """Estimate the work of a gradient on so many patterns."""
+        none, one = self._work
+        entries = none.entries + patterns * (one.entries - none.entries)
+        return one._replace(entries=entries, products=patterns * one.products)
 
 
 def _require_sequences(model: Module, X: np.ndarray) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,11 +18,13 @@ from minigrad.autodiff import (
     is_complex,
     value_of,
 )
-from minigrad.compiler.runtime.attempts import Attempts
 from minigrad.nn.parameters import frozen
 from minigrad.nn.parts import from_pairs, real_size, to_pairs
 from minigrad.train.epochs import BLOCK
 from minigrad.train.objective import Objective
+
+if TYPE_CHECKING:
+    from minigrad.compiling import Attempts
 
 
 class FlatObjective:
@@ -31,7 +34,7 @@ class FlatObjective:
 
     Attributes:
         native: Runs functions of the vector as machine code, once it is set.
-        seconds_saved: About what that would save in each step of the method.
+        work: That of one step of the method.
     """
 
     has_threads = True  # Whether compiled code may use several.
@@ -44,7 +47,7 @@ class FlatObjective:
         self.native: Attempts | None = None
         self._steps: dict[Function, Function] = {}
         self._with_gradient: dict[Function, Function] = {}
-        self.seconds_saved = 9e-5 + 2e-10 * objective.n_weights * len(objective.arrays[0])
+        self.work = objective.output.work(len(objective.arrays[0]))
         masks = [(p, frozen(p)) for p in self.parameters]
         fixed = _joined(
             np.zeros(real_size(p)) if mask is None else mask.repeat(2 if is_complex(p) else 1)

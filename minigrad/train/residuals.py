@@ -53,7 +53,8 @@ class Residuals(FlatObjective):
         if weights or objective.name == "mse":
             roots = np.sqrt(2 * objective.scale * (weights[0] if weights else 1.0))
             self._roots = np.broadcast_to(roots, T.shape).repeat(self._parts)
-        self.seconds_saved = 3e-4 + 2e-9 * rows * columns
+        # The Jacobian is a sweep under `vmap`, which takes several times the ops.
+        self.work = self.work._replace(ops=5 * self.work.ops, entries=rows * columns)
         self._by_pattern: bool | None = None if columns > 8 else False
 
     def _real(self, y: Array) -> Array:

@@ -8,8 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from minigrad.compiler.runtime.attempts import Attempts, require_compiler
-from minigrad.compiler.target.machine import available, one_blas_thread
+from minigrad import compiling
 from minigrad.nn.layers import Dropout
 from minigrad.nn.normalization import BatchNorm
 from minigrad.train.epochs import Epochs
@@ -23,7 +22,6 @@ from minigrad.train.standardized import Coordinates, Rescaling
 from minigrad.train.stopping import Limit, Plateau, Rules, Settled, StoppingRule, Tolerance
 
 _MOST_EPOCHS = 10_000
-_SECONDS_TO_COMPILE = 0.1
 _LONG_VECTOR = 8192
 _PROBATION = 5  # Epochs, in which a run may turn out to be over.
 
@@ -81,7 +79,8 @@ class WholeBatch:
     def _blas(self) -> AbstractContextManager[None]:
         """Products of long vectors would wake its threads, which compete with compiled code's."""
         is_shared = self._is_compiled() and self.problem.has_threads
-        return one_blas_thread() if is_shared and len(self.x) > _LONG_VECTOR else nullcontext()
+        is_long = len(self.x) > _LONG_VECTOR
+        return compiling.blas_at_rest(len(self.x)) if is_shared and is_long else nullcontext()
 
     def _is_compiled(self) -> bool:
         return self.problem.native is not None and not self.problem.native.failed
@@ -96,8 +95,8 @@ class WholeBatch:
 
     def advance(self, history: History, most: int, rules: Sequence[StoppingRule]) -> list[float]:
         problem = self.problem
-        if problem.native is None and history.epochs >= self.compiled_at and available():
-            problem.native = Attempts(self.insists)
+        if problem.native is None and history.epochs >= self.compiled_at and compiling.available():
+            problem.native = compiling.attempts(self.insists)
         try:
             with np.errstate(all="ignore"), self._blas():
                 self.x, value = next(self.path, (self.x, None))
@@ -116,9 +115,9 @@ def _first_compiled(problem: FlatObjective, jit: bool | int | str, expected: int
     """Return the epoch from which to compile. A run may go on for as long again as it has run."""
     if jit != "auto":
         if jit:
-            require_compiler()
+            compiling.require_compiler()
         return 0 if jit is True else jit or math.inf  # type: ignore[return-value]
-    even = max(math.ceil(_SECONDS_TO_COMPILE / problem.seconds_saved), _PROBATION)
+    even = max(problem.work.calls_to_pay(), _PROBATION)
     # A formula soon reaches its minimum. A network seldom does.
     return _PROBATION if expected > even and problem.objective.is_network else even
 

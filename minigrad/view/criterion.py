@@ -9,7 +9,7 @@ import numpy as np
 
 from minigrad.autodiff import Tensor
 from minigrad.nn import losses
-from minigrad.train.targets import ENTROPIES
+from minigrad.nn.losses import ENTROPIES
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 

@@ -7,21 +7,19 @@ from typing import Any
 
 from minigrad.autodiff import Node, Tensor, value_of
 from minigrad.autodiff.trees import flatten
+from minigrad.extras import load
 from minigrad.nn import Module
-from minigrad.nn.feedback.base import FeedbackNetwork
 from minigrad.nn.module import holders
 from minigrad.nn.parts import require_real
 from minigrad.view.boxes import read_graph
 from minigrad.view.compute_graph import draw_boxes
-from minigrad.view.explanation import Explanation
-from minigrad.view.feedback.diagrams import draw_feedback
-from minigrad.view.feedback.working import WorkedStep
 from minigrad.view.folding import MAX_NODES, fold, node_limit
 from minigrad.view.layers import read_layers
 from minigrad.view.network import draw_network
 from minigrad.view.page import stepping_page
 from minigrad.view.render import Drawing
 from minigrad.view.saving import save
+from minigrad.view.typeset import Working
 
 
 def draw(
@@ -68,10 +66,10 @@ def draw(
         }
         drawing = draw_boxes(boxes, values, found)
         return save(drawing, path, lambda: stepping_page(roots, boxes, values, grads))
-    if isinstance(thing, (Explanation, WorkedStep)):
+    if isinstance(thing, Working) and hasattr(thing, "draw"):
         return thing.draw(path, values, grads, max_nodes, labels=labels)
-    if isinstance(thing, FeedbackNetwork):
-        return save(draw_feedback(thing, values, max_nodes, labels), path)
+    if isinstance(thing, Module) and thing._views:
+        return save(load(thing._views).draw_feedback(thing, values, max_nodes, labels), path)
     if isinstance(thing, Module):
         require_real(thing, "The diagram of neurons")
         return save(draw_network(read_layers(thing), values, max_nodes, labels), path)

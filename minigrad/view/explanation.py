@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minigrad.autodiff import switch
 from minigrad.data import as_numbers, as_rows, read_targets, require_columns, require_finite
+from minigrad.extras import load
 from minigrad.nn.activations import Activation
-from minigrad.nn.feedback import SOM
-from minigrad.nn.feedback.base import FeedbackNetwork
 from minigrad.nn.parts import require_real
-from minigrad.train.objective import Objective
 from minigrad.view import typeset
 from minigrad.view.criterion import Criterion, Loss
-from minigrad.view.feedback.working import WorkedStep, work_feedback
 from minigrad.view.folding import MAX_NODES, node_limit
 from minigrad.view.layers import NOTATIONS, read_layers
 from minigrad.view.network import draw_network
@@ -25,6 +22,9 @@ from minigrad.view.render import Drawing
 from minigrad.view.saving import save
 from minigrad.view.step import Step, work, work_in_turn
 from minigrad.view.working import tabulate, working
+
+if TYPE_CHECKING:
+    from minigrad.view.feedback.working import WorkedStep
 
 
 class Explanation(typeset.Working):
@@ -124,12 +124,12 @@ def explain(
     symbols = NOTATIONS.get(str(notation).lower())
     if symbols is None:
         raise ValueError(f'notation is "sensitivity" or "error", not {notation!r}.')
-    if radius is not None and not isinstance(net, SOM):
+    if radius is not None and not any(kind.__name__ == "SOM" for kind in type(net).__mro__):
         raise ValueError(f"radius is for a SOM, and this is a {type(net).__name__}.")
-    if isinstance(net, FeedbackNetwork):
+    if views := getattr(net, "_views", ""):
         if t is not None or loss is not None:
             raise ValueError(f"{net!r} learns without targets. Leave out t and loss.")
-        return work_feedback(net, x, lr, radius, symbols)
+        return load(views).work_feedback(net, x, lr, radius, symbols)
     if lr is not None and t is None:
         raise ValueError("A learning step needs a target. Pass t as well as lr.")
     if sequential and lr is None:
@@ -153,7 +153,7 @@ def explain(
     elif t is not None:
         T = as_numbers(t, "t", X.dtype)
         T = T[None] if T.ndim == 1 and len(X) == 1 < len(T) else T
-        objective = Objective(net, loss, X, T, None)
+        objective = load("minigrad.train.objective").Objective(net, loss, X, T, None)
         own = None if objective.name or isinstance(loss, str) else loss
         T, criterion = (
             np.array(objective.arrays[1]),

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minigrad.autodiff import Table
 from minigrad.data import as_numbers, require_columns, training_data
-from minigrad.extras import require
+from minigrad.extras import load, require
 from minigrad.nn import Module
 from minigrad.nn.activations import Activation, activation
 from minigrad.view import curves
 from minigrad.view.axes import MOST_NAMED, axes_or_new, literal, nth_color, with_legend
-from minigrad.view.feedback.plots import feature_map, prototypes, recall, u_matrix
 from minigrad.view.layers import read_layers
 from minigrad.view.render import GRAY, INK, RUST
 from minigrad.view.surface import Surface
+
+if TYPE_CHECKING:
+    from minigrad.view.feedback.plots import feature_map, prototypes, recall, u_matrix
 
 __all__ = [
     "decision_regions", "error_surface", "function", "hidden_units", "learning_curves",
@@ -26,6 +28,17 @@ __all__ = [
 
 _MARKERS = "os^DvP*X<>"
 _CURVES = {"loss": "training", "validation_loss": "validation", "test_loss": "test"}
+
+
+def __getattr__(name: str) -> Any:
+    """Give the plots of the feedback networks, which are an extension."""
+    if name not in __all__:
+        raise AttributeError(f"mg.plot has no {name!r}. It has {', '.join(__all__)}.")
+    return getattr(load("minigrad.view.feedback.plots"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def learning_curves(history: Any, ax: Any = None) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.nn.activations import Activation
+from minigrad.nn.losses import ENTROPIES
 from minigrad.ops.neural.activations import sigmoid, softmax
-from minigrad.train.targets import ENTROPIES
 from minigrad.view.criterion import FORMULAS
 from minigrad.view.layers import Notation
 from minigrad.view.numbers import number

@@ -7,12 +7,13 @@ import numpy as np
 from minigrad.check.comparison import Comparison
 from minigrad.check.differences import Status
 from minigrad.check.program import Program
+from minigrad.check.slips import conjugates
 from minigrad.check.slips.paths import Paths
 from minigrad.check.slips.search import Finding, Search
-from minigrad.check.slips.values import of_function, of_shape, of_values
+from minigrad.check.slips.values import of_function, of_values
 from minigrad.check.trial import RecordedProgram
 
-__all__ = ["diagnose", "of_shape", "of_values"]
+__all__ = ["conjugates", "diagnose", "of_shape", "of_values"]
 
 
 @np.errstate(all="ignore")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from itertools import zip_longest
 
 import numpy as np
 
@@ -14,21 +13,6 @@ TRANSPOSED = "it is transposed"
 MISSING_SUM = "a sum is missing"
 OVERWRITTEN = " (= in place of +=?)"
 MISSING_DERIVATIVE = "an activation's derivative f′ is missing"
-
-
-def of_shape(found: tuple[int, ...], expected: tuple[int, ...]) -> str:
-    """Explain a gradient of the wrong shape. Return "" if a step with it would do no harm."""
-    problem = f"it has shape {found}, not {expected}"
-    if [n for n in found if n != 1] == [n for n in expected if n != 1]:
-        if all(a == b for a, b in zip_longest(found[::-1], expected[::-1], fillvalue=1)):
-            return ""
-        return (
-            f"{problem}, so a step with it would broadcast the parameter to another shape, or "
-            "fail. Reshape it, or sum with keepdims=True"
-        )
-    if found == expected[::-1]:
-        return f"{problem}, so {TRANSPOSED}"
-    return f"{problem}, so {MISSING_SUM}" if np.prod(found) > np.prod(expected) else problem
 
 
 def of_values(

@@ -9,8 +9,9 @@ import numpy as np
 
 from minigrad.autodiff import Function, Tensor, current_mode
 from minigrad.compiler.errors import Failed, Failure, Uncompilable
+from minigrad.compiler.runtime.replay import Replay
 from minigrad.compiler.runtime.steps import Steps
-from minigrad.compiler.target.machine import UNAVAILABLE, available, one_blas_thread
+from minigrad.compiler.target.machine import one_blas_thread
 from minigrad.forks import no_fork
 
 _MOST_TRACES = 50  # A callback that changes the model more often than this is not worth following.
@@ -23,12 +24,6 @@ class Runnable(Protocol):
 
     @property
     def run(self) -> Callable[..., np.ndarray]: ...
-
-
-def require_compiler() -> None:
-    """Raise the error for `jit=True` without the extra."""
-    if not available():
-        raise ImportError(f"jit=True cannot compile: {UNAVAILABLE}")
 
 
 class Attempts:
@@ -83,6 +78,31 @@ class Attempts:
                 ) from reason.__cause__
             self.failed = True
             return None
+
+    def epochs(
+        self,
+        step: Function,
+        arrays: Sequence[np.ndarray],
+        size: int,
+        orders: np.ndarray | int,
+        rates: Sequence[float] | None,
+        rate: Tensor,
+        ignore: Sequence[object],
+        native: bool,
+    ) -> np.ndarray | None:
+        """Do `run` for a loop over batches, by a `Loop` if `native`, and else by a `Replay`."""
+        scheduled, in_order = rates is not None, isinstance(orders, int)
+
+        def make(avoids: Failure) -> Runnable:
+            if not native:
+                return Replay(Steps(step, arrays, size, ignore), rate if scheduled else None)
+            from minigrad.compiler.runtime.loop import Loop  # With it comes the code generator.
+
+            with one_blas_thread():
+                steps = Steps(step, arrays, size, ignore, avoids)
+            return Loop(steps, rate, scheduled, in_order)
+
+        return self.run((step, scheduled, in_order), make, orders, rates)
 
     def call(
         self,

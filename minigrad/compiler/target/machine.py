@@ -226,8 +226,3 @@ def one_blas_thread() -> Iterator[None]:
     """Let BLAS wake no threads, which would go on spinning on the cores that our code needs."""
     with no_fork(), _limiting, _thread_pools("scipy.linalg" in sys.modules).limit(limits=1):
         yield
-
-
-def blas_at_rest(weights: int) -> contextlib.AbstractContextManager[None]:
-    """Do `one_blas_thread`, if products with this many weights might wake others."""
-    return one_blas_thread() if weights >= 2_000 and available() else contextlib.nullcontext()

@@ -16,6 +16,7 @@ _BLOCK = 2**20  # Numbers that `by_blocks` holds at once.
 class FeedbackNetwork(Module):
     """One layer of units. `weight` is the tensor, and `weights` its values as an ndarray."""
 
+    _views = "minigrad.view.feedback"
     _n_in: int
 
     def __init__(self, weights: np.ndarray, n_in: int, learns_by_descent: bool) -> None:

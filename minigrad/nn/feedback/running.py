@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 
 import numpy as np
 
+from minigrad import compiling
 from minigrad.autodiff import Array, Function, Tree
-from minigrad.compiler import jit
-from minigrad.compiler.target.machine import available
 
 # Steps in one call. So the code does not depend on how many there are, and Ctrl-C is seen.
 STRETCH = 512
-_SECONDS_TO_COMPILE = 0.15
-_compiled = functools.cache(jit)
+_OPS = 20  # About how many a step has.
 
 
 def fastest(loop: Function, steps: int, size: int) -> Function:
     """Return `loop`, compiled if that pays for so many `steps` that each touch `size` numbers."""
-    if steps * (30e-6 + size * 3e-9) < _SECONDS_TO_COMPILE or not available():
+    if steps < compiling.Work(_OPS, size, 0, _OPS).calls_to_pay() or not compiling.available():
         return loop
 
     def run(*args: Tree) -> Tree:
         with np.errstate(all="ignore"):  # Nothing is compiled where NumPy is set to raise.
-            return _compiled(loop)(*args)
+            return compiling.jit(loop)(*args)
 
     return run
 
