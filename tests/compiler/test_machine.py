@@ -23,7 +23,7 @@ def blas_limits():
 def test_the_users_blas_limit_comes_back_after_an_interrupt():
     with threadpool_limits(2):
         before = blas_limits()
-        with pytest.raises(KeyboardInterrupt), machine.blas_at_rest(10**6):
+        with pytest.raises(KeyboardInterrupt), machine.one_blas_thread():
             raise KeyboardInterrupt
         assert blas_limits() == before
 
@@ -34,14 +34,14 @@ def test_a_child_forked_while_another_thread_holds_blas_back_gets_the_users_limi
     resting = threading.Event()
 
     def rest():
-        with machine.blas_at_rest(10**6):
+        with machine.one_blas_thread():
             resting.set()
             threading.Event().wait(0.2)
 
     with threadpool_limits(2):
         before, thread = blas_limits(), threading.Thread(target=rest)
         thread.start()
-        resting.wait()
+        assert resting.wait(60)
         if not (child := os.fork()):
             os._exit(blas_limits() != before or not machine._limiting.acquire(blocking=False))
         thread.join()
