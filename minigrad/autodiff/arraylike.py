@@ -102,6 +102,13 @@ class ArrayLike(Tensor):
 
     __slots__ = ()
     _update: Function
+    if TYPE_CHECKING:  # The types of what the engine makes with helper functions.
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = _method(np.add)
+        T: methods.Tensor
+        shape: tuple[int, ...]
+        ndim: int
+        size: int
+        dtype: np.dtype
 
     __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
     __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
@@ -139,13 +146,13 @@ class ArrayLike(Tensor):
     itemsize = property(lambda self: self._node.value.itemsize)
     nbytes = property(lambda self: self._node.value.nbytes)
 
-    def transpose(self, *axes: Any) -> Any:
+    def transpose(self, *axes: Any) -> methods.Tensor:
         """Call `np.transpose` on this tensor."""
         return RULES["function"](
             np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {}
         )
 
-    def astype(self, dtype: DType, *, casting: Any = "unsafe", copy: bool = True) -> Any:
+    def astype(self, dtype: DType, *, casting: Any = "unsafe", copy: bool = True) -> methods.Tensor:
         """Call `np.astype` on this tensor."""
         if casting != "unsafe":
             np.empty(0, self.dtype).astype(dtype, casting=casting)  # NumPy judges the cast.
@@ -157,7 +164,7 @@ class ArrayLike(Tensor):
 
     conj = conjugate
 
-    def flatten(self, order: str = "C") -> Any:
+    def flatten(self, order: str = "C") -> methods.Tensor:
         """Return a copy with one axis."""
         return self.ravel(order).copy()
 

@@ -64,14 +64,14 @@ class Tensor:
 
     # A tensor is a handle on a `Node`. Its alias, if any, is another way to write into its value.
     __slots__ = ("__weakref__", "_alias", "_is_array", "_node")
-    _alias: Any
 
     def __init__(
         self, data: Operand, requires_grad: bool = False, name: str | None = None, dtype: Any = None
     ) -> None:
         make = leaf if type(data) is float else extended(leaf)
         self._node: Node = make(data, requires_grad, dtype)
-        self._alias, self._is_array = None, True  # It was made from data, and not computed.
+        self._alias: Any = None
+        self._is_array = True  # It was made from data, and not computed.
         if name is not None:
             self._node.annotate(name=name)
 
@@ -247,6 +247,8 @@ class Op:
     12.0
     """
 
+    on_constant: Function | None = None  # Seam: it hears of each result that keeps no graph.
+
     def __init__(
         self, name: str, forward: Function, vjps: Sequence[Function | None], variadic: bool = False
     ) -> None:
@@ -255,7 +257,6 @@ class Op:
         self.arrays = -1 if variadic else len(vjps)  # The arrays are `operands[:arrays]`.
         self.unary, self.binary = (self.arrays == n and all(vjps) for n in (1, 2))
         self.plain = not any(vjps)  # With no derivative, as for `<`, the result is no tensor.
-        self.on_constant: Function | None = None  # Seam: it hears of each result with no graph.
 
     def on_pair(self, a: Tensor, b: Operand) -> Array:
         """Do an operator, as in `a * b`. With two tensors or a number, that takes few steps."""
@@ -453,8 +454,7 @@ matmul: Op = Op(  # Of matrices, or stacks of them. `.mT` swaps the last two axe
     [lambda g, out, a, b: matmul(g, b.mT), lambda g, out, a, b: matmul(a.mT, g)],
 )
 # Summed axes keep length 1, so that `g` broadcasts back to the shape of `x`.
-_total: Function = np.add.reduce
-sum_op = Op("sum", lambda x, axes: _total(x, axes, keepdims=axes is not None), [_spread])
+sum_op = Op("sum", lambda x, axes: np.add.reduce(x, axes, keepdims=axes is not None), [_spread])  # type: ignore[call-overload]
 reshape = Op(
     "reshape", lambda x, shape: x.reshape(shape), [lambda g, out, x, shape: g.reshape(x.shape)]
 )

@@ -310,7 +310,9 @@ def takes_floats(model: Module) -> bool:
 def float_type(model: Module) -> Any:
     """Return the real type in whose precision a model computes."""
     types = {t.dtype for t in model.parameters() or model.named_tensors().values()}
-    return np.finfo(np.result_type(*[t for t in types if t.kind in "fc"] or [float])).dtype
+    return np.finfo(
+        np.result_type(*[t for t in types if t.kind in "fc"] or [np.dtype(float)])
+    ).dtype
 
 
 def mark_scope(output: Array, label: str, first: int) -> Array:
