@@ -31,8 +31,7 @@ class Node:
         inputs: For each argument of `op`, its node, or `None` for a constant.
         args: The arguments as plain values. They outlive an update of a leaf's `value`.
         number: Its place in the order of creation, which is a topological order.
-        grad: What `backward` left here.
-        notes: Whatever other code has to say about it, such as a name.
+        grad, notes: What `backward` left here, and what other code did, such as a name.
     """
 
     __slots__ = "_own", "args", "grad", "inputs", "notes", "number", "op", "requires_grad", "value"

@@ -123,7 +123,8 @@ class Tensor:
                 "This tensor does not depend on any that needs a gradient. Make its inputs with "
                 "requires_grad=True, and compute it outside no_grad()."
             )
-        for node, g in gradients(toposort([root]), {root: seed_for(root.value, grad)}).items():
+        seed = seed_for(root.value, grad.data if isinstance(grad, Tensor) else grad)
+        for node, g in gradients(toposort([root]), {root: seed}).items():
             node.grad = g if node.grad is None or node.op is not None else node.grad + g
 
     @property

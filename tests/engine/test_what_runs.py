@@ -116,3 +116,17 @@ def test_an_error_in_a_plain_call_leaves_the_mode_and_the_argument_as_they_were(
     with pytest.raises(ZeroDivisionError):
         mg.grad(lambda x: 1 // 0)(x)
     assert x.flags.writeable and not mg.autodiff.current_mode().transforming
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_backward_takes_only_the_value_of_a_tensor_as_its_seed(needs_gradient):
+    x = mg.Tensor([1.0, 2.0], requires_grad=True)
+    (x * x).backward(mg.Tensor([1.0, 3.0], needs_gradient))
+    np.testing.assert_array_equal(x.grad, np.array([2.0, 12.0]), strict=True)
+    assert type(x.grad) is np.ndarray
+
+
+def test_a_setting_that_needs_a_gradient_is_refused():
+    scale = engine.Op("scale", lambda x, k: x * k, [lambda g, out, x, k: g * k])
+    with pytest.raises(TypeError, match="no derivative for its argument 1"):
+        scale(x := mg.Tensor(2.0, requires_grad=True), x).backward()
