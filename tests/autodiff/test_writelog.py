@@ -20,7 +20,7 @@ from minigrad.autodiff import UntrackableError, toposort, writelog
 from minigrad.autodiff.batching import Example
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.tensor import alias_of
-from minigrad.compiler.frontend.tracing import Recording, Rehearsal
+from minigrad.compiler.frontend.tracing import DryRun, Recording
 from minigrad.engine.graph import next_number
 
 X = np.linspace(0.3, 1.4, 12)
@@ -544,7 +544,7 @@ def test_a_flush_is_numbered_after_pieces_that_were_renumbered():
     assert all(x.number < node.number < later for node in nodes for x in node.inputs if x)
 
 
-@pytest.mark.parametrize("trace", [Trace, partial(Example, 1), Recording, Rehearsal])
+@pytest.mark.parametrize("trace", [Trace, partial(Example, 1), Recording, DryRun])
 def test_a_trace_logs_writes_only_into_tensors_that_it_knows_to_be_its_own(trace):
     def is_logged(y):
         y[0] = 1

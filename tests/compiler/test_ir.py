@@ -87,8 +87,8 @@ def test_layout_leaves_given_arrays_in_c_order_and_reuses_dead_memory():
 @pytest.mark.parametrize(
     "value",
     [
-        ir.Value(ir.View(((0, 1, 1),)), (3,), F, (0,)),
-        ir.Value(ir.View(((1, 1, 0),)), (3,), F, (0,)),
+        ir.Value(ir.Reindex(((0, 1, 1),)), (3,), F, (0,)),
+        ir.Value(ir.Reindex(((1, 1, 0),)), (3,), F, (0,)),
         ir.Value(ir.Map("exp"), (4,), F, (0,)),
         ir.Value(ir.Map("exp"), (3,), F, (1,)),
         ir.Value(ir.Reshape(), (2, 2), F, (0,)),

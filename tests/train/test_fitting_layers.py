@@ -77,8 +77,10 @@ def test_the_compiled_steps_are_the_same_and_never_call_numpy(build, X, monkeypa
 def test_the_trace_of_a_step_does_not_grow_with_the_sequence(monkeypatch):
     from minigrad.compiler.runtime import loop
 
-    traced, make = [], loop.Loop
-    monkeypatch.setattr(loop, "Loop", lambda steps, *a: traced.append(steps) or make(steps, *a))
+    traced, make = [], loop.EpochLoop
+    monkeypatch.setattr(
+        loop, "EpochLoop", lambda steps, *a: traced.append(steps) or make(steps, *a)
+    )
     for X in (SEQUENCES, SEQUENCES.repeat(20, axis=1)):
         mg.fit(for_sequences(), X, CLASSES, epochs=1, jit=True)
     short, long = (len(steps.traces[0].recording.nodes) for steps in traced)

@@ -15,7 +15,7 @@ from minigrad.compiler.ir.values import BatchLoop, IRFunction, Loop
 from minigrad.compiler.ir.verifier import verify
 from minigrad.compiler.passes.fusion import fuse_all
 from minigrad.compiler.passes.layout import CACHE_LINE, Arena, choose_orders
-from minigrad.compiler.passes.threads import Schedule, tiny_first
+from minigrad.compiler.passes.threads import ThreadPlan, tiny_first
 from minigrad.compiler.passes.tiling import Nest
 from minigrad.compiler.target import machine as machines
 from minigrad.compiler.target.llvm import Builder
@@ -64,7 +64,7 @@ class Executable:
             buffer.place = self.arena.take(8 if buffer.external else buffer.nbytes())
         for kernels in entries:
             self.arena.place_temporaries(kernels)
-        self.schedule = Schedule(entries, nests, threads)
+        self.schedule = ThreadPlan(entries, nests, threads)
         self.threads = threads if self.schedule.splits else 1
         self.quiets_blas = in_lapack > _LAPACK_WAKES and not yields_cores
 

@@ -15,7 +15,7 @@ from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.observer import Observer
 from minigrad.compiler.frontend.reads import GuardSet
 from minigrad.compiler.frontend.results import Results
-from minigrad.compiler.frontend.tracing import NOT_REPEATABLE, Recording, Rehearsal, agree
+from minigrad.compiler.frontend.tracing import NOT_REPEATABLE, DryRun, Recording, agree
 from minigrad.ops.logits import Origin
 
 
@@ -55,7 +55,7 @@ class Looping(Protocol):
 
 
 def trace(
-    tracer: Recording | Rehearsal,
+    tracer: Recording | DryRun,
     guards: GuardSet,
     call: Callable[[Observer], Sequence[Array]],
     loops: Looping | None,
@@ -139,7 +139,7 @@ class TracedCall:
             return list(map(value_of, self.results.complete(results)))
 
         if recording.writes and plain.short is None:  # The tensors have moved on since.
-            expected = trace(Rehearsal(), guards, rehearse, None)
+            expected = trace(DryRun(), guards, rehearse, None)
         else:
             expected = Outcome(list(map(value_of, self.examples)), plain.observer)
         traced.require_like(expected, in_numbers=plain.short in (None, loops))

@@ -20,10 +20,10 @@ from minigrad.autodiff import custom, loops, switch
 from minigrad.autodiff.packages import is_standard, package_of
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend import purity
-from minigrad.compiler.frontend.foresight import foresee
 from minigrad.compiler.frontend.guards import MISSING
 from minigrad.compiler.frontend.instructions import Instruction, instructions, require_known_python
 from minigrad.compiler.frontend.reads import UNKNOWN, GuardSet
+from minigrad.compiler.frontend.static_analysis import guard_the_rest
 from minigrad.extras import load
 from minigrad.interruptions import handles_signal, raise_if_interruption
 
@@ -224,7 +224,7 @@ class _Frame:
                 if observer.count > _MAX_INSTRUCTIONS:
                     raise Uncompilable(f"it runs over {_MAX_INSTRUCTIONS:,} Python instructions")
                 self._step(frame, step.action, step.argument)
-                if observer.count == _LONG and foresee(self.guards):
+                if observer.count == _LONG and guard_the_rest(self.guards):
                     observer.stop_following()
             elif event == "return" and self.last is None and argument is not None:
                 raise Uncompilable("this Python does not report its instructions")

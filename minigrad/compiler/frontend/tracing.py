@@ -306,7 +306,7 @@ class Sketch(Recording):
         return super().compute(op, args)
 
 
-class Rehearsal(Trace):
+class DryRun(Trace):
     """Traces nothing, so a call goes as it would; but what it does to tensors is taken back."""
 
     records = is_quiet = False

@@ -31,7 +31,7 @@ def _expression(value: Value) -> str:
             return "slot"
         case ir.Literal(bits):
             return str(np.frombuffer(bits, value.dtype)[0])
-        case ir.View(index):
+        case ir.Reindex(index):
             return inputs + _index(index)
         case ir.Map(function):
             return f"{function}({inputs})"
@@ -50,7 +50,7 @@ def _expression(value: Value) -> str:
                 "_add" if getattr(value.op, "added", 0) else ""
             )
             return f"{name}({inputs}, {strides=})" if strides else f"{name}({inputs})"
-        case ir.Result(number):
+        case ir.LoopResult(number):
             return f"{inputs}.{number}"
     return f"{type(value.op).__name__.lower()}({inputs})"
 

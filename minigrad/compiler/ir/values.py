@@ -36,7 +36,7 @@ class Literal:
 
 
 @dataclass(frozen=True)
-class View:
+class Reindex:
     """A slice, transpose or broadcast of its input."""
 
     index: Index
@@ -137,7 +137,7 @@ class Row(NamedTuple):
 class Loop:
     """Runs a body, which has `values` of its own, for each i in `range(length)` or its reverse.
 
-    It has an input for each of `carries`, `rows` and the slots that stay `fixed`. A `Result`
+    It has an input for each of `carries`, `rows` and the slots that stay `fixed`. A `LoopResult`
     follows it for each carry, and for each of `outputs` one with a row for every pass.
     """
 
@@ -156,14 +156,14 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Result:
+class LoopResult:
     """One of the results of a loop."""
 
     number: int
 
 
-Operation = (Slot | Literal | View | Reshape | Map | Reduce | Gather | Scatter | Assemble) | (
-    Strided | Eliminate | HostCall | Loop | Result
+Operation = (Slot | Literal | Reindex | Reshape | Map | Reduce | Gather | Scatter | Assemble) | (
+    Strided | Eliminate | HostCall | Loop | LoopResult
 )
 
 
@@ -289,7 +289,7 @@ class Graph(list[Value]):
 
     def copy_of(self, value: Value, inputs: Sequence[int]) -> int:
         """Add a value of another graph, with other inputs, which may have become views."""
-        if isinstance(value.op, View):
+        if isinstance(value.op, Reindex):
             return self.view(inputs[0], value.shape, value.op.index)
         if isinstance(value.op, (Reshape, Strided, Gather, HostCall, Loop)):
             whole = inputs[:1] if isinstance(value.op, Gather) else inputs
@@ -310,11 +310,11 @@ class Graph(list[Value]):
     def view(self, x: int, shape: Sequence[int], index: Index) -> int:
         shape = tuple(shape)
         index = compose(index, whole(shape))
-        if isinstance(op := self[x].op, View):
+        if isinstance(op := self[x].op, Reindex):
             x, index = self[x].inputs[0], compose(op.index, index)
         if shape == self[x].shape and index == whole(shape):
             return x
-        return self.add(View(index), shape, self[x].dtype, x)
+        return self.add(Reindex(index), shape, self[x].dtype, x)
 
     def broadcast(self, x: int, shape: Shape) -> int:
         extra = len(shape) - len(self[x].shape)
@@ -374,12 +374,12 @@ class Graph(list[Value]):
 
     def source(self, x: int) -> int:
         """Return what `x` is a view of, or else `x`."""
-        return self[x].inputs[0] if isinstance(self[x].op, View) else x
+        return self[x].inputs[0] if isinstance(self[x].op, Reindex) else x
 
     def stored(self, x: int, apart: bool = False) -> int:
         """Return `x` as a value that has memory; with `apart`, memory that no other value has."""
         value = self[x]
-        if isinstance(value.op, (View, Literal, Strided, *((Slot, Reshape) if apart else ()))):
+        if isinstance(value.op, (Reindex, Literal, Strided, *((Slot, Reshape) if apart else ()))):
             return self.add(Map("copy"), value.shape, value.dtype, x)
         return x
 
@@ -398,7 +398,7 @@ class Graph(list[Value]):
         """Return the axes along which some of these values is no broadcast."""
         values = [self[x] for x in inputs]
         return set().union(
-            *[axes_of(v.op.index if isinstance(v.op, View) else whole(v.shape)) for v in values]
+            *[axes_of(v.op.index if isinstance(v.op, Reindex) else whole(v.shape)) for v in values]
         )
 
     def _shrunk(self, x: int, varying: set[int]) -> int:
@@ -426,7 +426,7 @@ class Graph(list[Value]):
         sizes = {i: self[self.source(i)].size for i in product.inputs}
         if product.op != Map("multiply") or max(sizes.values()) >= product.size:
             return []
-        index = op.index if isinstance(op, View) else whole(shape)
+        index = op.index if isinstance(op, Reindex) else whole(shape)
         return [self.view(i, shape, index) for i in sorted(product.inputs, key=sizes.__getitem__)]
 
     def plus(self, a: int, b: int) -> int:

@@ -55,7 +55,7 @@ def _is_well_typed(value: Value, inputs: Sequence[Value]) -> bool:
             return True
         case ir.Literal(bits), []:
             return value.shape == () and len(bits) == value.dtype.itemsize
-        case ir.View(index), [x]:
+        case ir.Reindex(index), [x]:
             return x.dtype == value.dtype and _stays_inside(index, value.shape, x.shape)
         case ir.Reshape(), [x]:
             return _in_reals(x, flat=True) == _in_reals(value, flat=True)
@@ -76,7 +76,7 @@ def _is_well_typed(value: Value, inputs: Sequence[Value]) -> bool:
             return _type(x) == _type(value) and x.dtype.kind == "f" and x.shape[-2] <= x.shape[-1]
         case ir.Loop() as loop, _:
             return _fits_its_loop(loop, inputs)
-        case ir.Result(number), [Value(ir.Loop() as loop)]:
+        case ir.LoopResult(number), [Value(ir.Loop() as loop)]:
             return loop.result_types()[number] == _type(value)
         case ir.Scatter(), [flat, x, positions]:
             is_flat = _type(flat) == _type(value) == ((value.size,), x.dtype)

@@ -17,7 +17,7 @@ from minigrad.autodiff import Array, Node, Tensor, current_mode, switch
 from minigrad.autodiff.checks import expect
 from minigrad.autodiff.loops import Leaves, Pass, Unrolled
 from minigrad.compiler.errors import Uncompilable
-from minigrad.compiler.frontend.tracing import Recording, Rehearsal
+from minigrad.compiler.frontend.tracing import DryRun, Recording
 from minigrad.compiler.loops.bodies import BodyTrace
 from minigrad.compiler.loops.op import Bundle, LoopOp
 from minigrad.compiler.loops.rolling import Roller
@@ -154,7 +154,7 @@ class Shortened(Unrolled):
     used, are_guesses = False, repeat(False)
 
     def run(
-        self, tracer: Recording | Rehearsal, call: Callable[[], Sequence[Array]]
+        self, tracer: Recording | DryRun, call: Callable[[], Sequence[Array]]
     ) -> Sequence[Array]:
         """Do `tracer.run(call)`."""
         with switch(loops=self):

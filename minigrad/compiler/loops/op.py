@@ -138,14 +138,14 @@ def _vjp(g: Cotangents, out: Tensor, *given: Array) -> list[Array]:
     body = op.body
     needy = body.reaching([key.position for key in g], body.differentiable(given[:-2]))
     values, grads, replayed = trace.follow(_backward_pass, body, trace, g, given, needy)
-    forward = Loop(out)
+    forward = RecordedLoop(out)
     saved = {
         node_of(values[i]): partial(forward.part, i, True)
         for i in [*range(body.rows.start), *_worth_saving(body)]
         if values[i] is not None
     }
     traced = trace.body(list(grads.values()), saved, replayed)
-    backward = Loop.of(traced, op.passes, not op.reverse)
+    backward = RecordedLoop.of(traced, op.passes, not op.reverse)
     found = {i: backward.part(at, i in body.rows) for i, at in zip(grads, traced.exposed)}
     return [
         found[i] if i in found else np.broadcast_to(np.zeros((), x.dtype), x.shape)
@@ -268,7 +268,7 @@ def _batch(op: LoopOp, batched: Sequence[bool], *given: Array) -> Bundle:
         return [0.0 if isinstance(example_of(x), Bundle) else x for x in values]
 
     traced = trace.body(trace.follow(one_pass))
-    loop = Loop.of(traced, op.passes, op.reverse)
+    loop = RecordedLoop.of(traced, op.passes, op.reverse)
 
     def part(key: Key) -> Array:
         x = loop.part(traced.exposed[key.position], key.stacked)
@@ -277,7 +277,7 @@ def _batch(op: LoopOp, batched: Sequence[bool], *given: Array) -> Bundle:
     return Bundle(part, shape=(size,))
 
 
-class Loop:
+class RecordedLoop:
     """One use of a `LoopOp`, from whose result parts are taken."""
 
     def __init__(self, bundle: Tensor) -> None:
@@ -285,7 +285,7 @@ class Loop:
         self._needy = node.op.body.differentiable([x and wrap(x) for x in node.inputs[:-2]])
 
     @classmethod
-    def of(cls, traced: Traced, length: int, reverse: bool = False) -> Loop:
+    def of(cls, traced: Traced, length: int, reverse: bool = False) -> RecordedLoop:
         """Record a loop over a body."""
         loops = current_mode().loops
         op = loops.interned(LoopOp(traced.body, length, reverse))

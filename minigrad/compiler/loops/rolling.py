@@ -21,7 +21,7 @@ from minigrad.autodiff.op import identity, operand, overwrite
 from minigrad.autodiff.writelog import Shadow
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.loops.bodies import repeat
-from minigrad.compiler.loops.op import Bundle, Loop, part_op
+from minigrad.compiler.loops.op import Bundle, RecordedLoop, part_op
 from minigrad.compiler.loops.periods import Periods, Run, is_uniform
 from minigrad.compiler.loops.runs import RolledRun, rows_of
 from minigrad.engine.graph import next_number
@@ -40,7 +40,7 @@ class _Rolled:
 
     def __init__(self, rolled: RolledRun, positions: dict[Node | None, int]) -> None:
         self.run, self.columns, self.positions = rolled.run, rolled.positions, positions
-        self.loop: Loop = rolled.loop
+        self.loop: RecordedLoop = rolled.loop
 
 
 class _Place(NamedTuple):
@@ -193,7 +193,11 @@ class Roller:
     def _part(self, rolled: _Rolled, position: int, stacked: bool) -> Tensor:
         if (position, stacked) not in (parts := self._parts[rolled]):
             bundle = node_of(rolled.loop.bundle)
-            loop = Loop(self._single(bundle, bundle.value)) if bundle in self.moved else rolled.loop
+            loop = (
+                RecordedLoop(self._single(bundle, bundle.value))
+                if bundle in self.moved
+                else rolled.loop
+            )
             parts[position, stacked] = node_of(loop.part(position, stacked))
         part = parts[position, stacked]
         return self._single(part, part.value)

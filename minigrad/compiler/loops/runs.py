@@ -9,7 +9,7 @@ import numpy as np
 from minigrad.autodiff import Array, Node, Tensor, node_of
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.loops.bodies import BodyTrace, hashable, repeat
-from minigrad.compiler.loops.op import Bundle, Loop
+from minigrad.compiler.loops.op import Bundle, RecordedLoop
 from minigrad.compiler.loops.periods import (
     NUMBERS,
     Operand,
@@ -62,7 +62,7 @@ class RolledRun:
         finally:
             trace.leave()
         traced = trace.body(self._values)
-        self.loop, self.positions = Loop.of(traced, run.passes), traced.exposed
+        self.loop, self.positions = RecordedLoop.of(traced, run.passes), traced.exposed
 
     def _one_pass(self, operands: list[list[Operand]]) -> None:
         trace, run = self._trace, self.run

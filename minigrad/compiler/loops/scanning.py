@@ -14,7 +14,7 @@ from minigrad.compiler.frontend.observer import Observer
 from minigrad.compiler.frontend.reads import GuardSet
 from minigrad.compiler.frontend.tracing import agree
 from minigrad.compiler.loops.bodies import BodyTrace, example_of
-from minigrad.compiler.loops.op import Loop
+from minigrad.compiler.loops.op import RecordedLoop
 from minigrad.engine.graph import Inputs
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.logits import Origin, origin_of
@@ -111,7 +111,7 @@ def trace_scan(
             each.leave()
     trace.nexts = dict(zip(trace.carries, nodes))
     traced = trace.body(nodes)
-    loop = Loop.of(traced, count, reverse)
+    loop = RecordedLoop.of(traced, count, reverse)
     parts = [loop.part(at, stacked=i >= len(after)) for i, at in enumerate(traced.exposed)]
     results = [x.astype(dtype) for x, dtype in zip(parts[len(after) :], types[len(after) :])]
     for x, origin in zip(parts, origins):

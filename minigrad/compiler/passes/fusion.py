@@ -29,15 +29,15 @@ from minigrad.compiler.ir.values import (
     IRFunction,
     Literal,
     Loop,
+    LoopResult,
     Map,
     Reduce,
+    Reindex,
     Reshape,
-    Result,
     Scatter,
     Slot,
     Strided,
     Value,
-    View,
     ancestors,
     compose,
     splits,
@@ -51,7 +51,7 @@ _IMAGES = 4  # With so many axes, C order is seldom the best.
 _COMPUTED = Map, Gather, Reduce  # These can be done inside the loops of their user.
 _CHEAP = Map("add"), Map("subtract"), Map("multiply"), Map("negative")
 _MOST_COPIES = 4  # A large, cheap value is sooner computed so many times than stored.
-Key = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
+_Entry = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
 
 
 class _Use(NamedTuple):
@@ -92,8 +92,8 @@ class _Fuser:
         self.buffer(x).pinned |= pinned
         return self.buffer(x)
 
-    def use(self, x: int, use: _Use) -> Key:
-        if isinstance(op := self.graph[x].op, View):
+    def use(self, x: int, use: _Use) -> _Entry:
+        if isinstance(op := self.graph[x].op, Reindex):
             x, use = self.graph[x].inputs[0], use._replace(at=compose(op.index, use.at))
         self.uses[x][use] = None
         return x, use.at
@@ -142,7 +142,7 @@ class _Fuser:
         if kept or value.op not in _CHEAP:
             return False
         sources = [
-            self.graph[i].inputs[0] if isinstance(self.graph[i].op, View) else i
+            self.graph[i].inputs[0] if isinstance(self.graph[i].op, Reindex) else i
             for i in value.inputs
         ]
         size = sum(self.graph[i].size for i in set(sources))
@@ -199,7 +199,7 @@ class _Fuser:
                 value.op,
                 [buffer, *[self.whole_buffer(i, False) for i in value.inputs]],
             )
-        elif isinstance(value.op, Result):
+        elif isinstance(value.op, LoopResult):
             self.in_memory.add(value.inputs[0])
             self.results[value.inputs[0]][value.op.number] = buffer
         elif isinstance(value.op, Loop):
@@ -275,7 +275,7 @@ class _Fuser:
         for i, ((slot, following, count), first) in enumerate(zip(loop.carries, inputs)):
             if slot not in needed:
                 continue
-            result = read.get(i) or Buffer(x, Value(Result(i), *loop.result_types()[i]))
+            result = read.get(i) or Buffer(x, Value(LoopResult(i), *loop.result_types()[i]))
             if count:
                 slots[slot] = row(slot, result, 1, loop.reverse)
                 results.append((row(slot, result, 1, not loop.reverse), following))

@@ -12,7 +12,16 @@ from collections.abc import Sequence
 from minigrad.autodiff import Shape
 from minigrad.compiler.ir import values as ir
 from minigrad.compiler.ir.kernels import IN_REGISTERS
-from minigrad.compiler.ir.values import Graph, Index, Map, Reduce, Reshape, View, ancestors, whole
+from minigrad.compiler.ir.values import (
+    Graph,
+    Index,
+    Map,
+    Reduce,
+    Reindex,
+    Reshape,
+    ancestors,
+    whole,
+)
 from minigrad.compiler.passes.pieces import split_into_pieces
 from minigrad.compiler.target.arithmetic import is_polynomial
 
@@ -47,7 +56,7 @@ class LoopBuilder:
     def row(self, array: int) -> int:
         """Return the value that is an array's row i in pass i. A view is read where it lies."""
         graph, value = self.graph, self.graph[array]
-        index = value.op.index if isinstance(value.op, View) else whole(value.shape)
+        index = value.op.index if isinstance(value.op, Reindex) else whole(value.shape)
         inner = tuple((a - 1, *at) if a else (None, 0, at[1]) for a, *at in index)
         moving = [i for i, (axis, _, _) in enumerate(index) if axis == 0]
         if not moving:
@@ -117,7 +126,7 @@ class LoopBuilder:
         value = self.graph[x]
         if isinstance(value.op, ir.Gather):
             return value.inputs[0] not in self._varying
-        return isinstance(value.op, (View, Reshape, Map, Reduce, ir.Assemble, ir.Eliminate))
+        return isinstance(value.op, (Reindex, Reshape, Map, Reduce, ir.Assemble, ir.Eliminate))
 
     def _factors(self, x: int) -> list[int]:
         """Return the arrays that `x` is a product of, or a sum of products; otherwise none."""
@@ -145,7 +154,7 @@ class LoopBuilder:
             inputs = self._varying.intersection(map(graph.source, graph[x].inputs))
             most = max((graph[i].size for i in inputs & self._later), default=0)
             follows = all(graph[i].size <= most for i in (x, *inputs))
-            if follows or self._is_heavy(x) or (most and isinstance(graph[x].op, View)):
+            if follows or self._is_heavy(x) or (most and isinstance(graph[x].op, Reindex)):
                 self._later.update(
                     [
                         x,
@@ -168,7 +177,7 @@ class LoopBuilder:
         )
 
     def _summand(self, x: int) -> int:
-        while isinstance(self.graph[x].op, (View, Reshape)):
+        while isinstance(self.graph[x].op, (Reindex, Reshape)):
             x = self.graph[x].inputs[0]
         return x
 
@@ -197,7 +206,7 @@ class LoopBuilder:
             return
         value = self.graph[x]
         is_whole = isinstance(value.op, Reshape) or (
-            isinstance(value.op, View) and value.size >= self.graph[value.inputs[0]].size
+            isinstance(value.op, Reindex) and value.size >= self.graph[value.inputs[0]].size
         )
         if x in self._later or x in self._earlier or is_whole:
             self._all[x] = -1  # It is made of its inputs, once the loop is there.
@@ -228,7 +237,7 @@ class LoopBuilder:
                 self._stacked(value.inputs[1]),
             )
         inputs = list(map(self._stacked, value.inputs))
-        if isinstance(op, View):
+        if isinstance(op, Reindex):
             return graph.view(inputs[0], shape, _shifted(op.index))
         if isinstance(op, Reshape):
             return graph.reshape(inputs[0], shape)
@@ -247,7 +256,7 @@ class LoopBuilder:
     def _total(self, x: int) -> int:
         """Return the sum of a value over all passes."""
         graph, value = self.graph, self.graph[x]
-        if isinstance(value.op, View):
+        if isinstance(value.op, Reindex):
             return graph.view(self._total(value.inputs[0]), value.shape, value.op.index)
         if isinstance(value.op, Reshape):
             return graph.reshape(self._total(value.inputs[0]), value.shape)
@@ -287,7 +296,7 @@ class LoopBuilder:
 
     def _is_copied(self, x: int) -> bool:
         op = self.graph[x].op
-        return isinstance(op, (View, ir.Literal)) or (
+        return isinstance(op, (Reindex, ir.Literal)) or (
             x in self._varying and not isinstance(op, ir.Slot)
         )
 
@@ -322,7 +331,7 @@ class LoopBuilder:
         ]
         node = graph.add(loop, (), bool, *given)
         results = [
-            graph.add(ir.Result(i), *kind, node) for i, kind in enumerate(loop.result_types())
+            graph.add(ir.LoopResult(i), *kind, node) for i, kind in enumerate(loop.result_types())
         ]
         self._all |= dict(zip(outputs, results[len(nexts) :]))
         finals = dict(zip(nexts, results))

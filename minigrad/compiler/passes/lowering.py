@@ -1,6 +1,6 @@
 """From the engine's nodes to the compiler's values.
 
-An op with no rule in `rules` is taken apart by tracing its forward function. If that fails, it
+An op with no rule in `lowering_rules` is taken apart by tracing its forward function. If that fails, it
 stays a call to NumPy.
 """
 
@@ -24,8 +24,8 @@ from minigrad.compiler.loops.bodies import Body
 from minigrad.compiler.loops.op import Key, LoopOp, part_op
 from minigrad.compiler.passes.complexes import Parts, holds_numbers, rule_for
 from minigrad.compiler.passes.loops import LoopBuilder
+from minigrad.compiler.passes.lowering_rules import lower_by_rule
 from minigrad.compiler.passes.pieces import split_into_pieces
-from minigrad.compiler.passes.rules import lower_by_rule
 from minigrad.compiler.target.arithmetic import supports
 from minigrad.ops.registry import OPS
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minigrad.compiler.ir.values import Gather, Map, Scatter, View, whole
+from minigrad.compiler.ir.values import Gather, Map, Reindex, Scatter, whole
 
 if TYPE_CHECKING:
     from minigrad.compiler.passes.lowering import Lowering
@@ -20,7 +20,7 @@ def _terms(lowering: Lowering, x: int) -> list[int]:
         *total.inputs[1:]
     ):
         return [x]
-    index = value.op.index if isinstance(value.op, View) else whole(value.shape)
+    index = value.op.index if isinstance(value.op, Reindex) else whole(value.shape)
     return [
         term for i in total.inputs for term in _terms(lowering, graph.view(i, value.shape, index))
     ]
@@ -30,7 +30,7 @@ def _table(lowering: Lowering, x: int) -> np.ndarray | None:
     """Return the entries of a constant, or of a broadcast or transpose of one."""
     value = lowering.graph[x]
     table = lowering.constants.get(lowering.graph.source(x))
-    if table is None or not isinstance(value.op, View):
+    if table is None or not isinstance(value.op, Reindex):
         return table
     axes, fixed = np.indices(value.shape, sparse=True), np.zeros([1] * len(value.shape), int)
     return table[

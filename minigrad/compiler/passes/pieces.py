@@ -13,7 +13,7 @@ from itertools import pairwise, product
 
 from minigrad.autodiff import Shape
 from minigrad.compiler.ir import values as ir
-from minigrad.compiler.ir.values import Assemble, Graph, Index, Map, Reduce, View, compose, whole
+from minigrad.compiler.ir.values import Assemble, Graph, Index, Map, Reduce, Reindex, compose, whole
 
 _SMALLEST_IN_A_LOOP = 256  # A smaller array is built sooner than its pieces are gone through,
 _SMALLEST = 4096  # and where that is done once, not worth their code.
@@ -29,7 +29,7 @@ def split_into_pieces(graph: Graph, roots: Sequence[int], in_a_loop: bool = Fals
     uses = Counter(roots)
     for x in reversed(needed):
         for i in graph[x].inputs:
-            uses[i] += uses[x] if isinstance(graph[x].op, View) else 1
+            uses[i] += uses[x] if isinstance(graph[x].op, Reindex) else 1
     splitter = _Splitter(graph, uses, smallest)
     return list(map(splitter.rewritten(needed).__getitem__, roots))
 
@@ -93,7 +93,7 @@ class _Splitter:
         op = self.graph[x].op
         return (
             (self.graph[x].inputs[0], compose(op.index, index))
-            if isinstance(op, View)
+            if isinstance(op, Reindex)
             else (x, index)
         )
 

@@ -101,7 +101,7 @@ class _Phase:
         return waits
 
 
-class Schedule:
+class ThreadPlan:
     """How some threads run the kernels of regions, whose buffers have their places.
 
     Attributes:

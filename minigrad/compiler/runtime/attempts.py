@@ -90,17 +90,19 @@ class Attempts:
         ignore: Sequence[object],
         native: bool,
     ) -> np.ndarray | None:
-        """Do `run` for a loop over batches, by a `Loop` if `native`, and else by a `Replay`."""
+        """Do `run` for a loop over batches, by a `EpochLoop` if `native`, and else by a `Replay`."""
         scheduled, in_order = rates is not None, isinstance(orders, int)
 
         def make(avoids: Failure) -> Runnable:
             if not native:
                 return Replay(Steps(step, arrays, size, ignore), rate if scheduled else None)
-            from minigrad.compiler.runtime.loop import Loop  # With it comes the code generator.
+            from minigrad.compiler.runtime.loop import (
+                EpochLoop,
+            )  # With it comes the code generator.
 
             with one_blas_thread():
                 steps = Steps(step, arrays, size, ignore, avoids)
-            return Loop(steps, rate, scheduled, in_order)
+            return EpochLoop(steps, rate, scheduled, in_order)
 
         return self.run((step, scheduled, in_order), make, orders, rates)
 

@@ -12,7 +12,7 @@ from minigrad.compiler.frontend.calls import PlainCall, TracedCall, trace
 from minigrad.compiler.frontend.observer import no_collections
 from minigrad.compiler.frontend.reads import GuardSet
 from minigrad.compiler.frontend.signatures import is_input
-from minigrad.compiler.frontend.tracing import Rehearsal
+from minigrad.compiler.frontend.tracing import DryRun
 from minigrad.compiler.loops.control import Loops, Shortened
 from minigrad.compiler.runtime.cache import CacheEntry, conversion
 from minigrad.forks import no_fork
@@ -53,7 +53,7 @@ def build_ahead(
         (x.copy() if isinstance(x, Tensor) else copy.copy(x)) if is_input(x) else x for x in leaves
     ]
     inputs = list(filter(is_input, leaves))
-    outcome = trace(Rehearsal(), guards, lambda seen: [seen.call(call, leaves)], short, inputs)
+    outcome = trace(DryRun(), guards, lambda seen: [seen.call(call, leaves)], short, inputs)
     if not short.used:
         raise Uncompilable("it has no long scan")
     plain = PlainCall(call, leaves, outcome.results[0], outcome.observer, jit, short)

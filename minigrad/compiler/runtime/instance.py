@@ -91,7 +91,7 @@ class Instance:
         """Let go of the arrays behind the external slots."""
         self._outside.clear()
 
-    def run_paced(self, function: machines.Function) -> Exception | None:
+    def run_paced(self, function: machines.NativeFunction) -> Exception | None:
         """Do `run` for the first region, on one thread for as long as that is the faster way."""
         if self.program.threads == 1:
             return self.run(function, 0)
@@ -103,7 +103,9 @@ class Instance:
             self._calls, self._seconds = 0, 0.0
         return error
 
-    def run(self, function: machines.Function, cycles: float, held: Any = None) -> Exception | None:
+    def run(
+        self, function: machines.NativeFunction, cycles: float, held: Any = None
+    ) -> Exception | None:
         """Call one of the program's functions, which will take about `cycles`.
 
         If one of its calls to NumPy fails, return the error: the results are then void.
@@ -122,7 +124,7 @@ class Instance:
             raise_if_interruption(error)
         return errors[0]  # type: ignore[return-value]
 
-    def _run_together(self, function: machines.Function, threads: int, held: Any) -> None:
+    def _run_together(self, function: machines.NativeFunction, threads: int, held: Any) -> None:
         self._words[BARRIER] = 0
         try:
             run_together(function, self.address, threads, (self, dict(self._outside), held))

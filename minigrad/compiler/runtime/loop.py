@@ -23,7 +23,7 @@ _LARGE = 4096
 _DOUBLE = np.dtype(np.float64)
 
 
-class Loop:
+class EpochLoop:
     """Runs the epochs of some `Steps` as machine code.
 
     Args:

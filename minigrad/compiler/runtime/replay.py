@@ -89,7 +89,7 @@ class Replay:
                 start += count
 
     def run(self, orders: np.ndarray | int, rates: Sequence[float] | None = None) -> np.ndarray:
-        """Do what `Loop.run` does."""
+        """Do what `EpochLoop.run` does."""
         state, totals = [cell.contents() for cell in self.steps.read], []
         for epoch, order in enumerate([None] * orders if isinstance(orders, int) else orders):
             if rates is not None and self._rate is not None:

@@ -14,8 +14,8 @@ from minigrad.compiler.frontend.calls import Looping, Outcome, trace
 from minigrad.compiler.frontend.reads import GuardSet
 from minigrad.compiler.frontend.tracing import (
     Cell,
+    DryRun,
     Recording,
-    Rehearsal,
     Sketch,
 )
 from minigrad.compiler.loops.control import Loops, Shortened
@@ -70,7 +70,7 @@ class Steps:
         self,
         step: Function,
         batch: list[Tensor],
-        tracer: Recording | Rehearsal,
+        tracer: Recording | DryRun,
         loops: Looping | None,
     ) -> Outcome:
         return trace(
@@ -90,7 +90,7 @@ class Steps:
     def _require_faithful(self, step: Function, size: int, traced: Outcome, guessed: bool) -> None:
         """Hold a trace to a rehearsal. If its scans were not run, both are made with short ones."""
         rows, short = [x[:size] for x in self.arrays], Shortened()
-        plain = self._run(step, list(map(Tensor, rows)), Rehearsal(), short if guessed else None)
+        plain = self._run(step, list(map(Tensor, rows)), DryRun(), short if guessed else None)
         plain = plain._replace(results=[plain.results[0].value])
         traced.require_like(plain, in_numbers=not short.used)
         if short.used:

@@ -89,7 +89,7 @@ class _Team:
         self._post = self.code.function("post", _Post)
         self._finish, self._serve = map(self.code.function, ("finish", "serve"))
 
-    def run(self, function: machine.Function, arena: int, threads: int) -> None:
+    def run(self, function: machine.NativeFunction, arena: int, threads: int) -> None:
         boxes = range(self._first + _BOX, self._first + threads * _BOX, _BOX)
         for number, box in enumerate(boxes, 1):
             if self._post(box, function, arena, threads) == _GONE:
@@ -108,7 +108,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_free.clear)
 
 
-def run_together(function: machine.Function, arena: int, threads: int, held: object = None) -> None:
+def run_together(
+    function: machine.NativeFunction, arena: int, threads: int, held: object = None
+) -> None:
     """Call `function(arena, number, threads)` for each number at once, 0 on this thread.
 
     Should that be interrupted, `held` lives for as long as a helper does.

@@ -28,7 +28,7 @@ UNAVAILABLE = (
 )
 _MADE_BY_THE_LINKER = {"", "_GLOBAL_OFFSET_TABLE_", ".TOC."}
 GIVE_WAY = "SwitchToThread" if os.name == "nt" else "sched_yield"
-Function = Callable[..., int | None]
+NativeFunction = Callable[..., int | None]
 Native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 _limiting = _thread.RLock()  # So that the limit which is put back is the user's own.
 
@@ -201,7 +201,7 @@ class Code:
         self._engine.finalize_object()
 
     @no_fork()
-    def function(self, name: str, signature: type = Native) -> Function:
+    def function(self, name: str, signature: type = Native) -> NativeFunction:
         """Return a function, by default of (arena, this thread's number, number of threads)."""
         return signature(self._engine.get_function_address(name))
 

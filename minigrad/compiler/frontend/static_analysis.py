@@ -26,7 +26,7 @@ _SEEDS = {"seed", "rng", "random_state"}
 _ATTRIBUTES = {"attribute", "set attribute", "any attribute"}
 
 
-def foresee(guards: GuardSet) -> bool:
+def guard_the_rest(guards: GuardSet) -> bool:
     """Guard all that the rest of a call could read. If that fails, change nothing, and say so."""
     trial, read = guards.fork(), set[tuple[int, int]]()
     try:
