@@ -62,6 +62,7 @@ def _by_blocks(model: Module, X: np.ndarray, step: int, compiles: bool) -> np.nd
 
 def _pays_to_compile(model: Module, rows: int, step: int, width: int, products: int | None) -> bool:
     products, ops = products or sum(p.size for p in model.parameters()), len(model.modules())
-    block = compiling.Work(ops, step * width, step * products, ops)
+    # A layer writes its values twice: as net inputs, and after the activation.
+    block = compiling.Work(ops, 2 * step * width, step * products, ops)
     is_watched = (mode := current_mode()).transforming or mode.observed
     return rows / step >= block.calls_to_pay() and not is_watched and compiling.available()

@@ -54,7 +54,8 @@ class Residuals(FlatObjective):
             roots = np.sqrt(2 * objective.scale * (weights[0] if weights else 1.0))
             self._roots = np.broadcast_to(roots, T.shape).repeat(self._parts)
         # The Jacobian is a sweep under `vmap`, which takes several times the ops.
-        self.work = self.work._replace(ops=5 * self.work.ops, entries=rows * columns)
+        ops, entries = 5 * self.work.ops, self.work.entries + rows * columns
+        self.work = self.work._replace(ops=ops, entries=entries)
         self._by_pattern: bool | None = None if columns > 8 else False
 
     def _real(self, y: Array) -> Array:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import minigrad as mg
+from minigrad import compiling
 from minigrad.nn.feedback import art, competitive, hopfield, running, som
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
@@ -231,12 +232,15 @@ def test_a_match_equal_to_the_vigilance_passes_and_zeros_have_their_own_category
     assert mg.ART.from_data(X).classify(X).tolist() == [0, 1, 1]
 
 
-LONG = np.random.default_rng(1).random((600, 8)).round(1)
+LONG = np.random.default_rng(1).random((2600, 8)).round(1)  # Enough steps for compiling to pay.
+WIDE = np.random.default_rng(1).integers(0, 2, (100, 400))
 LOOPS = {
     competitive.learn: lambda X: mg.Competitive.from_data(X, 5, 2, seed=0).weights,
     som.learn: lambda X: mg.SOM.from_data(X, (3, 4), 2, seed=0).weights,
-    hopfield._storkey: lambda X: mg.Hopfield.from_data(X[:8].round(), "storkey").weights,
-    hopfield.sweep: lambda X: mg.Hopfield.from_data(X[:2].round()).predict(X[:70].round()),
+    hopfield._storkey: lambda X: mg.Hopfield.from_data(WIDE.astype(X.dtype), "storkey").weights,
+    hopfield.sweep: lambda X: mg.Hopfield.from_data(np.tile(X[:2].round(), 16)).predict(
+        np.tile(X[:700].round(), 16)
+    ),
     art.learn: lambda X: mg.ART.from_data(X, 0.55, epochs=1).weights,
 }
 
@@ -245,14 +249,14 @@ LOOPS = {
 @pytest.mark.parametrize("loop", LOOPS, ids=lambda f: f"{f.__module__[21:]}.{f.__name__}")
 def test_a_compiled_loop_is_all_native_and_gives_the_same(loop, dtype, monkeypatch):
     pytest.importorskip("llvmlite")
-    monkeypatch.setattr(running, "_SECONDS_TO_COMPILE", np.inf)
-    plain = LOOPS[loop](LONG.astype(dtype))
-    monkeypatch.setattr(running, "_SECONDS_TO_COMPILE", 0)
-    running._compiled.cache_clear()
+    with monkeypatch.context() as patch:
+        patch.setattr(compiling, "available", lambda: False)
+        plain = LOOPS[loop](LONG.astype(dtype))
+    compiling.jit.cache_clear()
     with warnings.catch_warnings(), np.errstate(all="raise"):
         warnings.simplefilter("error")
         compiled = LOOPS[loop](LONG.astype(dtype))
-    assert compiled.dtype == dtype and not running._compiled(loop)._latest.entries[0].program.hosts
+    assert compiled.dtype == dtype and not compiling.jit(loop)._latest.entries[0].program.hosts
     np.testing.assert_allclose(compiled, plain, rtol=0, atol=50 * np.finfo(dtype).eps)
 
 
@@ -261,14 +265,14 @@ def test_the_first_compiled_call_does_not_run_the_loop_in_python(loop, monkeypat
     pytest.importorskip("llvmlite")
     from minigrad.compiler.runtime import building
 
-    monkeypatch.setattr(running, "_SECONDS_TO_COMPILE", 0)
     monkeypatch.setattr(building, "build", None)  # That is what follows a whole plain call.
-    running._compiled.cache_clear()
+    compiling.jit.cache_clear()
     LOOPS[loop](LONG)
+    assert compiling.jit(loop).cache_info().misses
 
 
 def test_without_llvmlite_nothing_is_compiled_and_nothing_warns(monkeypatch):
-    monkeypatch.setattr(running, "available", lambda: False)
+    monkeypatch.setattr(compiling, "available", lambda: False)
     assert running.fastest(som.learn, 10**9, 100) is som.learn
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.nn import convolution
 
 rng = np.random.default_rng(0)
 IMAGES, SEQUENCES = rng.normal(size=(5, 2, 4, 4)), rng.normal(size=(3, 5, 2))
@@ -70,10 +69,12 @@ def test_the_last_output_in_both_directions_has_seen_the_whole_sequence():
     np.testing.assert_array_equal(last, np.hstack(h.data[2:]))
 
 
-def test_a_prediction_by_blocks_is_the_same(monkeypatch):
-    layer = mg.Conv2d(2, 3, 3, seed=0)
-    monkeypatch.setattr(convolution, "_BLOCK", 600)
-    np.testing.assert_allclose(layer.predict(IMAGES), layer(IMAGES).data, 1e-12)
+def test_a_prediction_by_blocks_is_the_same():
+    layer, images = (
+        mg.Conv2d(2, 3, 3, seed=0),
+        np.random.default_rng(0).normal(size=(300, 2, 32, 32)),
+    )
+    np.testing.assert_allclose(layer.predict(images), layer(images).data, atol=1e-12)
 
 
 def test_max_pooling_passes_nan_on():

@@ -5,7 +5,6 @@ import pytest
 
 import minigrad as mg
 from minigrad.data import Patterns
-from minigrad.nn.rbf import hybrid
 from minigrad.nn.rbf.bases import RadialUnits
 from minigrad.nn.rbf.output import cross_validated, least_squares
 
@@ -78,8 +77,7 @@ def test_an_interpolant_that_misses_its_data_warns():
         mg.RBF.from_data(X, rng.random(80), "all", width=3, ridge=0)
 
 
-def test_a_fit_that_the_cap_on_centers_limits_warns(monkeypatch):
-    monkeypatch.setattr(hybrid, "_MOST_AUTO", 1000)
-    points = rng.random((1500, 2))
+def test_a_fit_that_the_cap_on_centers_limits_warns():
+    points = rng.random((2001, 2))
     with pytest.warns(UserWarning, match="larger count"):
         mg.RBF.from_data(points, np.sin(60 * points).prod(axis=1), width=0.02, seed=0)

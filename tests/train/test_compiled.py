@@ -17,7 +17,7 @@ from minigrad.compiler.codegen import program
 from minigrad.compiler.runtime import instance
 from minigrad.compiler.target import machine
 from minigrad.testing import networks
-from minigrad.train import compiled, epochs
+from minigrad.train import epochs
 
 pytest.importorskip("llvmlite")
 rng = np.random.default_rng(0)
@@ -115,9 +115,29 @@ def test_a_replayed_step_gives_the_same_bits_as_the_step_itself(optimizer, shuff
     monkeypatch.setattr(epochs.Epochs, "run", lambda *args: calls.append(1) or step(*args))
     replayed = train()
     assert not calls
-    monkeypatch.setattr(compiled, "_FEWEST_REPLAYED", np.inf)
+    monkeypatch.setattr("minigrad.compiling.attempts", lambda insists: None)  # No compiler.
     np.testing.assert_equal(replayed, train())
     assert calls
+
+
+class Transformer(mg.Module):
+    def __init__(self, width=32):
+        self.words, self.norm = mg.Embedding(20, width, seed=0), mg.LayerNorm(width)
+        self.query, self.key, self.value = (mg.Linear(width, width, seed=i) for i in range(3))
+        self.mlp = mg.MLP([width, 4 * width, width], "gelu", seed=0)
+        self.head = mg.Linear(width, 2, seed=0)
+
+    def forward(self, words):
+        x = self.words(words)
+        x = x + mg.softmax(self.query(x) @ self.key(x).mT / 6) @ self.value(x)
+        return self.head((x + self.mlp(self.norm(x))).mean(axis=1))
+
+
+def test_a_short_run_of_a_small_transformer_compiles_but_a_few_steps_do_not():
+    words = np.random.default_rng(0).integers(0, 20, (320, 16))
+    options = {"loss": "cross_entropy", "batch_size": 32, "seed": 0}
+    assert mg.fit(Transformer(), words, words[:, 0] % 2, epochs=10, **options).compiled
+    assert not mg.fit(Transformer(), words, words[:, 0] % 2, epochs=1, **options).compiled
 
 
 def test_uncompiled_training_calls_a_users_function_at_every_step(capsys):

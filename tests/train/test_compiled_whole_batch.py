@@ -5,7 +5,6 @@ import pytest
 
 import minigrad as mg
 from minigrad.compiler.runtime import attempts
-from minigrad.train import problem, residuals
 from tests.train.test_whole_batch import Formula, both
 
 pytest.importorskip("llvmlite")
@@ -75,11 +74,12 @@ def test_the_compiled_steps_are_the_plain_ones(optimizer, case):
 
 
 @both
-def test_blocks_of_two_sizes_are_compiled(optimizer, monkeypatch):
-    expected = mg.fit(mlp(), X, T, optimizer=optimizer, epochs=4, jit=False).loss
-    monkeypatch.setattr(problem, "BLOCK", 20)
-    monkeypatch.setattr(residuals, "_BLOCK_ENTRIES", 1300)
-    found = mg.fit(mlp(), X, T, optimizer=optimizer, epochs=4, jit=True).loss
+def test_blocks_of_two_sizes_are_compiled(optimizer):
+    X = np.random.default_rng(0).normal(size=(20_001, 3))
+    expected, found = (
+        mg.fit(mlp(), X, np.sin(X[:, :2]), optimizer=optimizer, epochs=4, jit=jit).loss
+        for jit in (False, True)
+    )
     np.testing.assert_allclose(found, expected, 1e-8)
 
 
@@ -124,7 +124,7 @@ def test_a_change_by_a_callback_reaches_the_compiled_code(optimizer):
 
 
 @both
-def test_what_cannot_be_compiled_is_refused_only_when_asked_for(optimizer, monkeypatch):
+def test_what_cannot_be_compiled_is_refused_only_when_asked_for(optimizer):
     def noisy(x, a, b):
         print(end="")
         return a * np.tanh(b * x)
@@ -133,6 +133,6 @@ def test_what_cannot_be_compiled_is_refused_only_when_asked_for(optimizer, monke
     with pytest.raises(RuntimeError, match="cannot be compiled"):
         mg.fit(model, X[:, 0], T[:, 0], optimizer=optimizer, jit=True)
     assert model.b.data.tolist() == [1, 2]
-    monkeypatch.setattr("minigrad.train.whole_batch._first_compiled", lambda *_: 0)
-    history = mg.fit(model, X[:, 0], T[:, 0], optimizer=optimizer)
-    assert history.epochs > 2 and not history.compiled
+    x = np.linspace(-1, 1, 1_000_000)  # On so many patterns, "auto" tries after a few epochs.
+    history = mg.fit(model, x, 3 * np.tanh(9 * x) + x, optimizer=optimizer, epochs=9)
+    assert history.epochs == 9 and not history.compiled

@@ -188,8 +188,8 @@ def test_a_model_that_returns_a_state_too_is_told_the_way_out():
 
 
 @needs_llvm
-def test_a_hundred_steps_through_a_sequence_are_worth_compiling():
-    assert mg.fit(for_sequences(), SEQUENCES, CLASSES, epochs=34, batch_size=4).compiled
+def test_two_hundred_steps_through_a_sequence_are_worth_compiling():
+    assert mg.fit(for_sequences(), SEQUENCES, CLASSES, epochs=67, batch_size=4).compiled
 
 
 @needs_llvm
