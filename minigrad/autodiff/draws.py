@@ -1,8 +1,9 @@
-"""Finding out, for `vmap`, whether one run of a function can stand for all its examples.
+"""Finding all the objects and names that a function can reach, without running it.
 
-It cannot if the run drew random numbers. A draw is native code that no hook sees, so this looks
-for the generators that the function can reach, and compares their states. Anything that it cannot
-see through might hide one.
+`vmap` needs this to know whether one run of a function can stand for all its examples. It cannot if
+the run draws random numbers. A draw happens in native code, where no hook sees it. So `Reach` finds
+the generators that the function can get at, and compares their states before and after the run. An
+object that cannot be inspected is called opaque, and is assumed to hide a generator.
 """
 
 from __future__ import annotations
@@ -12,15 +13,17 @@ import functools
 import gc
 import sys
 import weakref
-from collections import deque
 from collections.abc import Iterable, Mapping, Sized
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.objects import CONTAINERS
 from minigrad.autodiff.packages import (
     NUMERICAL,
+    TRANSPARENT,
+    home_of,
     is_lazy_import,
     is_library,
     is_standard,
@@ -31,13 +34,12 @@ from minigrad.engine.graph import Node
 from minigrad.extras import load
 from minigrad.interruptions import tolerating_errors
 
-Generator = Any  # Python's or NumPy's, whose module is loaded only where it is used.
+Generator = Any  # Python's or NumPy's. Naming their classes would import both modules.
 _LEAVES = frozenset({Node, int, float, bool, str, type(None), np.float64})
-_CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 _GENERATORS = frozenset({"Generator", "RandomState", "Random"})
-# Code that names one of these may draw from the global generators,
+# Code that names one of these may draw from the global generators.
 _GLOBAL_DRAWS = frozenset({"random", "rvs", "sample"})
-# and with these it makes a generator, runs unseen code, or waits for a floating-point error.
+# With one of these, it may make a generator, run hidden code, or catch a floating-point error.
 _UNREPEATABLE = _GENERATORS | {"default_rng", "SeedSequence", "SystemRandom", "urandom", "qmc"}
 _UNREPEATABLE |= {"random_raw", "exec", "globals", "__import__"}
 _UNREPEATABLE |= {"FloatingPointError", "ArithmeticError"}
@@ -45,23 +47,17 @@ _SEEDS = frozenset({"seed", "rng", "random_state"})  # A function that takes one
 _PLAIN_TYPES = frozenset({"ndarray", "float", "floating", "generic", "number", "Number", "Real"})
 # With these, code gets at attributes that it does not name.
 _REFLECTIVE = frozenset({"getattr", "vars", "__dict__", "attrgetter", "methodcaller", "modules"})
-# The parts of Python that bring in nothing from outside, and that hide nothing they hold.
-_TRANSPARENT = {
-    *("builtins", "abc", "argparse", "array", "bisect", "cmath", "collections", "contextlib"),
-    *("copy", "dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "itertools"),
-    *("math", "numbers", "operator", "re", "statistics", "string", "thread", "types", "typing"),
-    *("reprlib", "weakref"),
-}
-_VALUES = {"pathlib", "datetime"}  # Their objects bring in nothing, unless a method is called.
-_SILENT = {"logging", "pprint", "warnings"}  # They only write text, so what they hold is no matter.
-_HOLDERS = ("minigrad.nn", "minigrad.scipy.stats", "minigrad.sklearn")  # Of the user's objects.
+_VALUES = {"pathlib", "datetime"}  # Their objects are constants, but a method may read the world.
+_SILENT = {"logging", "pprint", "warnings"}  # They only write text, so they cannot affect a result.
+# The parts of minigrad whose objects may hold objects of the user's.
+_HOLDERS = ("minigrad.nn", "minigrad.scipy.stats", "minigrad.sklearn")
 _DESCRIPTIVE = ("__repr__", "__str__", "__eq__")
 _MOST_FUNCTIONS = 2_000
 
 
 @functools.lru_cache(maxsize=1024)
 def _read(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """Return the names in some code, and those of them that it also has as variables."""
+    """Return the globals and attributes that code names, and which of them are variables too."""
     inner = [_read(each) for each in code.co_consts if isinstance(each, CodeType)]
     names = frozenset(code.co_names).union(*[name.split(".") for name in code.co_names])
     variables = names.intersection(code.co_varnames + code.co_cellvars)
@@ -72,7 +68,8 @@ def _bits(generator: Generator) -> np.random.BitGenerator:
     return generator.bit_generator if hasattr(generator, "bit_generator") else generator
 
 
-def _state(generator: Any) -> object:
+def _state(generator: Generator) -> object:
+    """Return a generator's state in a form that `==` can compare."""
     if hasattr(generator, "getstate"):
         return generator.getstate()
     # A RandomState makes normal numbers in pairs, so every other draw leaves its bits alone.
@@ -127,11 +124,11 @@ class Reach:
         self._values: list[object] = []
         self._opaque: list[object] = []
         self._sizes: list[tuple[Sized, int]] = []
-        self._namespaces: list[Mapping[str, object]] = []  # These are followed by name only.
-        self._attributes: list[Mapping[str, object]] = []  # And these, unless code is reflective.
+        self._namespaces: list[Mapping[str, object]] = []  # Searched only for `names`.
+        self._attributes: list[Mapping[str, object]] = []  # The same, unless code uses `getattr`.
         self._functions, self._uses_scipy, queue = 0, False, list(roots)
         while queue:
-            for item in queue:  # It grows under the loop.
+            for item in queue:  # The loop also visits what it appends.
                 if type(item) not in _LEAVES and id(item) not in self.found:
                     self.found[id(item)] = item
                     queue += self._visit(item)
@@ -168,7 +165,7 @@ class Reach:
         return any(_is_generator(type(x)) for x in self.found.values())
 
     def change(self) -> str | None:
-        """Say what a run since this was made has changed, if that could change the next run."""
+        """Say what has changed since this object was made, if it could affect the next run."""
         if self._states != list(map(_state, self.generators)):
             return "it draws random numbers"
         for x, size in self._sizes:
@@ -208,9 +205,9 @@ class Reach:
             return ()
         if isinstance(item, weakref.ref):
             return [item()]
-        if isinstance(item, _CONTAINERS):
+        if isinstance(item, CONTAINERS):
             self._sizes.append((item, len(item)))
-            if kind in _CONTAINERS:
+            if kind in CONTAINERS:
                 items = [*item, *item.values()] if isinstance(item, dict) else item
                 return () if _LEAVES.issuperset(map(type, items)) else items
         if is_lazy_import(item):
@@ -258,7 +255,7 @@ class Reach:
         if own:  # Code can make another object of the class without naming it.
             self._namespaces.append(dict.fromkeys(("type", "__class__", "replace"), kind))
         is_native = is_code and not is_class and not libraries
-        if is_native or libraries - NUMERICAL - _TRANSPARENT or hasattr(kind, "__next__"):
+        if is_native or libraries - NUMERICAL - TRANSPARENT or hasattr(kind, "__next__"):
             self._opaque.append(item)
         if getattr(kind, "_scans", None) is True:
             self.names.add("scan")
@@ -271,12 +268,12 @@ class Reach:
             if name[:2] == "__" and name not in _DESCRIPTIVE and callable(x)
             if is_class or not name.endswith("init__")
         ]
-        if is_code or libraries - NUMERICAL - _TRANSPARENT:
+        if is_code or libraries - NUMERICAL - TRANSPARENT:
             return special
         if package_of(kind) == "minigrad" and not kind.__module__.startswith(_HOLDERS):
             return [getattr(item, "__wrapped__", None)]
         held = [x for x in gc.get_referents(item) if x is not kind]
-        # A library's code may read any attribute. The user's has to name it.
+        # A library's code may read any attribute, but the user's reads only those that it names.
         if own and all(x in own or x.__name__ in ("Module", "ABC", "Generic") for x in bases):
             self._attributes.append(attributes := vars(item) if kind.__dictoffset__ else {})
             by_name = {id(attributes), *map(id, attributes.values())}
@@ -284,7 +281,7 @@ class Reach:
         return [*special, *held]
 
     def _visit_function(self, function: FunctionType) -> Iterable[object]:
-        code, package = function.__code__, str(function.__globals__.get("__name__")).split(".")[0]
+        code, package = function.__code__, home_of(function)
         found: list[object] = []
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             with contextlib.suppress(ValueError):  # It is still empty.
@@ -296,7 +293,7 @@ class Reach:
                 self._opaque.append(function)
             return [getattr(function, "__wrapped__", None)]  # As f in grad(f).
         if is_library(package):
-            if package.lstrip("_") not in _TRANSPARENT | _SILENT:
+            if package.lstrip("_") not in TRANSPARENT | _SILENT:
                 self._opaque.append(function)
             return found if is_standard(package) else ()
         self._functions += 1
@@ -307,7 +304,8 @@ class Reach:
         self.names |= names
         self._attributes += [vars(function)] if vars(function) else []
         found += [*map(function.__globals__.get, names), *(function.__defaults__ or ())]
-        # A name may be that of an import. One such as `time` is, only if it gives a variable.
+        # The function may import a module in its body. A standard module's name, such as `time`,
+        # is often just an attribute, so it counts only if a local variable could come from it.
         for name in (names & sys.modules.keys()) - function.__globals__.keys():
             module = sys.modules[name]
             if not is_standard(name) or name in variables or variables & set(dir(module)):

@@ -1,11 +1,11 @@
-"""Whose code a module is: a library's or the user's. Where a package is installed plays no part."""
+"""Telling a library's code from the user's, by the name of its package and not by its path."""
 
 from __future__ import annotations
 
 import os
 import sys
 import types
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 
 NUMERICAL = frozenset({"minigrad", "numpy", "scipy"})
 # Any package that is not listed counts as the user's. Looking into one is slower, but never wrong.
@@ -13,6 +13,14 @@ _LIBRARIES = NUMERICAL | {
     *("pandas", "polars", "pyarrow", "xarray", "dask", "pint", "sklearn", "joblib", "matplotlib"),
     *("torch", "jax", "jaxlib", "tensorflow", "keras", "autograd", "numba", "sympy", "mpmath"),
     *("IPython", "ipykernel", "tqdm", "pytest", "_pytest", "hypothesis", "graphviz", "PIL"),
+}
+# The parts of Python's standard library that read no clock, file or random source, and whose
+# objects hold nothing that cannot be inspected.
+TRANSPARENT = {
+    *("builtins", "abc", "argparse", "array", "bisect", "cmath", "collections", "contextlib"),
+    *("copy", "dataclasses", "decimal", "enum", "fractions", "functools", "heapq", "itertools"),
+    *("math", "numbers", "operator", "re", "statistics", "string", "thread", "types", "typing"),
+    *("reprlib", "weakref"),
 }
 
 
@@ -42,6 +50,16 @@ def is_library(package: str) -> bool:
     return package in _LIBRARIES or is_standard(package)
 
 
+def home_of(function: FunctionType) -> str:
+    """Return the package where a function was written, even if `functools.wraps` has renamed it."""
+    return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
+def is_users_function(x: object) -> bool:
+    """Tell whether `x` is a Python function that is not a library's."""
+    return type(x) is FunctionType and not is_library(home_of(x))
+
+
 def is_lazy_import(item: object) -> bool:
-    """Tell whether a global stands for a `lazy import` of Python 3.15, until its `resolve()`."""
+    """Tell whether a global is a `lazy import` of Python 3.15 that has not been resolved yet."""
     return type(item) is getattr(types, "LazyImportType", None)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Complex
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Tensor, Tree, as_array
-from minigrad.autodiff.packages import is_library, package_of
+from minigrad.autodiff import Tree, as_array
+from minigrad.autodiff.objects import entries, is_plain_object
 from minigrad.nn import Module
 
 Key = str | int
@@ -19,7 +18,7 @@ Path = tuple[Key, ...]
 
 
 class Attribute(str):
-    """A key that is written after a dot."""
+    """A key that is an attribute's name, as in `net.W`, and not an index, as in `net["W"]`."""
 
 
 def is_numbers(x: object) -> bool:
@@ -42,47 +41,37 @@ def as_arrays(tree: Tree) -> Any:
     return as_array(tree) if hasattr(tree, "to_numpy") else tree
 
 
-def is_plain_object(x: object) -> bool:
-    """Tell whether `x` is an object of the user's own class, a dataclass or a namespace."""
-    kind = type(x)
-    is_record = kind is SimpleNamespace or hasattr(kind, "__dataclass_fields__")
-    # A class that was made by `exec` claims to be from `builtins`. Unlike those, it says so itself.
-    is_users = not is_library(package_of(kind)) or vars(kind).get("__module__") == "builtins"
-    is_users = is_users and not hasattr(kind, "__array_ufunc__")
-    is_ours = isinstance(x, (type, Tensor)) or hasattr(kind, "named_parameters")
-    return (is_record or is_users) and not is_ours
+def is_nested(x: object) -> bool:
+    """Tell whether `x` is a list, a tuple or a dict."""
+    return isinstance(x, (list, tuple, dict))
 
 
-def _attributes(x: object) -> dict[str, object]:
-    kind = type(x)
-    slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ())]
-    return {name: getattr(x, name) for name in slots if hasattr(x, name)} | getattr(
-        x, "__dict__", {}
-    )
+def _has_parts(x: object) -> bool:
+    is_model = hasattr(type(x), "named_parameters")  # minigrad's, or PyTorch's.
+    return is_model or is_plain_object(x) or (is_nested(x) and not is_numbers(x))
 
 
-def walk(tree: Tree, path: Path = (), outer: tuple[int, ...] = ()) -> Iterator[tuple[Path, Any]]:
-    """Yield each leaf with the keys that lead to it, through containers, objects and modules."""
-    if id(tree) in outer:
-        return
-    if hasattr(type(tree), "named_parameters"):  # A module: minigrad's, or PyTorch's.
-        parameters = ((name, p) for name, p in tree.named_parameters() if p.requires_grad)
-        yield from (((*path, Attribute(name)), p) for name, p in parameters)
-        return
-    if isinstance(tree, dict):
-        items: Any = tree.items()
-    elif isinstance(tree, tuple) and hasattr(tree, "_fields"):
-        items = zip(map(Attribute, tree._fields), tree)
-    elif isinstance(tree, (list, tuple)) and not is_numbers(tree):
-        items = enumerate(tree)
-    elif is_plain_object(tree):
-        found = _attributes(tree)
-        items = zip(map(Attribute, found), found.values())
-    else:
-        yield path, tree
-        return
-    for key, item in items:
-        yield from walk(item, (*path, key), (*outer, id(tree)))
+def _parts(x: Any) -> Iterable[tuple[Key, object]]:
+    if hasattr(type(x), "named_parameters"):
+        return [(Attribute(name), p) for name, p in x.named_parameters() if p.requires_grad]
+    if isinstance(x, tuple) and hasattr(x, "_fields"):
+        return zip(map(Attribute, x._fields), x)
+    return [(key if is_nested(x) else Attribute(key), item) for key, item in entries(x).items()]
+
+
+def walk(
+    tree: Tree, opens: Callable[[object], bool] = _has_parts, outer: tuple[int, ...] = ()
+) -> Iterator[tuple[Path, Any]]:
+    """Yield each leaf with the keys that lead to it. A leaf is whatever `opens` is false for.
+
+    By default it opens containers, plain objects and models. `outer` has the ids of those that are
+    open already, so that a cycle ends.
+    """
+    if not opens(tree):
+        yield (), tree
+    elif id(tree) not in outer:
+        for key, item in _parts(tree):
+            yield from (((key, *path), x) for path, x in walk(item, opens, (*outer, id(tree))))
 
 
 def follow(tree: Tree, path: Path) -> Any:
@@ -95,12 +84,12 @@ def follow(tree: Tree, path: Path) -> Any:
 
 
 def spelled(path: Path) -> str:
-    """Write a path as it follows a name."""
+    """Write a path as in Python, such as `.layers[0].W`."""
     return "".join(f".{key}" if type(key) is Attribute else f"[{key!r}]" for key in path)
 
 
 def argument_names(f: Callable[..., object], count: int) -> list[str]:
-    """Return what a function calls its first arguments."""
+    """Return the names of a function's first `count` parameters."""
     in_python = inspect.isfunction(f) or inspect.ismethod(f)
     parameters = inspect.signature(f, follow_wrapped=False).parameters.values() if in_python else []
     names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]

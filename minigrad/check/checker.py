@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Function, Tensor
+from minigrad.autodiff.objects import is_plain_object
 from minigrad.check import handwritten, recorded
-from minigrad.check.arguments import is_plain_object, walk
+from minigrad.check.arguments import walk
 from minigrad.check.formulas import Backward, Formula, StepFormula, Theirs
 from minigrad.check.program import Program
 from minigrad.check.report import Report, delivered
@@ -25,7 +26,7 @@ from minigrad.check.trial import RecordedProgram, Trial, is_solver
 from minigrad.engine.graph import SparseGrad, pull_back
 from minigrad.interruptions import raise_if_interruption, tolerating_errors
 
-SOLVED = 1e-7  # A result of precise solvers is given the room of a type with this epsilon.
+SOLVED = 1e-7  # The relative error that is allowed for a solver with tight tolerances.
 
 
 def gradcheck(
@@ -62,7 +63,7 @@ def gradcheck(
         wrt: The arguments, by position or name, whose gradients are required. The others are held
             fixed. A name may also be a key or an attribute within an argument. By default all are
             required but data and settings with usual names, such as `X`, `y` and `lr`.
-        rtol: The relative error that is let pass. By default it is 3e-7, and a hand-written
+        rtol: The largest relative error to accept. By default it is 3e-7, and a hand-written
             gradient may also differ by an ε of up to 1e-6 in a logarithm or a denominator.
         order: 2 also checks the derivative of the gradient.
         raises: Whether a failed check raises `GradientError`.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from types import ModuleType
+from types import ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from minigrad.autodiff import (
     Node,
     Shape,
     Tensor,
-    Tree,
     as_array,
     is_complex,
     node_of,
@@ -35,6 +34,7 @@ from minigrad.check.arguments import (
     argument_names,
     as_arrays,
     follow,
+    is_nested,
     is_numbers,
     spelled,
     walk,
@@ -56,9 +56,9 @@ class Variable(NamedTuple):
     Attributes:
         name: As the user would write it.
         path: The keys that lead to it from the tuple of arguments.
-        place: The number of the arguments' leaf that it is, or that it is `inside`.
+        place: Its index in `Program.leaves`, or that of the object that holds it.
         given: Its value, in float64 or complex128.
-        value: The same in real numbers. Two parts lie along a last axis, and are varied apart.
+        value: The same in real numbers. For a complex value, a last axis holds the two parts.
         source: What the user gave.
         inside: The last keys of `path`, which lead through an object or a module.
     """
@@ -94,15 +94,6 @@ def _mix(rng: np.random.Generator, shape: Shape, complex_valued: bool) -> np.nda
     return weights + 1j * rng.uniform(0.5, 1.5, shape) if complex_valued else weights
 
 
-def _paths(tree: Tree, path: Path = ()) -> list[Path]:
-    """List the keys that lead to each leaf, in the order of `flatten`."""
-    if not isinstance(tree, (dict, list, tuple)):
-        return [] if tree is None or type(tree) is str else [path]
-    keys = map(Attribute, tree._fields) if hasattr(tree, "_fields") else range(len(tree))
-    items: Any = tree.items() if isinstance(tree, dict) else zip(keys, tree)
-    return [leaf for key, item in items for leaf in _paths(item, (*path, key))]
-
-
 class Program:
     """Calls a function at other values of its variables, and leaves no trace on the arguments.
 
@@ -111,15 +102,15 @@ class Program:
         args: Its arguments.
         others: Further functions of the user's that will be called with them.
         wrt: The positions or names of what is to be varied. By default, everything is.
-        rtol: The relative error that is let pass, if the user has set one.
+        rtol: The largest relative error to accept, if the user has set one.
 
     Attributes:
         varied: The numbers of the variables that are checked. The others are held fixed.
         required: Those that `wrt` names, so that they need a gradient whatever they are called.
-        precision: The epsilon of a type that is as coarse as the solvers that `f` calls.
+        precision: The relative error of `f`'s results: float64's epsilon, or more with a solver.
         records_fixed: Record `f` with gradients for the fixed variables too.
         in_place: Write each point into the user's own arrays, since `f` reads them there.
-        lifts: Record `f` with the arrays around it as tensors too.
+        lifts: While recording `f`, turn the arrays in its globals and closures into tensors too.
     """
 
     def __init__(
@@ -154,7 +145,7 @@ class Program:
         self.point = [variable.value for variable in self.variables]
         numbers = {v.path: i for i, v in enumerate(self.variables)}
         self.varied = list(dict.fromkeys(numbers[v.path] for v in asked or everything))
-        # An object also holds data and settings, so naming it does not name all that is in it.
+        # An object also holds data and settings, so naming it in `wrt` requires none of its arrays.
         named = (v for v in asked if not v.inside or {v.name, v.path[-1]} & {*(wrt or ())})
         self.required = {numbers[v.path] for v in named}
 
@@ -170,7 +161,9 @@ class Program:
 
     def _find(self) -> list[Variable]:
         found: dict[object, Variable] = {}
-        for place, (path, parts) in enumerate(zip(_paths(self.args), self._parts)):
+        # These are the paths of `self.leaves`, since `flatten` leaves out `None` and strings.
+        paths = [path for path, x in walk(self.args, is_nested) if type(x) not in (NoneType, str)]
+        for place, (path, parts) in enumerate(zip(paths, self._parts)):
             for inside, x in parts:
                 if (value := self._value(x)) is None or value.dtype.kind not in "fciu":
                     continue
@@ -199,7 +192,7 @@ class Program:
         return as_array(value_of(x))
 
     def derivative(self) -> Program:
-        """Return the program whose result is the gradient of a fixed mix of this one's results."""
+        """Return the program that gives the gradient of a weighted sum of this one's results."""
         program = copy.copy(self)
         program.order += 1
         return program
@@ -238,7 +231,7 @@ class Program:
 
     @contextmanager
     def at(self, point: Point, tensors: bool = False) -> Iterator[tuple[list[Any], list[Node]]]:
-        """Give what stands for each variable, and a new node for each.
+        """Yield the object to pass to `f` for each variable, and a new node for each.
 
         A tensor is pointed at its new node for a while, so `f` may also reach it by a closure.
         """
@@ -338,7 +331,7 @@ class Program:
     def their_gradient(
         self, order: int, given: Sequence[Foreign], weights: Function, again: bool = False
     ) -> Sequence[Foreign]:
-        """Have the framework differentiate its results, each mixed by `weights(y)` in turn."""
+        """Have PyTorch or JAX differentiate the sum of `weights(y) * y` over the results y."""
         framework = self.framework
         assert framework is not None
 

@@ -1,4 +1,7 @@
-"""What the user's functions can reach beside their arguments: to lend, and to put back."""
+"""The arrays that a function reads from its globals, closures and objects.
+
+`gradcheck` turns them into tensors while it records the function, and undoes changes to them.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,9 @@ import numpy as np
 
 from minigrad.autodiff import Tensor
 from minigrad.autodiff.draws import Reach
-from minigrad.autodiff.packages import is_library
-from minigrad.check.arguments import is_plain_object
+from minigrad.autodiff.objects import Backup, entries, everything_in, is_plain_object
+from minigrad.autodiff.packages import is_users_function
 from minigrad.interruptions import tolerating_errors
-from minigrad.nn.module import entries, refill
 
 Place = tuple[Any, Any]  # A dict or a list with a key, or a closure's cell.
 
@@ -36,7 +38,7 @@ def _is_floats(x: object) -> bool:
 
 
 class _NumPy:
-    """NumPy, but for the functions that make an array: these give a tensor."""
+    """A stand-in for `np`, whose `array`, `zeros` and the like return tensors."""
 
     def __getattr__(self, name: str) -> object:
         function = getattr(np, name)
@@ -53,7 +55,12 @@ _float.dtype = np.dtype(float)  # type: ignore[attr-defined]  # So that dtype=fl
 
 
 class Surroundings(Reach):
-    """The objects, arrays and variables that some functions and their arguments lead to."""
+    """The objects, arrays and variables that some functions and their arguments lead to.
+
+    Attributes:
+        restore: Undoes all changes to the plain objects, the arrays of floats and their containers.
+            Other containers are left alone, so a list that logs the calls keeps growing.
+    """
 
     def __init__(self, roots: Iterable[object]) -> None:
         self._places: list[Place] = []
@@ -61,19 +68,11 @@ class Surroundings(Reach):
         self._objects: list[object] = []
         super().__init__(roots := list(roots))
         self._places += [(roots, i) for i in range(len(roots))]
-        arrays = {id(x): x for x in self.values() if _is_floats(x) and x.flags.writeable}
-        self._arrays = [(x, x.copy()) for x in arrays.values()]
-        self._contents: list[tuple[Any, Any]] = []
-        holders: list[Any] = [vars(x) for x in self._objects if hasattr(x, "__dict__")]
-        for x in {id(x): x for x in self.values() if isinstance(x, (dict, list))}.values():
-            holders += [x] if any(map(_is_floats, x.values() if isinstance(x, dict) else x)) else []
-        seen = set(map(id, holders))
-        for holder in holders:  # The list grows under the loop.
-            self._contents.append((holder, items := entries(holder)))
-            for x in items.values():
-                if isinstance(x, (dict, list)) and id(x) not in seen:
-                    seen.add(id(x))
-                    holders.append(x)
+        values = {id(x): x for x in self.values()}.values()
+        nested = [x for x in values if isinstance(x, (dict, list))]
+        holders = [x for x in nested if any(map(_is_floats, entries(x).values()))]
+        kept = everything_in([*self._objects, *holders, *filter(_is_floats, values)])
+        self.restore = Backup(kept).restore
 
     def _visit(self, item: Any) -> Iterable[object]:
         if isinstance(item, (dict, list)):
@@ -85,13 +84,13 @@ class Surroundings(Reach):
         return super()._visit(item)
 
     def _visit_function(self, function: FunctionType) -> Iterable[object]:
-        if not is_library(str(function.__globals__.get("__name__")).partition(".")[0]):
+        if is_users_function(function):
             self._globals[id(function.__globals__)] = function.__globals__
             self._places += [(cell, None) for cell in function.__closure__ or ()]
         return super()._visit_function(function)
 
     def _add(self, holder: dict[Any, object] | list[object]) -> None:
-        items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+        items = entries(holder).items()
         self._places += [(holder, key) for key, x in items if not isinstance(x, (int, float, str))]
 
     def _filled(self) -> Iterator[tuple[Place, Any]]:
@@ -101,21 +100,14 @@ class Surroundings(Reach):
                 yield place, _read(*place)
 
     def values(self) -> list[Any]:
-        """List what stands in all those places."""
+        """List the current value of each variable, attribute and item that was found."""
         return [value for _, value in self._filled()]
-
-    def restore(self) -> None:
-        """Put back the objects' attributes, the containers of arrays, and the arrays' numbers."""
-        for holder, state in self._contents:
-            refill(holder, state)
-        for array, numbers in self._arrays:
-            array[...] = numbers
 
     @contextmanager
     def lifted(self, tensors: Mapping[int, Tensor]) -> Iterator[None]:
         """Let code that was written for ndarrays be recorded, as `X.dot(W)` and `float(loss)`.
 
-        For a while each array is a tensor: the one that `tensors` has for its id, or a constant.
+        Within the block each array is replaced by `tensors[id(array)]`, or by a constant tensor.
         """
         changes: list[tuple[Place, object, object]] = []
         for place, value in self._filled():

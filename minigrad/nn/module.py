@@ -26,6 +26,7 @@ from minigrad.autodiff import (
     wrap,
 )
 from minigrad.autodiff.buffers import FORWARD, SCOPE
+from minigrad.autodiff.objects import entries
 from minigrad.autodiff.packages import package_of
 from minigrad.autodiff.tensor import was_made
 from minigrad.data import Names, as_numbers, as_rows, require_columns
@@ -359,25 +360,6 @@ def _may_start(value: object) -> bool:
 def holders(model: object) -> Iterator[tuple[str, Any]]:
     """Yield each module, list, tuple and dict in a model, with its path."""
     return _walk("", model, wanted=(Module, list, tuple, dict))
-
-
-def entries(holder: Any) -> dict[Any, Any]:
-    """Return what one of the `holders` holds, by name or position, less minigrad's bookkeeping."""
-    if isinstance(holder, Module):
-        return {name: x for name, x in vars(holder).items() if name not in holder._bookkeeping}
-    return dict(holder if isinstance(holder, dict) else enumerate(holder))
-
-
-def refill(holder: Any, items: dict[Any, Any]) -> None:
-    """Undo `entries`. A module keeps the attributes that are not named."""
-    if isinstance(holder, Module):
-        vars(holder).update(items)
-    elif isinstance(holder, dict):
-        holder.clear()
-        holder.update(items)
-    else:
-        holder.clear()
-        (getattr(holder, "extend", None) or holder.update)(items.values())
 
 
 class _Place(NamedTuple):

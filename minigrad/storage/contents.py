@@ -17,7 +17,6 @@ from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
-from inspect import ismemberdescriptor
 from numbers import Number
 from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
@@ -26,10 +25,11 @@ import numpy as np
 
 from minigrad.autodiff import Tensor, assign, concrete
 from minigrad.autodiff.draws import resume, state_of
+from minigrad.autodiff.objects import entries, refill
 from minigrad.autodiff.packages import is_standard, package_of
 from minigrad.nn import Activation, Dropout, Module
 from minigrad.nn.activations import is_activation_name
-from minigrad.nn.module import entries, is_parameter, refill
+from minigrad.nn.module import is_parameter
 from minigrad.nn.rbf import RBF
 from minigrad.storage.signatures import is_function, is_like, signature, title
 from minigrad.train import History
@@ -95,16 +95,8 @@ def _labels(x: object) -> int:
 
 def _items(x: Any) -> dict[Any, object]:
     """Return what a container, a module or another object holds."""
-    if isinstance(x, (dict, *_SEQUENCES.values())):
-        return entries(x)
-    if not isinstance(x, Module):
-        classes = [base for base in type(x).__mro__ if hasattr(base, "__slots__")]
-        names = [
-            n for base in classes for n, slot in vars(base).items() if ismemberdescriptor(slot)
-        ]
-        slots = {name: getattr(x, name) for name in names if hasattr(x, name)}
-        return getattr(x, "__dict__", {}) | slots
-    return {name: getattr(x, name) for name in ("_reassigned", "_training", *LEARNED)} | entries(x)
+    names = ("_reassigned", "_training", *LEARNED) if isinstance(x, Module) else ()
+    return {name: getattr(x, name) for name in names} | entries(x)
 
 
 def _join(path: str, key: object) -> str:
@@ -284,16 +276,8 @@ class Reader:
         if in_place:
             self.changes.append(partial(refill, here, after))
         else:
-            _refill(here, after)
+            refill(here, before | after if kind == "object" else after)
         return here
-
-
-def _refill(holder: Any, items: dict[Any, object]) -> None:
-    if isinstance(holder, (dict, list, deque, set)):
-        refill(holder, items)
-    else:
-        for name, value in items.items():
-            object.__setattr__(holder, name, value)  # A dataclass may be frozen.
 
 
 def _is_structure(x: object, outer: tuple[int, ...] = ()) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from minigrad.autodiff import Function, Tensor, switch, value_of
 from minigrad.autodiff.custom import Primitive
 from minigrad.autodiff.draws import Reach
-from minigrad.autodiff.packages import is_library, package_of
+from minigrad.autodiff.packages import is_library, is_users_function, package_of
 from minigrad.autodiff.trials import may_try, trial
 from minigrad.interruptions import tolerating_errors
 from minigrad.nn.activations import Activation
@@ -63,7 +63,7 @@ def signature(function: Function, with_values: bool = True) -> Signature:
     reach = Reach([function])
     if primitives := [x.given[0] for x in reach.found.values() if isinstance(x, Primitive)]:
         reach = Reach([function, *primitives])
-    if any(map(_is_users, reach.found.values())):
+    if any(map(is_users_function, reach.found.values())):
         learns = any(isinstance(x, _LEARNERS) or is_parameter(x) for x in reach.found.values())
         draws = reach.holds_generator() or "random" in reach.names
         found["values"] = [None] * 3
@@ -71,12 +71,6 @@ def signature(function: Function, with_values: bool = True) -> Signature:
             found["values"] = [_values(function, [[x]], reach) for x in _INPUTS]
             found["values"].append(_values(function, _other_arguments(), reach))
     return found
-
-
-def _is_users(x: object) -> bool:
-    return inspect.isfunction(x) and not is_library(
-        str(x.__globals__.get("__name__")).split(".")[0]
-    )
 
 
 def _other_arguments() -> Iterator[list[np.ndarray]]:
