@@ -8,15 +8,15 @@ class Uncompilable(RuntimeError):
 
 
 class Failure(enum.IntFlag):
-    """Why the results of machine code do not hold. It reports the sum of these."""
+    """Why the results of a run of machine code must be thrown away. The code reports their sum."""
 
     GUARD = 1  # Python would take another path, or raise.
-    SWEEP = 2  # A gradient through a loop has met a NaN or a kink, which needs the marks.
+    SWEEP = 2  # A gradient has met a NaN or a kink, and the code has no NaN masks.
     MATRIX = 4  # A matrix is nearly singular.
 
 
 class Failed(Exception):
-    """Machine code has met a rare case, and has changed nothing. Other code can handle it."""
+    """Machine code has met a rare case and changed nothing. More careful code can handle it."""
 
     def __init__(self, failure: Failure) -> None:
         self.failure = failure

@@ -1,4 +1,8 @@
-"""`jit`: choosing, for each call, among a function's compiled entries, and making new ones."""
+"""`jit`: finding the machine code for each call of a function, or making it.
+
+Calls with the same shapes, dtypes and Python arguments are of one *kind*. A kind has an *entry*
+for each path through the function that has been compiled. A call that no entry suits is a *miss*.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,7 @@ import numpy as np
 from minigrad.autodiff import Tensor, current_mode, trees, value_of
 from minigrad.autodiff.buffers import call_with_buffers
 from minigrad.autodiff.draws import Reach
+from minigrad.autodiff.work import Work
 from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.calls import PlainCall
 from minigrad.compiler.frontend.observer import Observer
@@ -32,9 +37,10 @@ if TYPE_CHECKING:
 
 _MAX_SIGNATURES = 32
 _MAX_ENTRIES = 8  # For each signature: branches taken, or Python states such as train and eval.
-_PATIENCE = 8  # After this many misses close together, compile only at ever longer intervals.
-_WORTH_A_NODE = 6e-6  # Seconds. A shorter function is swept sooner than its compiled call is.
-_REFUSED_FOR = 256  # Calls, after which a function that was refused is looked at again.
+_PATIENCE = 8  # After this many misses close together, only the 16th, the 32nd, … is compiled.
+# Inside a transform, a function of fewer ops is differentiated faster than its compiled call.
+_WORTH_A_NODE = Work(ops=3, entries=0, products=0, kernels=0).seconds
+_REFUSED_FOR = 256  # After this many calls, a function that was refused is looked at again.
 _ERRATIC = (
     "its path keeps changing, as when the values decide how often a loop runs, and trying each "
     "compiled path takes longer than Python does; make a fixed number of passes"
@@ -56,8 +62,9 @@ class _Kind:
     """All that is known about one kind of call.
 
     Attributes:
+        switches: The mode's `grad`, `evaluating` and `transforming` in such calls.
         match: Gives the leaves of a call's arguments, if it is of this kind.
-        entries: They are replaced whole, so that other threads can read them meanwhile.
+        entries: The compiled paths. It is a tuple, so that other threads can read it safely.
         refusal: Why such calls run uncompiled, if they do.
     """
 
@@ -65,11 +72,15 @@ class _Kind:
         self.switches, self.match, self.ledger = switches, match, Ledger()
         self.entries: tuple[CacheEntry, ...] = ()
         self.refusal: _Refusal | None = None
-        self.quick_hits = 0  # Those of the first entry, which the ledger has not heard of.
+        self.quick_hits = 0  # Hits of the first entry that are not in the ledger yet.
 
 
 class _Refusal:
-    """Keeps a function from being looked at again, until that may have another outcome."""
+    """Remembers why a function was not compiled, so that not every call tries again.
+
+    During the first few calls, a change to what the function reads ends the refusal. Later, to
+    save that check, it simply lasts for `_REFUSED_FOR` calls; or for ever if it `is_final`.
+    """
 
     def __init__(self, reason: object, guards: GuardSet | None, is_final: bool = False) -> None:
         self.reason, self.is_final, self.calls = str(reason), is_final, 0
@@ -92,13 +103,13 @@ class Compiled:
         self._latest = _Kind(None, lambda args, kwargs: None)
         self._hits = self._misses = self._streak = self._hits_before = 0
         self._has_changed_state = False
-        self._is_passing = current_mode().transforming  # Made anew in each call of a transform.
+        # One that is made inside a transform is made anew at each call, and never used twice.
+        self._is_temporary = current_mode().transforming
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
-        if (
-            mode.interpreters or mode.observed or (mode.transforming and self._is_passing)
-        ):  # Those have to see each op.
+        # An enclosing `vmap`, `jit` or `detect_anomaly` has to see each op.
+        if mode.interpreters or mode.observed or (mode.transforming and self._is_temporary):
             return call_with_buffers(self.__wrapped__, *args, **kwargs)
         kind, switches = self._latest, (mode.grad, mode.evaluating, mode.transforming)
         if kind.switches != switches or (leaves := kind.match(args, kwargs)) is None:
@@ -122,6 +133,7 @@ class Compiled:
         return call_with_buffers(self.__wrapped__, *args, **kwargs)
 
     def _try_others(self, kind: _Kind, entries: Sequence[CacheEntry], leaves: Sequence[Any]) -> Any:
+        """Run the other entries after the first has failed, and bring the ledger up to date."""
         kind.ledger.hit(entries[0].cost, kind.quick_hits)
         kind.quick_hits, result = 0, MISS
         for entry in entries[1:]:
@@ -184,7 +196,7 @@ class Compiled:
         mode = current_mode()
         switches = mode.grad, mode.evaluating, mode.transforming
         if find() is None:
-            self._streak = 0  # Compile now, however often that has failed to pay.
+            self._streak = 0  # Compile now, however many misses there have been.
             self._miss(args, kwargs, switches, Failure(0))
         if (entry := find()) is None:
             raise ValueError(f"This call of {self!r} runs uncompiled, so it has no IR to show.")
@@ -199,6 +211,7 @@ class Compiled:
         return leaves, kind
 
     def _kind(self, switches: Any, structure: Any, leaves: Sequence[Any]) -> _Kind:
+        """Return the kind of a call, and keep it in place of the oldest if there are too many."""
         key = switches, structure, *map(signature, leaves)
         self._latest = kind = self._kinds.get(key) or _Kind(switches, matcher(structure, leaves))
         # Replaced whole, so that other threads can read it meanwhile.
@@ -240,7 +253,7 @@ class Compiled:
         except Uncompilable as reason:
             refuse(reason, None)
             return call_with_buffers(f, *args, **kwargs)
-        building = load("minigrad.compiler.runtime.building")  # And the code generator.
+        building = load("minigrad.compiler.runtime.building")  # It loads the code generator.
         if not (avoids or current_mode().transforming) and Reach(roots).may_scan():
             with contextlib.suppress(Uncompilable):
                 entry = building.build_ahead(call, leaves, GuardSet(roots), Compiled)
@@ -256,19 +269,20 @@ class Compiled:
         elif not (
             guards.unchanged() and new_structure == structure and all(map(is_, after, leaves))
         ):
-            if self._has_changed_state:  # Once is only something being set up on first use.
+            if self._has_changed_state:  # The first change may only set something up.
                 refuse(CHANGES_STATE, None)
             self._has_changed_state = True
-        elif Failure.SWEEP not in avoids or not _holds_nan(result):  # Or the NaN was a true one.
+        elif Failure.SWEEP not in avoids or not _holds_nan(result):  # No mask removes a true NaN.
             try:
-                keep(building.build(PlainCall(call, leaves, result, observer, Compiled), avoids))
+                plain = PlainCall(call, leaves, guards, result, observer)
+                keep(building.build(plain, avoids, Compiled))
             except Uncompilable as reason:
                 refuse(reason, guards)
         return result
 
 
 def _failed(entries: Sequence[CacheEntry]) -> list[CacheEntry]:
-    """List the entries whose code has run and failed since the last look."""
+    """List the entries whose code has run and failed, and clear their `failure`."""
     failed = [entry for entry in entries if entry.failure]
     for entry in failed:
         entry.failure = Failure(0)
@@ -280,7 +294,7 @@ def _holds_nan(result: Any) -> bool:
 
 
 def _warn(f: Callable[..., Any], reason: object, level: int) -> None:
-    if current_mode().transforming:  # There nothing was promised.
+    if current_mode().transforming:  # The manual promises no machine code there.
         return
     name = getattr(f, "__name__", type(f).__name__)
     warnings.warn(f"mg.jit runs {name} uncompiled: {reason}.", NotCompiledWarning, stacklevel=level)

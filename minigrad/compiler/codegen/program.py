@@ -46,6 +46,7 @@ class Executable:
         self.hosts = {k.host[0].number: k.host[1] for each in runs for k in each if k.host}
         nests = {k: Nest(k, self.machine) for each in runs for k in each if k.epilogue}
         self.cycles = [sum(nests[k].cycles * each[k] for k in each if k in nests) for each in runs]
+        self.seconds = 3e-10 * self.cycles[0]  # About how long one run takes.
         self.kernel_calls = sum(runs[0].values())
         # Two teams would compete for the cores. LAPACK's gets them only for a lot of work.
         in_lapack = sum(kernel.host[0].cycles * n for kernel, n in runs[0].items() if kernel.host)

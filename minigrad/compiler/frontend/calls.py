@@ -1,14 +1,14 @@
-"""Tracing one call while its Python is observed, and holding the trace to a plain call."""
+"""Tracing one call, and checking the trace against an ordinary call. `jit` and `fit` share this."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import repeat
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Tensor, current_mode, trees, value_of
+from minigrad.autodiff import Array, Tensor, current_mode, trees, value_of
 from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import alias_of, mark_as_made
 from minigrad.compiler.errors import Uncompilable
@@ -18,16 +18,29 @@ from minigrad.compiler.frontend.results import Results
 from minigrad.compiler.frontend.tracing import NOT_REPEATABLE, DryRun, Recording, agree
 from minigrad.ops.logits import Origin
 
+if TYPE_CHECKING:
+    from minigrad.compiler.loops.control import Loops, Shortened
+
 
 class Outcome(NamedTuple):
-    """What a call gave, which instructions it ran, and which results are only guesses."""
+    """What one run of a function gave.
+
+    Attributes:
+        results: Its results.
+        observer: Knows which instructions it ran.
+        are_guesses: For each result, whether it comes from a loop that was traced but not run.
+            Only the shape and dtype of such a result are right.
+    """
 
     results: Sequence[Array]
     observer: Observer
     are_guesses: Iterable[bool] = repeat(False)
 
     def require_like(self, plain: Outcome, in_numbers: bool = True) -> None:
-        """Refuse a trace that went another way than the plain call, or gave other results."""
+        """Refuse a trace that took another path than the plain call, or gave other results.
+
+        Unless `in_numbers`, only the results' shapes and dtypes are compared.
+        """
         self.observer.require_same_path(plain.observer)
         these, those = [getattr(x, "value", x) for x in self.results], list(plain.results)
         for i, is_guess in zip(range(min(len(these), len(those))), self.are_guesses):
@@ -43,25 +56,17 @@ def _type_of(x: Array) -> np.ndarray:
     return np.array(repr((np.shape(x), np.asarray(x).dtype)).encode()).reshape(1).view(np.uint8)
 
 
-class Looping(Protocol):
-    """A way to treat the loops in a call."""
-
-    @property
-    def are_guesses(self) -> Iterable[bool]:
-        """For each result of the latest run, whether it comes from a loop that was not run."""
-
-    def run(self, tracer: Any, call: Callable[[], Sequence[Array]]) -> Sequence[Array]:
-        """Do `tracer.run(call)`."""
-
-
 def trace(
-    tracer: Recording | DryRun,
+    tracer: Any,
     guards: GuardSet,
     call: Callable[[Observer], Sequence[Array]],
-    loops: Looping | None,
+    loops: Loops | Shortened | None,
     inputs: Iterable[object] = (),
 ) -> Outcome:
-    """Run `call`, with no lasting effect. It calls the user's function through the observer."""
+    """Run `call` under a `Recording` or a `DryRun`, so that it has no lasting effect.
+
+    `call` gets an observer, through which it has to call the user's function.
+    """
     observer = Observer(guards, stops=True, inputs=inputs)
     tracer.is_quiet = guards.is_complete or not guards.has_users_code
     with guards.refusing_changes():
@@ -78,68 +83,109 @@ def _share_memory(results: Sequence[Array], given: Sequence[Array], older: Conta
 
 
 class PlainCall(NamedTuple):
-    """A call that was just made uncompiled.
+    """An uncompiled call of a function, which a trace has to agree with.
+
+    `jit` has just made that call. `fit` has not, and gives only the first three attributes.
 
     Attributes:
         call: Calls the function, given the leaves of its arguments.
-        leaves: Those of that call.
-        result: What it returned.
-        observer: What it ran and read.
-        jit: Compiles the function's backward pass, if that is called for.
-        short: What cut its scans short, if it was only such a rehearsal.
+        leaves: The arguments, as a flat list.
+        guards: Notes the Python state that the function reads.
+        result: What it returned. Until it is called, one number stands for that.
+        observer: Knows which instructions it ran; `None` if it has not been called.
+        short: What cut its scans short, if the call was only a dry run.
     """
 
     call: Callable[[Any], Any]
     leaves: Sequence[Any]
-    result: Any
-    observer: Observer
-    jit: Callable[[Function], Function]
-    short: Looping | None = None
+    guards: GuardSet
+    result: Any = 0.0
+    observer: Observer | None = None
+    short: Shortened | None = None
+
+
+def _traced_input(recording: Recording, x: Any) -> Tensor:
+    """Return the tensor that stands for an argument in a trace."""
+    tensor = recording.input(copy_like(np.asarray(value_of(x)))[()])
+    if type(x) is np.ndarray and not x.ndim:  # Unlike a NumPy scalar, `+=` changes it in place.
+        mark_as_made(tensor)
+    if type(x) is float:
+        recording.numbers.add(tensor.node)
+    if getattr(x, "requires_grad", False):
+        # The trace cannot see its graph, so only its values can show if it holds probabilities.
+        tensor.node.requires_grad = True
+        tensor.node.annotate(origin=Origin.DATA)
+    return tensor
 
 
 class TracedCall:
-    """A recording of the same call, with the leaves at `positions` as traced inputs."""
+    """A recording of a call. Making it has no lasting effect.
 
-    def __init__(self, plain: PlainCall, positions: Sequence[int], loops: Looping) -> None:
-        self.recording = recording = Recording()
-        given, guards = list(plain.leaves), plain.observer.guards
+    Args:
+        plain: The call.
+        positions: The leaves that become inputs of the code. The others are baked into it.
+        loops: How loops are traced. With `None` they are unrolled.
+        kind: The class of the recording.
+
+    Attributes:
+        inputs: The node for each of `positions`.
+        roots: The nodes of the results, followed by the hidden results that `Results` adds.
+    """
+
+    def __init__(
+        self,
+        plain: PlainCall,
+        positions: Sequence[int],
+        loops: Loops | Shortened | None,
+        kind: type[Recording] = Recording,
+    ) -> None:
+        self.plain, self.recording, given = plain, kind(), list(plain.leaves)
         for i in positions:
-            given[i] = recording.input(copy_like(np.asarray(value_of(x := given[i])))[()])
-            if type(x) is np.ndarray and not x.ndim:  # Unlike a scalar, it changes in place.
-                mark_as_made(given[i])
-            if getattr(
-                plain.leaves[i], "requires_grad", False
-            ):  # Only its values can tell what it is.
-                given[i].node.requires_grad = True
-                given[i].node.annotate(origin=Origin.DATA)
+            given[i] = _traced_input(self.recording, given[i])
         self.inputs = {i: given[i].node for i in positions}
-        recording.numbers = {self.inputs[i] for i in positions if type(plain.leaves[i]) is float}
         examples, self.layout = trees.flatten(plain.result)
 
         def run(observer: Observer) -> list[Any]:
             results, layout = trees.flatten(observer.call(plain.call, given))
-            if any(given[i].node is not node for i, node in self.inputs.items()):
-                raise Uncompilable("it changes an argument in place; return the new value instead")
-            if any(node.grad is not None for node in self.inputs.values()):
-                raise Uncompilable("it calls backward() on what is computed from an argument")
-            if current_mode().transforming and _share_memory(results, given, recording.existing):
-                raise Uncompilable("its results share memory, which they would not as machine code")
+            if plain.observer is not None:  # In `fit`, nobody sees the arguments afterwards.
+                self._require_no_effect_on(given, results)
             if layout != self.layout:
                 raise Uncompilable(NOT_REPEATABLE)
-            self.results = Results(results, examples, recording.existing)
+            self.results = Results(results, examples, self.recording.existing)
             return [x.node if isinstance(x, Tensor) else x for x in self.results.whole]
 
-        traced = trace(recording, guards, run, loops)
-        self.roots = traced.results
+        self._outcome = trace(self.recording, plain.guards, run, loops)
+        self.roots = self._outcome.results
         del self.results.whole  # It holds every array that the trace computed.
         self.examples = self.results.complete(examples)
 
-        def rehearse(observer: Observer) -> list[Array]:
+    def _require_no_effect_on(self, given: Sequence[Any], results: Sequence[Any]) -> None:
+        """Refuse the effects on its arguments that machine code would not have."""
+        if any(given[i].node is not node for i, node in self.inputs.items()):
+            raise Uncompilable("it changes an argument in place; return the new value instead")
+        if any(node.grad is not None for node in self.inputs.values()):
+            raise Uncompilable("it calls backward() on what is computed from an argument")
+        if current_mode().transforming and _share_memory(results, given, self.recording.existing):
+            raise Uncompilable("its results share memory, which they would not as machine code")
+
+    def verify(self, short: Shortened | None) -> None:
+        """Refuse this trace unless it runs the same instructions and gives the same results.
+
+        With `short`, the plain call runs only the first passes of each scan. Its numbers are then
+        compared with those of a second trace, which is cut short in the same way.
+        """
+        plain = self.plain
+
+        def call(observer: Observer) -> list[Array]:
             results = trees.flatten(observer.call(plain.call, plain.leaves))[0]
             return list(map(value_of, self.results.complete(results)))
 
-        if recording.writes and plain.short is None:  # The tensors have moved on since.
-            expected = trace(DryRun(), guards, rehearse, None)
+        # A call that updated tensors cannot be compared: the trace started from their new values.
+        if plain.observer is None or (self.recording.writes and plain.short is None):
+            expected = trace(DryRun(), plain.guards, call, short)
         else:
             expected = Outcome(list(map(value_of, self.examples)), plain.observer)
-        traced.require_like(expected, in_numbers=plain.short in (None, loops))
+        is_cut_short = short is not None and short.used
+        self._outcome.require_like(expected, in_numbers=not is_cut_short)
+        if is_cut_short:
+            TracedCall(plain, list(self.inputs), short)._outcome.require_like(expected)

@@ -179,6 +179,10 @@ class Value(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
 
 class Region(NamedTuple):
     """Code with several results, which all go into their slots at once.

@@ -1,22 +1,24 @@
-"""How one trace treats its loops: what `scan` and the sweeps find in the mode's `loops`.
+"""How one trace treats its loops. `scan` and the backward sweep find this as `mode.loops`.
 
-A loop's passes are not run while it is traced. Its results are guesses with the right types, and
-its backward pass carries no marks from pass to pass. If either matters, the next attempt does more.
+The quickest trace takes two shortcuts. It does not run a loop, so the loop's results are guesses
+that have only the right shapes and dtypes. And its backward pass carries no NaN masks from one
+pass to the next. Where a shortcut does not work, the function is traced again without it.
 """
 
 from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import repeat
+from typing import TypeVar
 
 import numpy as np
 
 from minigrad.autodiff import Array, Node, Tensor, current_mode, switch
 from minigrad.autodiff.checks import expect
 from minigrad.autodiff.loops import Leaves, Pass, Unrolled
-from minigrad.compiler.errors import Uncompilable
+from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.tracing import DryRun, Recording
 from minigrad.compiler.loops.bodies import BodyTrace
 from minigrad.compiler.loops.op import Bundle, LoopOp
@@ -24,8 +26,9 @@ from minigrad.compiler.loops.rolling import Roller
 from minigrad.compiler.loops.scanning import trace_scan
 from minigrad.engine.graph import next_number
 
-_FEW_PASSES = 2
-_LARGE = 4096  # Entries. On fewer, marks cost less than the risk of compiling twice.
+T = TypeVar("T")
+_FEW_PASSES = 2  # A scan that is no longer than this is unrolled.
+_LARGE = 4096  # Entries. On fewer, a NaN mask costs less than the risk of compiling twice.
 
 
 class Loops(Unrolled):
@@ -36,22 +39,13 @@ class Loops(Unrolled):
         careful: Let all loops and their sweeps unroll, and roll them up only at the end.
 
     Attributes:
-        used: Whether a trace had a loop before its end, so that another attempt might go better.
+        used: Whether the trace took a shortcut, so that a slower way might work if it fails.
         are_guesses: For each result of the latest trace, whether it comes from an unrun loop.
         anchor: A traced number. Every loop takes it, so that none is mistaken for a constant.
     """
 
     def __init__(self, exact: bool = False, careful: bool = False) -> None:
         self.exact, self.careful, self.used = exact, careful, False
-
-    @classmethod
-    def attempts(cls, careful: bool) -> Iterator[Loops]:
-        """Yield the ways to trace, quickest first, for as long as the loops may be to blame."""
-        for loops in () if careful else (cls(), cls(exact=True)):
-            yield loops
-            if not loops.used:
-                return
-        yield cls(exact=True, careful=True)
 
     def run(self, recording: Recording, call: Callable[[], Sequence[Array]]) -> list[Array]:
         """Do `recording.run(call)`, whose results are nodes or arrays, and roll up what is left."""
@@ -144,12 +138,23 @@ class Loops(Unrolled):
         return False
 
     def expect(self, condition: Array) -> None:
-        """Have compiled code give up, and be traced the careful way, unless this holds."""
+        """Make compiled code check this. If it fails, the function is traced again, `careful`."""
         expect(condition if isinstance(condition, Tensor) else (self.anchor == 0) & condition)
 
 
+def quickest(attempt: Callable[[Loops], T], avoids: Failure) -> T:
+    """Return `attempt(loops)` for the quickest way of tracing loops that does not fail."""
+    for loops in () if Failure.SWEEP in avoids else (Loops(), Loops(exact=True)):
+        try:
+            return attempt(loops)
+        except Uncompilable:
+            if not loops.used:  # The loops are not to blame, so a slower way would fail too.
+                raise
+    return attempt(Loops(exact=True, careful=True))
+
+
 class Shortened(Unrolled):
-    """Cuts each scan down to its first passes, for a rehearsal that is only to show its types."""
+    """Runs only the first passes of each scan. The results have the right shapes and dtypes."""
 
     used, are_guesses = False, repeat(False)
 

@@ -1,7 +1,7 @@
 """From the engine's nodes to the compiler's values.
 
-An op with no rule in `lowering_rules` is taken apart by tracing its forward function. If that fails, it
-stays a call to NumPy.
+An op with no rule in `lowering_rules` is taken apart by tracing its forward function. If that
+fails, it stays a call to NumPy.
 """
 
 from __future__ import annotations

@@ -1,9 +1,10 @@
-"""Machine code that minigrad makes for itself, and does without where a function has none."""
+"""Compiling for `fit` and `predict`, which go back to Python where that cannot be done."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
@@ -12,64 +13,55 @@ from minigrad.compiler.errors import Failed, Failure, Uncompilable
 from minigrad.compiler.runtime.replay import Replay
 from minigrad.compiler.runtime.steps import Steps
 from minigrad.compiler.target.machine import one_blas_thread
+from minigrad.extras import load
 from minigrad.forks import no_fork
 
+# These two import the code generator, which a replay does not need.
+_LOOP, _CALL = "minigrad.compiler.runtime.loop", "minigrad.compiler.runtime.call"
 _MOST_TRACES = 50  # A callback that changes the model more often than this is not worth following.
 
 
-class Runnable(Protocol):
-    """What is made from a trace."""
-
-    steps: Steps
-
-    @property
-    def run(self) -> Callable[..., np.ndarray]: ...
-
-
 class Attempts:
-    """Keeps what was made from traces up to date, until something cannot be compiled.
+    """Traces functions and runs them. It traces again whenever a trace is out of date.
+
+    Once something cannot be compiled, `epochs` and `call` return `None` from then on, and the
+    caller does the work in Python.
 
     Args:
-        insists: That is then an error.
+        insists: Raise an error instead of returning `None`.
 
     Attributes:
-        failed: Python has taken over.
-        has_run: Something that was made did run.
+        failed: Whether something could not be compiled.
     """
 
     def __init__(self, insists: bool = False) -> None:
-        self.insists, self.failed, self.has_run = insists, False, False
-        self._made: dict[Hashable, Runnable] = {}
+        self.insists, self.failed, self._has_run = insists, False, False
+        self._made: dict[Hashable, tuple[Steps, Callable[..., np.ndarray]]] = {}
         self._traces, self._avoids = 0, Failure(0)
 
     def as_jit(self, epoch: int) -> bool | int | str:
         """Return the `jit` with which `fit` repeats these attempts, which began at this epoch."""
         if self.failed:  # Only "auto" can give up on the way.
-            return self.has_run and "auto"
+            return self._has_run and "auto"
         return epoch or True
 
-    def run(
-        self, key: Hashable, make: Callable[[Failure], Runnable], *args: object
+    def _run(
+        self, key: Hashable, make: Callable[[], tuple[Steps, Any]], *args: object
     ) -> np.ndarray | None:
-        """Run what `make(failures to avoid)` gives, or return `None` for Python to do the work."""
+        """Run the function that `make` returns with its `Steps`. It is kept under `key`."""
         if self.failed:
             return None
         try:
-            if key not in self._made or not self._made[key].steps.holds():
-                if current_mode().anomaly:
-                    raise Uncompilable("detect_anomaly has to see each op")
-                self._traces += 1
-                if self._traces > _MOST_TRACES and not self.insists:
-                    raise Uncompilable("it changes all the time")
+            if key not in self._made or not self._made[key][0].holds():
                 with no_fork():
-                    self._made[key] = make(self._avoids)
-            result = self._made[key].run(*args)
-            self.has_run = True
+                    self._made[key] = make()
+            result = self._made[key][1](*args)
+            self._has_run = True
             return result
         except Failed as rare:
             self._avoids |= rare.failure
             del self._made[key]
-            return self.run(key, make, *args)
+            return self._run(key, make, *args)
         except Uncompilable as reason:
             if self.insists:
                 raise Uncompilable(
@@ -78,6 +70,17 @@ class Attempts:
                 ) from reason.__cause__
             self.failed = True
             return None
+
+    def _trace(
+        self, step: Function, arrays: Any, size: int, ignore: Any, native: bool = True
+    ) -> Steps:
+        if current_mode().anomaly:
+            raise Uncompilable("detect_anomaly has to see each op")
+        self._traces += 1
+        if self._traces > _MOST_TRACES and not self.insists:
+            raise Uncompilable("it changes all the time")
+        with one_blas_thread() if native else contextlib.nullcontext():
+            return Steps(step, arrays, size, ignore, self._avoids, native)
 
     def epochs(
         self,
@@ -90,21 +93,16 @@ class Attempts:
         ignore: Sequence[object],
         native: bool,
     ) -> np.ndarray | None:
-        """Do `run` for a loop over batches, by a `EpochLoop` if `native`, and else by a `Replay`."""
+        """Run a loop over batches: as an `EpochLoop` if `native`, and else as a `Replay`."""
         scheduled, in_order = rates is not None, isinstance(orders, int)
 
-        def make(avoids: Failure) -> Runnable:
+        def make() -> tuple[Steps, Any]:
+            steps = self._trace(step, arrays, size, ignore, native)
             if not native:
-                return Replay(Steps(step, arrays, size, ignore), rate if scheduled else None)
-            from minigrad.compiler.runtime.loop import (
-                EpochLoop,
-            )  # With it comes the code generator.
+                return steps, Replay(steps, rate if scheduled else None).run
+            return steps, load(_LOOP).EpochLoop(steps, rate, scheduled, in_order).run
 
-            with one_blas_thread():
-                steps = Steps(step, arrays, size, ignore, avoids)
-            return EpochLoop(steps, rate, scheduled, in_order)
-
-        return self.run((step, scheduled, in_order), make, orders, rates)
+        return self._run((step, scheduled, in_order), make, orders, rates)
 
     def call(
         self,
@@ -114,13 +112,10 @@ class Attempts:
         scratch: Sequence[Tensor] = (),
         threads: bool = True,
     ) -> np.ndarray | None:
-        """Do `run` for one call of a function of some rows, as `Call` describes it."""
+        """Return `function(*arrays)` from machine code. `Call` describes the arguments."""
 
-        def make(avoids: Failure) -> Runnable:
-            from minigrad.compiler.runtime.call import Call  # With it comes the code generator.
+        def make() -> tuple[Steps, Any]:
+            steps = self._trace(function, arrays, len(arrays[0]), ignore)
+            return steps, load(_CALL).Call(steps, scratch, threads).run
 
-            with one_blas_thread():
-                steps = Steps(function, arrays, len(arrays[0]), ignore, avoids)
-            return Call(steps, scratch, threads)
-
-        return self.run((function, len(arrays[0])), make, *arrays)
+        return self._run((function, len(arrays[0])), make, *arrays)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import (
+    Function,
     Tensor,
     assign,
     assign_grad,
@@ -20,17 +21,15 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.mutation import DataAlias, View
 from minigrad.autodiff.tensor import alias_of
-from minigrad.compiler.codegen.program import compile_function
 from minigrad.compiler.errors import Failure, Uncompilable
-from minigrad.compiler.frontend.calls import PlainCall, TracedCall
+from minigrad.compiler.frontend.calls import TracedCall
 from minigrad.compiler.frontend.signatures import nested
 from minigrad.compiler.frontend.source import Source
 from minigrad.compiler.frontend.tracing import MISS
-from minigrad.compiler.ir.values import IRFunction, Slot
-from minigrad.compiler.passes.lowering import Lowering
 from minigrad.compiler.runtime.backward import CallOp
-from minigrad.compiler.runtime.instance import Instance, given_by_address
+from minigrad.compiler.runtime.instance import Instance
 from minigrad.compiler.runtime.ledger import Cost
+from minigrad.compiler.runtime.routine import Routine
 
 _NUMBERS = (bool, int, float, complex)
 _TO_NUMBER = ("{}[()]", "{}.item()")  # The conversions that copy by themselves.
@@ -56,44 +55,38 @@ def conversion(example: Any) -> str:
     )
 
 
-class CacheEntry:
-    """Machine code for one trace of a function.
+class CacheEntry(Routine):
+    """Machine code for one trace of a `jit` function, with the guards that say when it is right.
 
     Args:
-        plain: The call to compile.
-        trace: A trace of it. The leaves of its arguments that are no inputs there are baked in.
-        avoids: The rare failures that the code is not to risk.
+        trace: What to compile. The arguments that are not its inputs are baked into the code.
+        avoids: The rare failures that the code must not risk.
+        jit: Compiles the backward pass, for a call inside a transform.
 
     Attributes:
-        failure: Why its code last failed, until someone has looked.
+        failure: Why the code failed in its latest run. Whoever reads this clears it.
     """
 
-    def __init__(self, plain: PlainCall, trace: TracedCall, avoids: Failure) -> None:
-        self.avoids, self.failure, positions = avoids, Failure(0), trace.inputs
-        self.call, self.guards, leaves = plain.call, plain.observer.guards, plain.leaves
-        # Held so that no other object takes their ids, by which the cache knows them.
+    def __init__(
+        self, trace: TracedCall, avoids: Failure, jit: Callable[[Function], Function]
+    ) -> None:
+        plain, recording, positions = trace.plain, trace.recording, trace.inputs
+        self.call, self.guards, leaves = plain.call, plain.guards, plain.leaves
+        self.failure, self.results, self.layout = Failure(0), trace.results, trace.layout
+        # The cache knows these objects by their ids. Holding them keeps those from being reused.
         self.baked = [(i, x) for i, x in enumerate(leaves) if i not in positions]
         self.floats = [(i, x.hex()) for i, x in self.baked if type(x) is float]
-        self.conversions = list(map(conversion, trees.flatten(plain.result)[0]))
-        self.visible = len(self.conversions)
-        recording, self.results, self.layout = trace.recording, trace.results, trace.layout
-        self.conversions += map(conversion, trace.examples[self.visible :])
+        self.conversions = list(map(conversion, trace.examples))
+        self.visible = len(trees.flatten(plain.result)[0])  # The rest are hidden results.
         if any(type(leaves[i]) is float for i in positions) and any(
             node.value.dtype.char in "fF" for node in recording.nodes
         ):
             raise Uncompilable("a Python float, as an input, would turn float32 into float64")
 
-        self.lowering = lowering = Lowering(avoids)
-        graph = lowering.graph
-        self.arguments = [(i, lowering.slot(node)) for i, node in trace.inputs.items()]
         self.tensors = [i for i in positions if isinstance(leaves[i], Tensor)]
-        self.reads = [
-            (cell, cell.metadata(), None if node is None else lowering.slot(node))
-            for cell, node in recording.reads.items()
-        ]
+        self.reads = list(recording.reads)
         self.cleared = [cell for cell, last in recording.writes.items() if last is None]
         self.writes = [cell for cell, last in recording.writes.items() if last is not None]
-        roots = [*trace.roots, *[recording.writes[cell] for cell in self.writes]]
         self._call_op = None
         if current_mode().transforming:
             cells = [*recording.reads, *recording.writes]
@@ -101,21 +94,10 @@ class CacheEntry:
                 raise Uncompilable("inside a transform, it uses .grad or updates a parameter")
             if ends := {i: trace.roots[i] for i in self.results.with_graph}:
                 inputs = [*trace.inputs.values(), *filter(None, recording.reads.values())]
-                self._call_op = CallOp(recording, inputs, ends, plain.jit)
-        values = lowering.lower(recording.nodes, roots)
-        lowering.forget_nodes()
-        self.guarded = bool(lowering.failures)
-        if self.guarded:
-            values.append(lowering.take_failure())
-        self.outputs = [graph.slot(graph[x].shape, graph[x].dtype) for x in values]
-        slots = [x for x, value in enumerate(graph) if isinstance(value.op, Slot)]
-        external = given_by_address(graph, [x for x in slots if x not in lowering.constants])
-        self.fresh = [(x, graph[x].shape, graph[x].dtype) for x in self.outputs if x in external]
-        region = lowering.region(list(zip(self.outputs, values)))
-        self.program = compile_function(IRFunction(tuple(graph), region, external))
-        self.entry = self.program.code.function("entry0")
-        work = self.program.cycles[0], self.program.kernel_calls, len(self.program.hosts)
-        self.cost = Cost.of(recording, len(graph), *work)
+                self._call_op = CallOp(recording, inputs, ends, jit)
+        super().__init__(trace, [*trace.roots, *map(recording.writes.get, self.writes)], avoids)
+        self._loads = [(cell, cell.metadata(), self.cells.get(cell)) for cell in self.reads]
+        self.cost = Cost.of(recording, self.program)
         self.idle: list[Callable[..., Any]] = []  # Each has memory of its own, for one caller.
 
     def suits(self, leaves: Sequence[Any]) -> bool:
@@ -135,24 +117,27 @@ class CacheEntry:
         return result
 
     def try_out(self, leaves: Sequence[Any]) -> Failure:
-        """Return the failures that a call would meet."""
+        """Return the failures that a call would meet. This changes no tensor."""
         if self.lowering.risks:
             self.run(leaves, dry=True)
         failure, self.failure = self.failure, Failure(0)
         return failure
 
     def _fail(self, instance: Instance) -> object:
-        flags = int(instance.arrays[self.outputs[-1]]) if self.guarded else 0
-        self.failure = Failure(flags) or Failure.GUARD
+        self.failure = Failure(self.flags(instance)) or Failure.GUARD
         instance.release()
         return MISS
 
     def _runner(self, instance: Instance) -> Callable[..., Any]:
-        """Write out the function that fills an instance, runs it and returns the results."""
+        """Return a function that fills an instance, runs it and returns the results.
+
+        It is written out as Python source, since a general loop would take longer than small
+        machine code does.
+        """
         source = Source()
         bind, lines, arrays = source.bind, source.lines, instance.arrays
         lines.append(f"if not {self.guards.test(source)}: return {bind(MISS)}")
-        for i, slot in self.arguments:
+        for i, slot in self.arguments.items():
             leaf = f"leaves[{i}]" + ".node.value" * (i in self.tensors)
             lines.append(
                 f"{bind(arrays[slot])}[...] = {leaf}"
@@ -188,12 +173,12 @@ class CacheEntry:
         if len(arrays) < len(self.program.slots):
             lines.append(f"{bind(instance.release)}()")
         lines.append(f"return {nested(source, self.layout, names)}")
-        bind(instance)  # It owns the memory.
+        bind(instance)  # The function has to keep it alive, since it owns the memory.
         return source.function("leaves", "dry")
 
     def _load(self, instance: Instance, leaves: Sequence[Any]) -> bool:
         """Fill in the tensors that the function reads, and tell whether they suit the trace."""
-        for cell, metadata, source in self.reads:
+        for cell, metadata, source in self._loads:
             if cell.metadata() != metadata:
                 return False
             if source is not None:
@@ -217,10 +202,11 @@ class CacheEntry:
         return shared or any(type(alias_of(x)) is DataAlias for x in written)
 
     def _finish_in_a_transform(self, results: list[Any], leaves: Sequence[Any]) -> list[Any]:
+        """Give the results a graph with one node for the whole call."""
         assert self._call_op
-        given = [leaves[i] for i, _ in self.arguments] + [cell.tensor for cell, _, _ in self.reads]
+        given = [leaves[i] for i in self.arguments] + [cell.tensor for cell in self.reads]
         operands = [x.node if isinstance(x, Tensor) else x for x in given]
-        for i, (cell, _, _) in enumerate(self.reads, len(self.arguments)):
+        for i, cell in enumerate(self.reads, len(self.arguments)):
             if cell in self.writes:  # It is about to get another value.
                 operands[i] = operands[i].value
         values = {i: node_of(results[i]).value for i in self.results.with_graph}
@@ -229,13 +215,13 @@ class CacheEntry:
         return self.results.finish(results)
 
     def _finish(self, results: list[Any], leaves: Sequence[Any]) -> list[Any]:
-        """Give the results their graph, with the way to call the function again for it."""
-        tensors = [cell.tensor for cell, _, _ in self.reads if not cell.grad]
+        """Give the results a graph, whose backward pass calls the function again, uncompiled."""
+        tensors = [cell.tensor for cell in self.reads if not cell.grad]
         nodes = [node_of(tensor) for tensor in tensors]
         values = [node.value for node in nodes]
         stateful = bool(self.writes or self.cleared)
         leaves = list(leaves)
-        for i, _ in self.arguments if self.results.with_graph and not stateful else ():
+        for i in self.arguments if self.results.with_graph and not stateful else ():
             leaves[i] = copy.copy(leaves[i])
 
         def call_again() -> list[Any]:

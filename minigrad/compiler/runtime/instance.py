@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import time
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from minigrad.compiler.codegen.program import BARRIER, CYCLES_PER_TEAM, GIVEN_UP
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.tracing import Cell
 from minigrad.compiler.ir.kernels import Buffer
-from minigrad.compiler.ir.values import Graph
 from minigrad.compiler.passes.layout import CACHE_LINE
 from minigrad.compiler.passes.lowering import Lowering
 from minigrad.compiler.runtime.pacing import Pacer
@@ -25,13 +24,7 @@ from minigrad.compiler.target import machine as machines
 from minigrad.interruptions import raise_if_interruption
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_uint64))
-_SECONDS_PER_LOOK = 0.01
-_LARGE = 16_384  # Bytes.
-
-
-def given_by_address(graph: Graph, slots: Iterable[int]) -> tuple[int, ...]:
-    """Return those slots that are so large that passing an address is cheaper than a copy."""
-    return tuple(x for x in slots if graph[x].size * graph[x].dtype.itemsize >= _LARGE)
+_SECONDS_PER_LOOK = 0.01  # The pacer hears of short calls only in groups that take this long.
 
 
 class Instance:
@@ -53,7 +46,7 @@ class Instance:
         }
         for slot, constant in lowering.constants.items():
             self.fill(slot, constant)
-        self._pacer = Pacer(3e-10 * program.cycles[0] + 1e-7, program.threads > 1)
+        self._pacer = Pacer(program.seconds + 1e-7, program.threads > 1)
         self._calls, self._seconds = 0, 0.0  # Those that the pacer has not heard of yet.
         self._errors: list[BaseException] = []
         if program.hosts:
@@ -92,7 +85,7 @@ class Instance:
         self._outside.clear()
 
     def run_paced(self, function: machines.NativeFunction) -> Exception | None:
-        """Do `run` for the first region, on one thread for as long as that is the faster way."""
+        """Do `run` for a whole call, on all threads or on one, whichever has been faster."""
         if self.program.threads == 1:
             return self.run(function, 0)
         (planned, together), started = self._pacer.plan(), time.perf_counter()
@@ -141,10 +134,11 @@ def _array(buffer: Buffer, memory: Any) -> np.ndarray:
 def _call_host(
     program: Executable, functions: Mapping[int, Function], errors: list[BaseException]
 ) -> Generator[None, Sequence[int], None]:
-    """Run in NumPy each op that is sent. An exception cannot pass through native code, so keep it.
+    """Run in NumPy each op that machine code asks for, and keep any exception in `errors`.
 
-    A signal that came during native code is handled as soon as Python runs again. In a function
-    that would be before its `try`, but a generator goes on inside it.
+    An exception cannot pass through machine code, so none may escape. A signal such as Ctrl-C is
+    raised as soon as Python runs again. In a function that would be before its `try` begins.
+    This is a generator because a generator resumes inside its `try`.
     """
     while True:
         try:

@@ -1,52 +1,70 @@
 """Whether compiling still pays for a function whose path depends on its values.
 
-The times are estimates and not measurements, so that the same calls always run the same code.
+Each path needs machine code of its own, and a call tries those in turn. So a ledger adds up the
+time that compiled calls save and the time that failed tries waste. A new path is compiled only out
+of the savings. All times are estimates from `Work`, so equal calls always run the same code.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from minigrad.autodiff import Node
 from minigrad.autodiff.checks import guard
 from minigrad.autodiff.op import detach, identity
+from minigrad.autodiff.work import Work
 from minigrad.compiler.frontend.tracing import Recording
 
-_OPENING = 12  # Within so many calls, each new path is compiled at once.
-_TRIAL = 32  # After so many, a function that has lost time is given up.
-_INVESTED = 0.05  # The share of the time in Python that counts as gained, to start from.
-_MARGIN = 3  # Another path is compiled once this many times its cost has been gained.
-_FEW_BRANCHES, _SAMPLE = 3, 1000
+if TYPE_CHECKING:
+    from minigrad.compiler.codegen.program import Executable
+
+_OPENING = 12  # During this many calls, each new path is compiled at once.
+_TRIAL = 32  # After this many calls, a function that has lost time runs uncompiled for good.
+_INVESTED = 0.05  # This share of an uncompiled call's time counts as saved, so that savings start.
+_MARGIN = 3  # A path is compiled once the savings are this many times the time to compile it.
+_FEW_BRANCHES = 3  # More branches on values suggest a loop that runs until it has converged.
+_SAMPLE = 1000  # The most nodes that are looked at, to estimate the time of a long trace.
 
 
 class Cost(NamedTuple):
-    """Seconds: for a call in Python, for one as machine code, and for making that."""
+    """What one path of a function costs.
+
+    Attributes:
+        plain: The seconds for a call in Python.
+        native: The seconds for a call of the machine code.
+        compiling: The seconds for making that code.
+        iterates: Whether it branches on so many values that the next path will likely differ.
+    """
 
     plain: float
     native: float
     compiling: float
-    iterates: bool  # Python looked at many values, as it does in a loop that runs until it is done.
+    iterates: bool
 
     @classmethod
-    def of(cls, trace: Recording, values: int, cycles: float, kernels: int, hosts: int) -> Cost:
-        """Estimate from a trace, and from its program: its size, and the work of one run."""
+    def of(cls, trace: Recording, program: Executable) -> Cost:
+        """Estimate the cost from a trace and its program. Both ways do the same arithmetic."""
         sample = list(islice(trace.nodes, 0, None, len(trace.nodes) // _SAMPLE + 1))
-        ops = sum(map(_seconds, sample)) * len(trace.nodes) / len(sample)
-        arithmetic = 3e-10 * cycles
-        plain, native = max(ops, 2e-8 * kernels) + arithmetic, 2e-6 + arithmetic + 5e-6 * hosts
-        return cls(plain, native, 0.02 + 5e-4 * values, trace.branches > _FEW_BRANCHES)
+        ops = sum(map(_as_tensor_ops, sample)) * len(trace.nodes) / len(sample)
+        # A scan's passes are not in the trace, but show in how often kernels run. And six of the
+        # program's values take about as long to compile as one op of a network does.
+        plain = Work(max(ops, program.kernel_calls / 100), 0, 0, len(program.function.values) // 6)
+        native = Work(1 + 2.5 * len(program.hosts), 0, 0, 0)  # Only the calls in and out.
+        times = plain.seconds + program.seconds, native.seconds + program.seconds
+        return cls(*times, plain.seconds_to_compile, trace.branches > _FEW_BRANCHES)
 
 
-def _seconds(node: Node) -> float:
+def _as_tensor_ops(node: Node) -> float:
+    """Return a node's uncompiled time, in ops on tensors. Plain arrays and scalars are quicker."""
     if node.op in (None, identity, detach, guard):
         return 0
-    return 8e-7 * node.requires_grad + (4e-7 if node.value.ndim else 3e-8)
+    return 0.4 * node.requires_grad + (0.2 if node.value.ndim else 0.015)
 
 
 class Ledger:
-    """The time that one kind of call has gained from its entries, and lost by trying them."""
+    """The seconds that one kind of call has saved by machine code, less those it has wasted."""
 
     def __init__(self) -> None:
         self.balance = 0.0

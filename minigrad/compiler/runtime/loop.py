@@ -10,16 +10,17 @@ import numpy as np
 
 from minigrad.autodiff import Tensor, assign
 from minigrad.compiler.codegen.program import compile_function
-from minigrad.compiler.errors import Failure, raise_if_failed
+from minigrad.compiler.errors import raise_if_failed
+from minigrad.compiler.frontend.calls import TracedCall
 from minigrad.compiler.frontend.tracing import Cell
 from minigrad.compiler.ir.values import BatchLoop, IRFunction
 from minigrad.compiler.passes.lowering import FLAGS, Lowering
 from minigrad.compiler.runtime.instance import Instance
 from minigrad.compiler.runtime.pacing import Pacer
-from minigrad.compiler.runtime.steps import Steps, StepTrace
+from minigrad.compiler.runtime.steps import Steps
 from minigrad.compiler.target.llvm import INDEX
 
-_LARGE = 4096
+_LARGE = 4096  # Entries. A larger batch is not copied, if its rows are in order.
 _DOUBLE = np.dtype(np.float64)
 
 
@@ -29,20 +30,20 @@ class EpochLoop:
     Args:
         steps: What to run.
         rate: The learning rate.
-        scheduled: It is set anew for each epoch.
+        scheduled: Whether the rate is set anew for each epoch.
         in_order: The rows will never be shuffled, so large batches are read where they lie.
     """
 
     def __init__(self, steps: Steps, rate: Tensor, scheduled: bool, in_order: bool) -> None:
         self.steps = steps
         self._arrays = [np.require(x, requirements=["C", "A"]) for x in steps.arrays]
-        lowering = Lowering(steps.avoids or Failure(0))
+        lowering = Lowering(steps.avoids)
         graph = lowering.graph
         self._result, self._failed = graph.slot((), _DOUBLE), graph.slot((), FLAGS)
         self._control = graph.slot((7 + len(self._arrays),), INDEX)
         self._slots: dict[Cell, int] = {}
         self._loaded: dict[Cell, Any] = {}  # The value that each slot is known to hold.
-        batches = tuple(tuple(map(lowering.slot, trace.batch)) for trace in steps.traces)
+        batches = tuple(tuple(map(lowering.slot, x.inputs.values())) for x in steps.traces)
         self._rate = Cell(rate, False)
         results = [self._assignments(lowering, trace) for trace in steps.traces]
         lowering.forget_nodes()
@@ -57,15 +58,18 @@ class EpochLoop:
         guess = 1e-7 + 1e-9 * program.cycles[0] + 1e-3 * len(program.hosts)
         self._pacer = Pacer(guess, program.threads > 1)
 
-    def _assignments(self, lowering: Lowering, step: StepTrace) -> list[tuple[int, int]]:
-        for cell, node in step.reads.items():
+    def _assignments(self, lowering: Lowering, step: TracedCall) -> list[tuple[int, int]]:
+        """Lower one step. Return each slot that it changes, with the value that the slot gets."""
+        writes = step.recording.writes
+        for cell, node in step.recording.reads.items():
+            assert node is not None  # Only a gradient can be missing, and `Steps` has none.
             if cell not in self._slots:
                 self._slots[cell] = lowering.slot(node)
             lowering.values[node] = self._slots[cell]
             if cell == self._rate:
                 lowering.graph.rates.add(self._slots[cell])
-        total, *values = lowering.lower(step.recording.nodes, [step.result, *step.writes.values()])
-        assignments = [(self._slots[cell], value) for cell, value in zip(step.writes, values)]
+        total, *values = lowering.lower(step.recording.nodes, [*step.roots, *writes.values()])
+        assignments = [(self._slots[cell], value) for cell, value in zip(writes, values)]
         total = lowering.graph.cast(lowering.graph.reshape(total, ()), _DOUBLE)
         if lowering.failures:
             lowering.failures.append(self._failed)
@@ -104,7 +108,7 @@ class EpochLoop:
             self._pacer.record(count, together, time.perf_counter() - started)
 
         for cell in self.steps.written:
-            # Weights go back to C order, on which it depends whether `w.reshape(-1)` is a view.
+            # Weights go back to C order, so that `w.reshape(-1)` is a view, as it was before.
             order: Any = "C" if cell.tensor.requires_grad else "K"
             loaded[cell] = instance.arrays[self._slots[cell]].copy(order)[()]
             assign(cell.tensor, loaded[cell])

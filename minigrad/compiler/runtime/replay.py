@@ -1,4 +1,4 @@
-"""Repeating a traced step in NumPy, with no graph: what is left of compiling without llvmlite.
+"""Repeating a traced step in NumPy, with no graph. This needs no llvmlite.
 
 On small arrays, recording and sweeping take twice as long as the arithmetic. So the step is written
 out as a Python function that calls each op's forward function in turn.
@@ -14,46 +14,45 @@ import numpy as np
 from minigrad.autodiff import RULES, Node, Tensor, assign
 from minigrad.autodiff.op import detach, identity, overwrite
 from minigrad.compiler.errors import Uncompilable
+from minigrad.compiler.frontend.calls import TracedCall
 from minigrad.compiler.frontend.source import Source
 from minigrad.compiler.frontend.tracing import Cell, leading_to
-from minigrad.compiler.runtime.steps import Steps, StepTrace
+from minigrad.compiler.runtime.steps import Steps
 
 _MOST_NODES = 30_000
 _OPERATORS = [RULES[ufunc] for ufunc in (np.add, np.subtract, np.multiply, np.divide)]
 _BYTES_AT_ONCE = 2**17  # Shuffled rows are gathered this many bytes at a time.
 
 
-def _function(step: StepTrace, cells: Sequence[Cell]) -> Callable[..., Any]:
+def _function(step: TracedCall, cells: Sequence[Cell]) -> Callable[..., Any]:
     """Return `run(batches, *state) -> (total, *state)`."""
     if step.recording.guards:
         raise Uncompilable("it branches on a value")
     if len(step.recording.nodes) > _MOST_NODES:
         raise Uncompilable("it is too long to write out")
     state = [f"s{i}" for i in range(len(cells))]
-    names: dict[Any, str] = {
-        step.reads[cell]: s for cell, s in zip(cells, state) if cell in step.reads
-    }
-    names |= {node: f"b{i}" for i, node in enumerate(step.batch)}
+    reads, writes, (result,) = step.recording.reads, step.recording.writes, step.roots
+    names: dict[Any, str] = {reads[cell]: s for cell, s in zip(cells, state) if cell in reads}
+    names |= {node: f"b{i}" for i, node in step.inputs.items()}
     source = Source()
 
     def name(node: Node | None, value: Any) -> str:
         return names[node] if node in names else source.bind(value)
 
     lines: list[str] = []
-    for node in leading_to(step.recording.nodes, [step.result, *step.writes.values()]):
+    for node in leading_to(step.recording.nodes, [result, *writes.values()]):
         if node.op in (identity, detach, overwrite):
             names[node] = name(node.inputs[-1], node.args[-1])
         elif node.op is not None and node not in names:
             args = ", ".join(map(name, node.inputs, _as_arrays(node)))
             names[node] = f"v{len(lines)}"
             lines.append(f"{names[node]} = {name(None, node.op.forward)}({args})")
-    lines.append(f"total += float({name(step.result, step.result.value)})")
+    lines.append(f"total += float({name(result, result.value)})")
     after = [
-        name(last, last.value) if (last := step.writes.get(cell)) else s
-        for cell, s in zip(cells, state)
+        name(last, last.value) if (last := writes.get(cell)) else s for cell, s in zip(cells, state)
     ]
     lines.append(f"[{', '.join(state)}] = [{', '.join(after)}]")
-    head = f"for [{', '.join(names[node] for node in step.batch)}] in batches:"
+    head = f"for [{', '.join(names[node] for node in step.inputs.values())}] in batches:"
     source.lines += ["total = 0.0", head, *[f"    {line}" for line in lines]]
     source.lines.append(f"return [total, {', '.join(state)}]")
     return source.function("batches", *state)
@@ -77,15 +76,12 @@ class Replay:
     def _stretches(self, order: Any) -> Iterator[tuple[Callable[..., Any], Any]]:
         """Yield a function and its batches, for each stretch of an epoch."""
         steps, start = self.steps, 0
-        for trace, function in zip(steps.traces, self._functions):
-            most = trace.size * (_BYTES_AT_ONCE // (trace.size * steps.arrays[0][0].nbytes + 1) + 1)
-            while count := min(most, (steps.rows - start) // trace.size * trace.size):
+        for size, function in zip(steps.sizes, self._functions):
+            most = size * (_BYTES_AT_ONCE // (size * steps.arrays[0][0].nbytes + 1) + 1)
+            while count := min(most, (steps.rows - start) // size * size):
                 rows = slice(start, start + count)
                 parts = [x[rows] if order is None else x.take(order[rows], 0) for x in steps.arrays]
-                yield (
-                    function,
-                    zip(*[x.reshape(count // trace.size, trace.size, *x.shape[1:]) for x in parts]),
-                )
+                yield function, zip(*[x.reshape(count // size, size, *x.shape[1:]) for x in parts])
                 start += count
 
     def run(self, orders: np.ndarray | int, rates: Sequence[float] | None = None) -> np.ndarray:

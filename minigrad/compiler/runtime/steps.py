@@ -4,32 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import Function, Node, Tensor
+from minigrad.autodiff import Function, Tensor
 from minigrad.compiler.errors import Failure, Uncompilable
-from minigrad.compiler.frontend.calls import Looping, Outcome, trace
+from minigrad.compiler.frontend.calls import PlainCall, TracedCall
 from minigrad.compiler.frontend.reads import GuardSet
-from minigrad.compiler.frontend.tracing import (
-    Cell,
-    DryRun,
-    Recording,
-    Sketch,
-)
-from minigrad.compiler.loops.control import Loops, Shortened
-
-
-class StepTrace(NamedTuple):
-    """One trace: the nodes of the batch, of the tensors before and after, and of the result."""
-
-    size: int
-    recording: Recording
-    batch: list[Node]
-    reads: dict[Cell, Node]
-    writes: dict[Cell, Node]
-    result: Node
+from minigrad.compiler.frontend.tracing import Recording, Sketch
+from minigrad.compiler.loops.control import Loops, Shortened, quickest
 
 
 class Steps:
@@ -40,8 +25,13 @@ class Steps:
         arrays: They have the same number of rows.
         batch_size: The rows in each step. The last step of an epoch takes what is left.
         ignore: Large arrays that `step` can reach but does not read.
-        avoids: The failures that machine code is not to risk. `None` if there is to be no such
-            code; `step` may then call only minigrad's functions, and its loops unroll.
+        avoids: The rare failures that machine code must not risk.
+        native: Whether machine code will be made. If not, `step` may call only minigrad's own
+            functions, and its loops are unrolled.
+
+    Attributes:
+        sizes, traces: The rows in each size of batch, and the trace for it.
+        read, written: The tensors that a step reads, and those that it updates.
 
     Raises:
         Uncompilable: Repeating the trace might do something else than calling `step`.
@@ -52,68 +42,47 @@ class Steps:
         step: Function,
         arrays: Sequence[np.ndarray],
         batch_size: int,
-        ignore: Sequence[Any] = (),
-        avoids: Failure | None = None,
+        ignore: Sequence[Any],
+        avoids: Failure,
+        native: bool,
     ) -> None:
         self.arrays, self.rows, self.avoids = arrays, len(arrays[0]), avoids
         self._guards = GuardSet([step], [*arrays, *ignore])
-        if self._guards.has_users_code and avoids is None:
+        if self._guards.has_users_code and not native:
             raise Uncompilable("it calls functions of the user's")
         size = min(batch_size, self.rows)
         self.per_epoch = math.ceil(self.rows / size)
-        self.traces = [self._trace(step, n) for n in (size, self.rows % size) if n]
-        self.read = list({cell: None for each in self.traces for cell in each.reads})
-        self.written = list({cell: None for each in self.traces for cell in each.writes})
+        self.sizes, self.traces = [n for n in (size, self.rows % size) if n], list[TracedCall]()
+
+        def call(batch: Sequence[Any]) -> Tensor:
+            return Tensor(step(*[x if isinstance(x, Tensor) else Tensor(x) for x in batch]))
+
+        for n in self.sizes:
+            attempt = partial(_trace, PlainCall(call, [x[:n] for x in arrays], self._guards))
+            self.traces.append(quickest(attempt, avoids) if native else attempt(None))
+        self.read = list({cell: None for x in self.traces for cell in x.recording.reads})
+        self.written = list({cell: None for x in self.traces for cell in x.recording.writes})
         self._metadata = [cell.metadata() for cell in self.read]
-
-    def _run(
-        self,
-        step: Function,
-        batch: list[Tensor],
-        tracer: Recording | DryRun,
-        loops: Looping | None,
-    ) -> Outcome:
-        return trace(
-            tracer, self._guards, lambda seen: [Tensor(seen.call(step, *batch)).node], loops
-        )
-
-    def _trace(self, step: Function, size: int) -> StepTrace:
-        for loops in (
-            [None] if self.avoids is None else Loops.attempts(Failure.SWEEP in self.avoids)
-        ):
-            try:
-                return self._attempt(step, size, loops, sketch=not self._guards.has_users_code)
-            except Uncompilable as error:
-                reason = error
-        raise reason
-
-    def _require_faithful(self, step: Function, size: int, traced: Outcome, guessed: bool) -> None:
-        """Hold a trace to a rehearsal. If its scans were not run, both are made with short ones."""
-        rows, short = [x[:size] for x in self.arrays], Shortened()
-        plain = self._run(step, list(map(Tensor, rows)), DryRun(), short if guessed else None)
-        plain = plain._replace(results=[plain.results[0].value])
-        traced.require_like(plain, in_numbers=not short.used)
-        if short.used:
-            recording = Recording()
-            self._run(step, list(map(recording.input, rows)), recording, short).require_like(plain)
-
-    def _attempt(self, step: Function, size: int, loops: Loops | None, sketch: bool) -> StepTrace:
-        recording = Sketch() if sketch else Recording()
-        batch = [recording.input(array[:size]) for array in self.arrays]
-        inputs, traced = [x.node for x in batch], self._run(step, batch, recording, loops)
-        if sketch and recording.guards:  # They saw zeros, not the true values.
-            return self._attempt(step, size, loops, sketch=False)
-        if self._guards.has_users_code:
-            self._require_faithful(step, size, traced, loops is not None and not loops.exact)
-        reads: Any = {cell: node for cell, node in recording.reads.items() if not cell.grad}
-        for cell, node in recording.reads.items():
-            if cell.grad and (node is not None or recording.writes.get(cell) is not None):
-                raise Uncompilable("it adds to a gradient that is left from an earlier step")
-        writes = {cell: last for cell, last in recording.writes.items() if not cell.grad}
-        return StepTrace(size, recording, inputs, reads, writes, traced.results[0])
 
     def holds(self) -> bool:
         """Tell whether all that the traces took for granted is still so."""
-        return self._guards.unchanged() and self._metadata == [
-            cell.metadata() for cell in self.read
-        ]
+        metadata = [cell.metadata() for cell in self.read]
+        return self._guards.unchanged() and metadata == self._metadata
+
+
+def _trace(plain: PlainCall, loops: Loops | None) -> TracedCall:
+    """Trace one step. Minigrad's own code needs no verifying, so a `Sketch` of it is enough."""
+    positions, is_ours = range(len(plain.leaves)), not plain.guards.has_users_code
+    traced = TracedCall(plain, positions, loops, Sketch if is_ours else Recording)
+    if is_ours and traced.recording.guards:  # A branch saw the sketch's zeros, not true values.
+        traced = TracedCall(plain, positions, loops)
+    if plain.guards.has_users_code:
+        traced.verify(Shortened() if loops and not loops.exact else None)
+
+    # Each step starts with no gradients, so they need not be kept from one step to the next.
+    reads, writes = traced.recording.reads, traced.recording.writes
+    for cell in [cell for cell in reads | writes if cell.grad]:
+        last = writes.pop(cell, None)
+        if cell in reads and (reads.pop(cell) is not None or last is not None):
+            raise Uncompilable("it adds to a gradient that is left from an earlier step")
+    return traced
