@@ -44,9 +44,10 @@ def fastest(
 
 
 class TracedEpochs(Epochs):
-    """Does what `loop` does, from a trace. Where that fails, it calls the step.
+    """Runs the same epochs as `loop`, but from a trace. If tracing fails, it calls the step.
 
-    Unless it is `native` it traces only minigrad's own code, so users' code runs at every step.
+    If `native`, the trace becomes machine code. Otherwise it is replayed in NumPy, and only if the
+    step is all minigrad's own code, so that a user's code still runs at every step.
     """
 
     def __init__(self, loop: Epochs, native: bool, attempts: Attempts) -> None:

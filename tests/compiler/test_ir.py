@@ -111,19 +111,6 @@ def test_the_verifier_refuses_a_result_that_does_not_fit_its_slot(results):
         verify(ir.IRFunction(tuple(graph), ir.Region(results)))
 
 
-def test_a_loop_prints_its_regions():
-    graph = ir.Graph()
-    control, total, w, batch = (graph.slot(shape, F) for shape in [(8,), (), (2,), (2,)])
-    body = graph.region([(w, graph.map("subtract", F, w, batch))], [batch])
-    loop = ir.IRFunction(tuple(graph), ir.BatchLoop((body,), control, total, None))
-    assert format_function(loop).splitlines()[4:] == [
-        "batch_loop(control=%0, result=%1):",
-        "  region(%3):",
-        "    %4: f64[2] = subtract(%2, %3)",
-        "    %2 <- %4",
-    ]
-
-
 def test_show_prints_what_suits_its_arguments_and_calls_only_when_it_has_to(capsys):
     pytest.importorskip("llvmlite")
     f = mg.jit(lambda x, i: np.sort(np.concatenate([x[::-1], x[i]])))

@@ -9,7 +9,6 @@ import minigrad as mg
 from minigrad.compiler import NotCompiledWarning
 from minigrad.compiler.frontend import tracing
 from minigrad.compiler.ir import values as ir
-from minigrad.compiler.passes import pieces
 from tests.compiler.compare import assert_same
 
 pytestmark = pytest.mark.filterwarnings("error::minigrad.compiler.NotCompiledWarning")
@@ -159,10 +158,8 @@ def test_a_scan_is_the_same_program_at_any_length(transform, processor):
     assert sizes[0] == sizes[1]
 
 
-def test_the_function_of_a_long_scan_is_traced_for_a_few_passes(monkeypatch):
-    monkeypatch.setattr(tracing, "MAX_NODES", 200)
-
-    def total(a):
+def test_the_function_of_a_long_scan_is_traced_for_a_few_passes():
+    def total(a):  # Unrolled, this would be over the limit of five million operations.
         return mg.scan(lambda y, _: (y + a * a, None), 0.0, length=10**7)[0]
 
     assert_same(mg.jit(mg.value_and_grad(total))(0.5), (np.float64(2.5e6), np.float64(1e7)))
@@ -533,8 +530,7 @@ def backward_in_time(a, x, n):
         backward_in_time,
     ],
 )
-def test_a_plain_for_makes_a_program_that_does_not_grow_with_it(f, monkeypatch):
-    monkeypatch.setattr(pieces, "_SMALLEST", 10**9)
+def test_a_plain_for_makes_a_program_that_does_not_grow_with_it(f):
     a, sizes = np.array([0.6, 0.2, -0.4]), []
     for n in (240, 480):
         fast = compiled(mg.value_and_grad(f, (0, 1)), a, DATA[:500], n)

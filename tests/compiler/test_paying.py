@@ -1,17 +1,23 @@
 """`jit` spends no more on a function than it gains, and stops following a long call safely."""
 
+import sys
 import time
 import types
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad.compiler import NotCompiledWarning
-from minigrad.compiler.frontend import observer
 from tests.compiler.compare import assert_same
 
 x, SETTINGS, rng = np.arange(3.0), types.SimpleNamespace(gain=2.0), np.random.default_rng(0)
+
+
+def never_observed():
+    """Fail if `jit` watches a function run, as it has to before it compiles a user's code."""
+    return mock.patch.object(sys, "settrace", side_effect=AssertionError("it was observed"))
 
 
 def newton(a):
@@ -21,22 +27,21 @@ def newton(a):
     return root
 
 
-def test_a_loop_of_varying_length_is_compiled_once_and_then_given_up(monkeypatch):
+def test_a_loop_of_varying_length_is_compiled_once_and_then_given_up():
     fast, numbers = mg.jit(newton), np.geomspace(1e3, 1e12, 100)
     fast(numbers[0])
-    monkeypatch.setattr(observer.Observer, "call", None)
-    with pytest.warns(NotCompiledWarning, match="keeps changing"):
+    with never_observed(), pytest.warns(NotCompiledWarning, match="keeps changing"):
         assert_same(list(map(fast, numbers)), list(map(newton, numbers)))
 
 
 @pytest.mark.filterwarnings("ignore::minigrad.compiler.NotCompiledWarning")
 @pytest.mark.parametrize("f", [lambda x: x * (time.time() > 0), lambda x: x.view(np.int64)])
-def test_a_refused_function_is_not_looked_at_again_soon(f, monkeypatch):
+def test_a_refused_function_is_not_looked_at_again_soon(f):
     fast = mg.jit(f)
     fast(x)
-    monkeypatch.setattr(observer.Observer, "call", None)
-    for _ in range(100):
-        assert_same(fast(x), f(x))
+    with never_observed():
+        for _ in range(100):
+            assert_same(fast(x), f(x))
 
 
 def test_a_refusal_ends_when_its_cause_does():

@@ -12,9 +12,6 @@ from hypothesis import strategies as st
 from numpy.exceptions import ComplexWarning
 
 import minigrad as mg
-from minigrad.compiler.loops import rolling
-from minigrad.compiler.passes import lowering
-from minigrad.compiler.runtime import instance
 from minigrad.compiler.target import machine
 from minigrad.testing import expressions
 from tests.compiler.compare import assert_compiles, assert_same
@@ -183,22 +180,26 @@ def test_an_op_with_no_native_form_runs_between_native_stretches():
     assert_compiles(lambda x: np.tanh(running_max(x.T * 2)) + 1, *rng.normal(size=(2, 1, 4, 3)))
 
 
-def test_a_users_primitive_becomes_native_through_its_forward(monkeypatch):
-    monkeypatch.setattr(instance, "_call_host", None)  # A program that calls NumPy now fails.
+def test_a_users_primitive_becomes_native_through_its_forward(capsys):
     cube = mg.primitive("cube", lambda x: x**3, lambda g, out, x: g * 3 * x**2)
-    assert_compiles(mg.value_and_grad(lambda x: cube(x).sum()), [rng.normal(size=5)])
+    f, x = mg.value_and_grad(lambda x: cube(x).sum()), rng.normal(size=5)
+    assert_compiles(f, [x])
+    mg.jit(f).show(x)
+    assert "host_call" not in capsys.readouterr().out
 
 
-def test_a_long_graph_with_no_regular_loop_runs_as_it_is(monkeypatch):
-    monkeypatch.setattr(lowering, "_MOST_NODES", 300)
-
+def test_a_long_graph_with_no_regular_loop_runs_as_it_is():
     def shrinking(h):
-        while len(h) > 1:
-            h = np.tanh(h[1:] + h[:-1])
+        while len(h) > 1:  # Each pass has 16 ops, and a shape of its own.
+            h = h[1:] + h[:-1]
+            for f in (np.tanh, np.sin, np.cos, np.exp, np.sqrt, np.log1p, np.arctan):
+                h = f(h)
+            h = np.square(np.abs(-np.cosh(np.sinh(h)))) / 9
         return h
 
-    with pytest.warns(UserWarning, match="more than 300 of its operations"):
-        assert_same(mg.jit(shrinking)(np.ones(100)), shrinking(np.ones(100)))
+    x = np.ones(2000)
+    with pytest.warns(UserWarning, match="more than 30,000 of its operations"):
+        assert_same(mg.jit(shrinking)(x), shrinking(x))
 
 
 def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
@@ -214,8 +215,7 @@ def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
         "Code",
         lambda text, cpu: kernels.append(text.count("define")) or compile_(text, cpu),
     )
-    monkeypatch.setattr(rolling, "_SMALLEST", 10**6)
-    for steps in (10, 30):
+    for steps in (10, 30):  # Too few to be rolled up into a loop.
         args = [rng.normal(size=shape) / 4 for shape in ((16, 16), (3, 16), (steps, 4, 3))]
         assert_compiles(mg.grad(recurrence, (0, 1, 2)), args)
     assert kernels[0] == kernels[1]

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from minigrad.compiler.codegen.program import Executable
 
 CALLBACK = CACHE_LINE  # Where an arena holds the function that calls NumPy.
-_MAX_INLINED = 3_000  # Lines of kernels in a region,
-_MAX_INLINED_IN_A_LOOP = 20_000  # and in the body of a loop, where it pays more.
+_MAX_INLINED = 3_000  # The most lines of small kernels that are inlined into a region.
+_MAX_INLINED_IN_A_LOOP = 20_000  # In the body of a loop, inlining pays more.
 
 
 class EntryWriter:

@@ -21,12 +21,13 @@ from minigrad.compiler.target import machine as machines
 from minigrad.compiler.target.llvm import Builder
 
 PARAMETERS = "ptr noalias align 64 %arena, i64 %thread, i64 %threads"
-BARRIER = 0  # The first line of an arena. The second holds the callback.
+BARRIER = 0  # Its place is the first cache line of an arena. The second holds the callback.
 GIVEN_UP = 1 << 62  # A barrier whose count is this high lets every thread through.
 
 CYCLES_PER_TEAM = 150_000  # A call with less work than this is not worth starting threads for.
 _CYCLES_PER_THREAD = 6_000  # What each thread adds to a region, in barriers and traffic.
-_LAPACK_WAKES, _LAPACK_LEADS = 5e4, 2e8  # Cycles.
+_LAPACK_WAKES = 5e4  # With more cycles of work than this, LAPACK starts its threads.
+_LAPACK_LEADS = 2e8  # With more than this, those threads may have the cores instead of ours.
 _MAX_LINES = 150_000  # About five seconds in LLVM.
 
 
@@ -48,7 +49,7 @@ class Executable:
         self.cycles = [sum(nests[k].cycles * each[k] for k in each if k in nests) for each in runs]
         self.seconds = 3e-10 * self.cycles[0]  # About how long one run takes.
         self.kernel_calls = sum(runs[0].values())
-        # Two teams would compete for the cores. LAPACK's gets them only for a lot of work.
+        # Our threads and LAPACK's would compete. LAPACK gets the cores only if it has most work.
         in_lapack = sum(kernel.host[0].cycles * n for kernel, n in runs[0].items() if kernel.host)
         yields_cores = in_lapack > max(self.cycles[0], _LAPACK_LEADS)
         pays = isinstance(function.body, BatchLoop) or self.cycles[0] > CYCLES_PER_TEAM

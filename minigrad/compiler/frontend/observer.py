@@ -29,7 +29,7 @@ from minigrad.interruptions import handles_signal, raise_if_interruption
 
 T = TypeVar("T")
 _MAX_INSTRUCTIONS = 20_000_000
-_LONG = 2_000  # After so many instructions, the rest of a call is foreseen if it can be.
+_LONG = 2_000  # After this many instructions, static analysis takes over if it can.
 _TYPE_CHECKS = ("__instancecheck__", "__subclasscheck__")
 _observed = switch(observed=True)
 _pausing: list[int] = []  # The thread that has paused the garbage collector.
@@ -81,7 +81,7 @@ class Observer:
         guards: Hears of each read.
         stops: End the call before it does anything that is not known to be pure. Otherwise it goes
             on unobserved.
-        inputs: The arguments that other objects will stand in for.
+        inputs: The arguments that traced tensors will replace.
 
     Attributes:
         refusal: Why the call cannot be compiled, if it cannot.
@@ -176,7 +176,7 @@ class Observer:
         return None
 
     def _require_no_effect(self, frame: FrameType) -> None:
-        """Refuse code that nothing was seen to lead to, unless Python ran it for its own ends."""
+        """Refuse unexpected code, unless it runs for an import, warning, type check or signal."""
         for each in self._callers(frame):
             module = str(each.f_globals.get("__name__"))
             if each.f_code.co_name in _TYPE_CHECKS or "importlib" in module or "warnings" in module:
@@ -189,7 +189,10 @@ class Observer:
         raise Uncompilable(f"it runs {name}, which is not known to be pure")
 
     def _path_of(self, frame: FrameType) -> Path:
-        """The parts of a primitive run more often under a trace, and are checked by themselves."""
+        """Return where to note the instructions of a frame, for comparing two runs.
+
+        Those of a primitive are dropped: they run more often under a trace, and are checked apart.
+        """
         in_a_scan = False
         for each in self._callers(frame.f_back):
             if isinstance(each.f_trace, _Frame):

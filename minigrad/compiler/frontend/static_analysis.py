@@ -1,7 +1,8 @@
-"""Reading off the code all that a call could still do, so that a long loop need not be followed.
+"""Finding from its bytecode all that a call could still read, without watching it run.
 
-Following costs several times what the loop does. This takes every instruction that can be reached
-as run, on operands that are unknown. It gives up on anything that only following could clear.
+Watching a long loop costs several times what the loop does. So after a while the observer asks this
+module, which assumes that every reachable instruction runs, on unknown operands. If it finds
+anything that might be impure, it gives up, and the observer goes on watching.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from minigrad.compiler.frontend.guards import MISSING
 from minigrad.compiler.frontend.instructions import instructions
 from minigrad.compiler.frontend.reads import UNKNOWN, GuardSet
 
-# With these a tensor can be told from its array, or NumPy be set to raise.
+# With these, code can tell a tensor from its array, or make NumPy raise floating-point errors.
 _TELLING = set(map(id, (isinstance, issubclass, type, getattr, hasattr, callable, id, np.isscalar)))
 _TELLING |= {id(np.errstate)}
 _SEEDS = {"seed", "rng", "random_state"}

@@ -30,11 +30,11 @@ from minigrad.ops.registry import OPS
 
 MAX_NODES = 5_000_000  # A trace takes some 400 bytes for each.
 _SKETCHED = 2048  # An op on more entries than this is not worth computing for its shape.
-MISS = object()  # What compiled code returns where its trace does not hold.
+MISS = object()  # Compiled code returns this for a call that its trace does not suit.
 
 CHANGES_STATE = "it changes Python state, such as a list, a counter or a random generator"
 NOT_REPEATABLE = "it gives other results with tensors in place of its ndarrays and numbers"
-# What Python's own numbers raise for, or answer with a complex number, where NumPy's do not.
+# For these ops Python's numbers may raise an error or turn complex, where NumPy's do not.
 _FALLIBLE = {"divide", "floor_divide", "remainder", "power"}
 _ARITHMETIC = {"add", "subtract", "multiply", "negative", "positive", "absolute", "invert"}
 
@@ -96,16 +96,10 @@ class Cell(NamedTuple):
         if self.grad:
             return grad_of(self.tensor) is None
         node = self.tensor.node
-        notes = _Identity(node.notes)  # Such as which entries are frozen.
-        return node.value.shape, node.value.dtype, notes, node.requires_grad and not node.op
-
-
-class _Identity:
-    def __init__(self, item: Any) -> None:
-        self.item = item
-
-    def __eq__(self, other: Any) -> bool:
-        return self.item is other.item
+        # The notes say such things as which entries are frozen. They are compared by their id,
+        # and are returned too so that no other object can take that id.
+        is_parameter = node.requires_grad and not node.op
+        return node.value.shape, node.value.dtype, is_parameter, id(node.notes), node.notes
 
 
 class Recording(Trace):
@@ -116,7 +110,7 @@ class Recording(Trace):
         writes: For each cell that was changed, its last node, array, or `None`.
         guards: Nodes whose values Python saw. The trace holds only while they stay the same.
         numbers: The nodes that stand for Python's own numbers.
-        branches: How many of those Python looked at itself.
+        branches: How many times Python looked at a traced value.
         gone: The nodes that a loop has taken the place of.
         is_guess: Tells whether a node's value comes from a loop that was not run.
         existing: For the id of each tensor that was there before: itself, its node and its alias.
@@ -229,13 +223,16 @@ class Recording(Trace):
                 rebind(tensor, node, alias)
             for node in self.nodes:
                 if node.grad is not None and node not in self._owners:
-                    node.grad = None  # It leads back to the node, and a cycle is freed late.
+                    node.grad = None  # It points back at the node, and such a cycle is freed late.
             for node, grad in self._grads.items():
                 node.grad = grad
         return result
 
     def _guard_numbers(self) -> None:
-        """Have the trace hold only while Python's own numbers would give what NumPy's do."""
+        """Add guards for where Python's own numbers would behave unlike NumPy's.
+
+        Python's integers do not overflow, and its floats raise an error for a division by zero.
+        """
         numbers = self.numbers
         numbers.update(x for x in filter(attrgetter("notes"), self.nodes) if x.note("item"))
         for node in list(self.nodes) if numbers else ():
@@ -254,14 +251,9 @@ class Recording(Trace):
                 self._guard(np.isfinite(wrap(node)), np.True_)
             elif kind == "i" and name in (*_FALLIBLE, "add", "subtract", "multiply", "left_shift"):
                 a, b = (operand(*pair) * 1.0 for pair in zip(node.inputs, node.args))
-                size = (
-                    a * 2.0**b
-                    if name == "left_shift"
-                    else b
-                    if name in ("floor_divide", "remainder")
-                    else node.op(a, b)
-                )
-                self._guard((abs(size) < 2.0**63) & (b != 0 if size is b else True), np.True_)
+                is_division = name in ("floor_divide", "remainder")
+                size = b if is_division else a * 2.0**b if name == "left_shift" else node.op(a, b)
+                self._guard((abs(size) < 2.0**63) & (b != 0 if is_division else True), np.True_)
 
     def _note_writes(self) -> None:
         for tensor, node, alias in self.existing.values():
@@ -285,7 +277,7 @@ class Recording(Trace):
 
 
 class Sketch(Recording):
-    """A recording that puts zeros for large results. Only a guard could tell the difference."""
+    """A quick recording, with zeros for large results. It is wrong only if it has guards."""
 
     is_quiet = True
 
@@ -307,7 +299,7 @@ class Sketch(Recording):
 
 
 class DryRun(Trace):
-    """Traces nothing, so a call goes as it would; but what it does to tensors is taken back."""
+    """Lets a call run as it normally would, and then undoes what it did to existing tensors."""
 
     records = is_quiet = False
 

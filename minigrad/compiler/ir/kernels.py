@@ -11,8 +11,8 @@ from minigrad.autodiff import Shape
 from minigrad.compiler.ir.values import Eliminate, HostCall, Steps, Value, whole
 
 WRITES, LOOKUPS = ("store", "scatter", "scatter_add"), ("gather", "scatter", "scatter_add")
-# Bytes that are taken to come from far away. It is the same for all caches, so that processors
-# with the same vectors get the same order of sums.
+# An array of more bytes than this is assumed not to be in the cache. The limit is the same for all
+# processors, so that those with the same vector width add their sums in the same order.
 UNCACHED = 2**19
 IN_REGISTERS = 512  # Bytes. A value in a loop that is no larger need not be in memory.
 
@@ -21,23 +21,19 @@ class Buffer:
     """The memory of one value. `layout` decides its `order` and where it lies.
 
     Attributes:
-        number: That of the value.
+        number: The number of its value in the graph.
         order: The axes from the outermost to the contiguous one.
         pinned: It has to stay in C order.
         base: The buffer whose memory this one shares, if any.
         place: Its offset in the arena; for an `external` buffer, that of the pointer to it.
-        steps: How its axes go through those of `base`, if it lies as that does.
+        steps: How its axes step through those of `base`, if it follows that buffer's layout.
         row: For a row that moves with the passes of a loop, where it lies.
         private: Only a loop uses it, so it need not be in the arena.
     """
 
     def __init__(self, number: int, value: Value) -> None:
-        self.number, self.shape, self.dtype, self.size = (
-            number,
-            value.shape,
-            value.dtype,
-            value.size,
-        )
+        self.number = number
+        self.shape, self.dtype, self.size = value.shape, value.dtype, value.size
         self.order = tuple(range(len(self.shape)))
         self.pinned = self.external = self.private = False
         self.steps: Steps | None = None
@@ -51,7 +47,7 @@ class Buffer:
         return self if self.base is None else self.base.memory
 
     def laid_out(self, axis: int = 0) -> tuple[Buffer, int | None]:
-        """Return the buffer whose `order` holds for this one, and the axis there that is this."""
+        """Return the buffer whose `order` this one follows, and which axis `axis` is there."""
         if self.base is None or not (self.steps or self.base.shape == self.shape):
             return self, axis
         if self.steps:

@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad.compiler.ir import values as ir
 from minigrad.compiler.ir.kernels import Kernel, KernelOp
-from minigrad.compiler.ir.values import BatchLoop, Index, IRFunction, Region, Value
+from minigrad.compiler.ir.values import Index, IRFunction, Region, Value
 
 
 def _names(numbers: Sequence[int]) -> str:
@@ -91,17 +91,8 @@ def _region(
 
 def format_function(function: IRFunction) -> str:
     """Write the values that are used, a line each. `<-` puts a region's results into slots."""
-    values, body = function.values, function.body
-    if not isinstance(body, BatchLoop):
-        return "\n".join(_region(values, body, set()))
-    slots = [x for x, value in enumerate(values) if isinstance(value.op, ir.Slot)]
-    lines = [_line(x, values[x]) for x in slots]
-    rate = "" if body.rate is None else f", rate=%{body.rate}"
-    lines.append(f"batch_loop(control=%{body.control}, result=%{body.result}{rate}):")
-    for region in body.bodies:
-        lines.append(f"  region({_names(region.arguments)}):")
-        lines += [f"    {line}" for line in _region(values, region, set(slots))]
-    return "\n".join(lines)
+    (region,) = function.regions
+    return "\n".join(_region(function.values, region, set()))
 
 
 def _advance(step: KernelOp) -> str:

@@ -1,4 +1,7 @@
-"""The IR: a few kinds of value with static shapes, and no notion of gradient."""
+"""The intermediate representation (IR): a few kinds of value, whose shapes are all known.
+
+It has no notion of a gradient. A backward pass is just more values.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,9 @@ from minigrad.autodiff import Shape
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-# For each axis of an array, (axis, step, start): its position is start + step × the position along
-# `axis` of whatever reads it. `axis` is None where the position is fixed.
+# How an array is read. For each of its axes there is (axis, step, start): the position is
+# start + step × the reader's position along `axis`. `axis` is None where the position is fixed.
+# So `x.T` reads a matrix by ((1, 1, 0), (0, 1, 0)), and `x[2]` by ((None, 0, 2), (0, 1, 0)).
 Index = tuple[tuple[int | None, int, int], ...]
 FIXED = (None, 0, 0)
 Steps = tuple[tuple[int, int], ...]
@@ -116,8 +120,8 @@ class HostCall:
 class Carry(NamedTuple):
     """A slot that a loop starts from an input, and sets to `next` after each pass.
 
-    With `rows`, its result has that many, and the states lie in them in turn: with two no state is
-    copied, and with one more than there are passes all are kept.
+    With `rows`, the result has that many rows, and the passes write into them in turn. Two rows
+    save copying the state. With one more row than there are passes, every state is kept.
     """
 
     slot: int
@@ -182,6 +186,11 @@ class Value(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def reads(self) -> Index:
+        """How it reads `Graph.source` of itself: by its index if it has one, and else whole."""
+        return self.op.index if isinstance(self.op, Reindex) else whole(self.shape)
 
 
 class Region(NamedTuple):
@@ -277,7 +286,8 @@ class Graph(list[Value]):
     """Values in topological order. Equal values are stored once, and broadcasts come last.
 
     Attributes:
-        rates: Numbers so moderate that a product with one may be taken in any order.
+        rates: Learning rates. They are of moderate size, so a product with one can be reordered
+            with no risk of overflow.
     """
 
     def __init__(self) -> None:
@@ -343,7 +353,7 @@ class Graph(list[Value]):
         value, steps = self[x], tuple((i, 1) for i in range(len(self[x].shape)))
         if isinstance(value.op, Strided):
             (x,), steps = value.inputs, value.op.steps
-        else:  # In memory of its own, it can lie in the order that suits the windows.
+        else:  # With memory of its own, its layout can be chosen to suit the windows.
             x = self.stored(x, apart=True)
         shape = [*value.shape, width]
         shape[axis] -= width - 1
@@ -377,7 +387,7 @@ class Graph(list[Value]):
         return self.add(Reshape(), (*value.shape, 2), f"f{value.dtype.itemsize // 2}", x)
 
     def source(self, x: int) -> int:
-        """Return what `x` is a view of, or else `x`."""
+        """Return the value that `x` is a slice, transpose or broadcast of; or else `x`."""
         return self[x].inputs[0] if isinstance(self[x].op, Reindex) else x
 
     def stored(self, x: int, apart: bool = False) -> int:
@@ -393,17 +403,14 @@ class Graph(list[Value]):
         for slot, x in results:
             x = self.side_by_side(x)
             if self[x].op == Reshape() and isinstance(self[self[x].inputs[0]].op, Scatter):
-                x = self[x].inputs[0]  # It can be written where it belongs.
+                x = self[x].inputs[0]  # The scatter can then write straight into the slot.
             if self[slot].size:
                 pairs.append((slot, self.stored(x, apart=True)))
         return Region(tuple(pairs), tuple(arguments))
 
     def varying(self, *inputs: int) -> set[int]:
-        """Return the axes along which some of these values is no broadcast."""
-        values = [self[x] for x in inputs]
-        return set().union(
-            *[axes_of(v.op.index if isinstance(v.op, Reindex) else whole(v.shape)) for v in values]
-        )
+        """Return the axes along which at least one of these values is not just repeated."""
+        return set().union(*[axes_of(self[x].reads) for x in inputs])
 
     def _shrunk(self, x: int, varying: set[int]) -> int:
         shape = tuple(n if axis in varying else 1 for axis, n in enumerate(self[x].shape))
@@ -413,7 +420,7 @@ class Graph(list[Value]):
         shape = np.broadcast_shapes(*[self[x].shape for x in inputs])
         inputs = tuple(self.broadcast(x, shape) for x in inputs)
         for factor, other in (inputs, inputs[::-1]) if function == "multiply" else ():
-            if self.is_literal(factor, 1):  # As is the seed of a backward pass.
+            if self.is_literal(factor, 1):  # A backward pass starts with such a factor.
                 return other
             if self.source(factor) in self.rates and (pair := self._outer_factors(other)):
                 return self.map(
@@ -426,11 +433,10 @@ class Graph(list[Value]):
 
     def _outer_factors(self, x: int) -> list[int]:
         """Return the factors of an outer product, the smaller first; or none for other values."""
-        product, op, shape = self[self.source(x)], self[x].op, self[x].shape
+        product, shape, index = self[self.source(x)], self[x].shape, self[x].reads
         sizes = {i: self[self.source(i)].size for i in product.inputs}
         if product.op != Map("multiply") or max(sizes.values()) >= product.size:
             return []
-        index = op.index if isinstance(op, Reindex) else whole(shape)
         return [self.view(i, shape, index) for i in sorted(product.inputs, key=sizes.__getitem__)]
 
     def plus(self, a: int, b: int) -> int:

@@ -1,4 +1,8 @@
-"""The body of a loop: a small graph of its own, which can be applied to other inputs."""
+"""The body of a loop: a small graph of its own, which can be applied to other inputs.
+
+One run of the body is a *pass*. A body has three kinds of input. A *carry* is handed on from pass
+to pass, a *row* is row i of an array in pass i, and a *fixed* input is the same in every pass.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,7 @@ def repeat(node: Node, operands: Sequence[Array]) -> Array:
 
 
 class Body:
-    """Nodes whose values are those of one pass, and serve as examples. They go by position.
+    """The nodes of one pass, each known by its position. Their values are only examples.
 
     Attributes:
         nodes: The carries, the rows, the inputs that stay fixed, and then the steps.

@@ -20,28 +20,13 @@ from minigrad.compiler.loops.bodies import Body, BodyTrace, Traced, example_of
 from minigrad.engine import graph
 from minigrad.engine.graph import GradAccumulator, pull_back
 
-_SMALL = 16  # Entries. So small a value is quicker to load than to compute again.
-_CHEAP = {
-    "add",
-    "subtract",
-    "multiply",
-    "divide",
-    "negative",
-    "square",
-    "absolute",
-    "power",
-    "copy",
-}
-_CHEAP |= {"astype", "identity", "detach", "overwrite"}
-_HARMLESS = _CHEAP - {"divide", "power"} | {
-    "tanh",
-    "sigmoid",
-    "sin",
-    "cos",
-    "affine",
-    "sum",
-    "relu",
-}
+_SMALL = 16  # Entries. A value this small is quicker to load than to compute again.
+# The backward loop computes these ops again, and does not store their results.
+_CHEAP = {"add", "subtract", "multiply", "divide", "negative", "square", "absolute", "power"}
+_CHEAP |= {"copy", "astype", "identity", "detach", "overwrite"}
+# These have a finite derivative at every finite number, so they need no NaN mask.
+_HARMLESS = _CHEAP - {"divide", "power"}
+_HARMLESS |= {"tanh", "sigmoid", "sin", "cos", "affine", "sum", "relu"}
 
 
 class Key(NamedTuple):
@@ -56,7 +41,7 @@ class Bundle:
 
     Attributes:
         part: Gives the array for a key.
-        is_guess: Those are only the body's examples, and the loop has not been run.
+        is_guess: The loop has not been run, so only the shapes and dtypes of its parts are right.
     """
 
     ndim, size, dtype = 0, 1, np.dtype(np.float64)
@@ -170,7 +155,8 @@ def _backward_pass(
     def zeros(i: int) -> Array:
         return np.zeros(body.nodes[i].value.shape, body.nodes[i].value.dtype)[()]
 
-    # What reaches a node in the last pass starts a carry, as what later passes send back does.
+    # A node's gradient is a carry of the backward loop if its last value is a result of the loop,
+    # or if the next pass reads it.
     ends = [key.position for key in g if not key.stacked]
     ends += [i for j, i in enumerate(body.nexts) if j in needy]
     carries = {
@@ -199,9 +185,9 @@ def _backward_pass(
 
 
 def _sweep(nodes: list[Node], seeds: dict[Node, Array], create_graph: bool) -> dict[Node, Array]:
-    """Sweep one pass. Marks are carried only where a `where` or the like may well hide a NaN.
+    """Sweep one pass. It carries NaN masks only if a `where` or the like could hide a NaN.
 
-    A NaN that gets through all the same is noticed after the loop, and the careful way is taken.
+    A NaN that gets through is noticed after the loop, and the function is then traced with masks.
     """
     ops = [node.op for node in nodes if node.op]
     risky = any(
@@ -248,13 +234,8 @@ def _batch(op: LoopOp, batched: Sequence[bool], *given: Array) -> Bundle:
     def one_pass() -> list[Array]:
         example, inputs = Example(size), []
         for i, node, x in zip(body.inputs, body.nodes, given):
-            kind = (
-                trace.carries
-                if i < body.rows.start
-                else trace.rows
-                if i in body.rows
-                else trace.fixed
-            )
+            others = trace.rows if i in body.rows else trace.fixed
+            kind = trace.carries if i < body.rows.start else others
             shape = (size, *node.value.shape) if i in mapped else node.value.shape
             x = np.swapaxes(x, 0, 1) if i in body.rows and batched[i] else x
             x = np.broadcast_to(x, shape) if i in mapped and not batched[i] else x

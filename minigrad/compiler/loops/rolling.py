@@ -1,7 +1,8 @@
-"""Rolling up the loops that Python has unrolled into a trace.
+"""Turning the repeated ops of a Python `for` back into a loop.
 
-The nodes of a run stay as they are, since tensors still point at them. But whatever uses one is
-made to use a part of the loop instead, so that no sweep and no program reaches them again.
+A *run* is a stretch of a trace that repeats (see `periods`). Its nodes stay as they are, since
+tensors still point at them. But whatever uses one of them is made to use a *twin* instead: a node
+with the same value that is taken from the loop. So no sweep and no program reaches the run again.
 """
 
 from __future__ import annotations
@@ -28,10 +29,10 @@ from minigrad.engine.graph import next_number
 from minigrad.ops.shapes.indexing import getitem_op, positions_of, scatter_add_op, scatter_op
 from minigrad.ops.shapes.reshaping import concatenate_op, reshape_op
 
-_SMALLEST = 200  # Fewer nodes than this compile quickly as they are,
-_SMALLEST_BESIDE = 16  # but beside a loop they would take its rows apart.
-_WORTH_COPYING = 3_000  # Only so long a run is worth stacking tensors of their own, as weights are.
-_MANY = 8
+_SMALLEST = 200  # A run of fewer nodes compiles quickly enough unrolled.
+_SMALLEST_BESIDE = 16  # Beside another loop, even a short run would split that loop's arrays up.
+_WORTH_COPYING = 3_000  # Only a run this long is worth stacking separate tensors, such as weights.
+_MANY = 8  # A concatenation of more inputs than this takes them from a loop in bulk.
 _DEEPEST = 6  # Loops within loops.
 
 
@@ -68,7 +69,7 @@ class Roller:
         self._fresh: dict[Node, _Rolled] = {}
 
     def __contains__(self, node: object) -> bool:
-        """Tell whether a gradient passes a node by."""
+        """Tell whether a backward sweep now bypasses a node, so that it gets no gradient."""
         is_filled = type(node) is Shadow or (isinstance(node, Node) and node.note("shadow"))
         return node in self.moved or node in self._bypassed or bool(is_filled and self.moved)
 
@@ -114,7 +115,7 @@ class Roller:
                 return False
             if node.note("mapped") and node.note("mapped")[0]() in current_mode().traces:
                 return False
-            if run.stop - run.start < _WORTH_COPYING and node.op is not None:
+            if run.stop - run.start < _WORTH_COPYING:
                 for nodes, _, sources in periods.operands(run, column):
                     if sources.max() < run.start and not is_uniform(nodes):
                         own = {
@@ -157,7 +158,7 @@ class Roller:
 
     @contextmanager
     def _noting(self) -> Iterator[None]:
-        """Take the nodes that are made in the block into the new order."""
+        """Add the nodes that are made in this block to the list of live nodes."""
         last, live, self._live = next(reversed(self.trace.nodes)), self._live, []
         try:
             yield
@@ -225,7 +226,7 @@ class Roller:
         return operand(node and self._twin(node), value)
 
     def _row_of(self, node: Node | None) -> tuple[object, int]:
-        """Return the array that a node is a row of, and which. `None` is that of the constants."""
+        """Return the array that a node is a row of, and the row. For a constant it is `None`."""
         if node in self.moved:
             rolled, position, row = self._place(node)  # type: ignore[arg-type]
             return (rolled, position), row

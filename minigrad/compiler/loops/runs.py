@@ -1,4 +1,7 @@
-"""Making one loop of a run of like passes: what they share is its body, and the rest its inputs."""
+"""Making one loop from a run of similar passes. What differs between them becomes its inputs.
+
+Think of the run as a table with a row for each pass. A *column* is one op, in all the passes.
+"""
 
 from __future__ import annotations
 
@@ -41,11 +44,12 @@ class RolledRun:
     Args:
         periods: Holds the nodes.
         run: Which of them.
-        single, stack: Give one node from before the run, and many of them as one array.
+        single: Gives the tensor for a node from before the run.
+        stack: Gives many such nodes as one array.
 
     Attributes:
         loop: The result.
-        positions: That of each column in its body.
+        positions: The position of each column in the loop's body.
     """
 
     def __init__(self, periods: Periods, run: Run, single: Single, stack: Stack) -> None:
@@ -135,7 +139,7 @@ class RolledRun:
         )
 
     def _lag(self, operand: Operand) -> tuple[int | None, int | None]:
-        """Return the column that an argument reads, and from how many passes back, if always so."""
+        """Return the column that an argument reads, and how many passes back, if that is fixed."""
         run, sources = self.run, operand.sources
         inside = np.flatnonzero(sources >= run.start)
         if not len(inside):
@@ -176,7 +180,7 @@ class RolledRun:
         return first + positions_of(like.shape, ...) if like.ndim else first
 
     def _constant(self, user: Node, position: int, values: Sequence[Array]) -> Array:
-        """Even one that stays the same is an input, since an outer loop may change it."""
+        """Make a constant an input. Even if it stays the same, an outer loop may change it."""
         first = values[0]
         if not may_vary(user.op, position, len(user.args), first):
             return first

@@ -26,7 +26,7 @@ _OPERATORS |= {"left_shift", "absolute"}
 
 
 class _ScanTrace(BodyTrace):
-    """Keeps a carry that is a Python number from widening float32, as Python's numbers do not."""
+    """Lets a carry that is a Python number act like one: it does not turn float32 into float64."""
 
     def apply(self, op: Op, inputs: Inputs, args: Sequence[Array], requires_grad: bool) -> Array:
         weak = [node in self.numbers for node in inputs]
@@ -98,7 +98,7 @@ def trace_scan(
             traces.append(trace := _ScanTrace())
             after, y = trace.run(run, trace, like := later)
             later = trace.examples(after)
-        # A first y may be the first carry itself, whose type stacking would have widened.
+        # The first y may be the initial carry, with a narrower dtype than the later ones.
         found = [[as_array(example_of(x)) for x in xs] for xs in ((*first, *first_y), (*after, *y))]
         types = [np.result_type(a.dtype, b.dtype) for a, b in zip(*found)]
         if not agree(*[list(map(np.astype, xs, types)) for xs in found]):

@@ -47,10 +47,10 @@ from minigrad.compiler.passes.placement import place_results
 from minigrad.compiler.passes.sums import in_pieces
 
 _MAX_STEPS = 200  # LLVM's time per instruction grows with the length of a loop's body.
-_IMAGES = 4  # With so many axes, C order is seldom the best.
+_IMAGES = 4  # For an array with this many axes, C order is seldom the best layout.
 _COMPUTED = Map, Gather, Reduce  # These can be done inside the loops of their user.
 _CHEAP = Map("add"), Map("subtract"), Map("multiply"), Map("negative")
-_MOST_COPIES = 4  # A large, cheap value is sooner computed so many times than stored.
+_MOST_COPIES = 4  # Computing a large, cheap value this many times is quicker than storing it.
 _Entry = tuple[int, Index]  # A value, and the entry of it that one pass through the loops sees.
 
 
@@ -77,9 +77,9 @@ class _Fuser:
         self.uses: dict[int, dict[_Use, None]] = defaultdict(dict)
         self.in_memory: set[int] = set()  # Read as a whole, so it needs a kernel of its own.
         self.kernels: list[Kernel] = []
-        self.results: dict[int, dict[int, Buffer]] = defaultdict(dict)  # Those read, of each loop.
+        self.results: dict[int, dict[int, Buffer]] = defaultdict(dict)  # Each loop's used results.
         self.readers: Counter[int] = Counter()
-        # These are read where the graph reads them, so that the write can be in place.
+        # A read of one of these must not move past the write, which may then be in place.
         self.overwritten = {value.inputs[0] for value in graph if isinstance(value.op, Scatter)}
 
     def buffer(self, x: int) -> Buffer:
@@ -138,7 +138,7 @@ class _Fuser:
                 return False
         if len(uses) == 1:
             return True
-        # Several users each compute a cheap value anew if that spares the memory.
+        # Several users each compute a cheap value again, if that saves traffic to memory.
         if kept or value.op not in _CHEAP:
             return False
         sources = [
@@ -146,7 +146,7 @@ class _Fuser:
             for i in value.inputs
         ]
         size = sum(self.graph[i].size for i in set(sources))
-        if value.size * value.dtype.itemsize > UNCACHED and len(uses) <= _MOST_COPIES:
+        if value.nbytes > UNCACHED and len(uses) <= _MOST_COPIES:
             are_given = all(isinstance(self.graph[i].op, Slot) for i in sources)
             return are_given or size < 1.5 * value.size
         return value.size > 2 * size
@@ -264,11 +264,8 @@ class _Fuser:
 
         def row(number: int, rows: Buffer, step: int, start: int) -> Buffer:
             buffer = Buffer(number, body[number])
-            buffer.row, buffer.pinned, rows.pinned = (
-                MovingRow(kernel, rows, step, start),
-                True,
-                True,
-            )
+            buffer.row = MovingRow(kernel, rows, step, start)
+            buffer.pinned = rows.pinned = True
             shared.append(rows)
             return buffer
 

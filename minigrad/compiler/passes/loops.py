@@ -1,8 +1,9 @@
-"""Building a loop, with only that inside which has to be done pass by pass.
+"""Building a loop, so that only what has to be done pass by pass stays inside it.
 
-The body is first lowered into the graph around it. What depends on no pass then stays there. An
-expensive value that no carry leads to, or that leads to none, is computed for all passes at once,
-before or after the loop: a `tanh` fills the vector lanes, and many small products become one.
+The body is first lowered into the graph around it, and what is the same in every pass stays there.
+An expensive value is computed for all passes at once if it can be: before the loop if it needs no
+carry, and after the loop if no carry needs it. A `tanh` then fills the lanes of a vector, and many
+small products become one large one.
 """
 
 from __future__ import annotations
@@ -26,8 +27,8 @@ from minigrad.compiler.passes.pieces import split_into_pieces
 from minigrad.compiler.target.arithmetic import is_polynomial
 
 _ADD, _MULTIPLY = Map("add"), Map("multiply")
-_FEW = 8  # Entries that leave a vector's lanes, or its pipeline, mostly idle.
-_PRODUCT = 256  # Terms from which on a product gains from being part of a larger one.
+_FEW = 8  # A value of no more entries than this leaves a processor's vector units mostly idle.
+_PRODUCT = 256  # A product of at least this many terms is faster as part of a larger one.
 
 
 def _shifted(index: Index) -> Index:
@@ -43,9 +44,9 @@ class LoopBuilder:
         self._firsts: dict[int, int] = {}  # For each carry, the value that it starts from.
         self._rows: dict[int, tuple[int, int, int]] = {}  # For each row: array, step and start.
         self._all: dict[int, int] = {}  # For a value, the array of it over all passes.
-        self._varying: set[int] = set()
-        self._earlier: set[int] = set()  # Those of them that depend on no carry.
-        self._later: set[int] = set()  # Those that are computed after the loop.
+        self._varying: set[int] = set()  # The values that differ from pass to pass.
+        self._earlier: set[int] = set()  # Varying values that depend on no carry.
+        self._later: set[int] = set()  # Varying values that are computed after the loop.
 
     def carry(self, first: int) -> int:
         """Return the slot of a carry."""
@@ -56,7 +57,7 @@ class LoopBuilder:
     def row(self, array: int) -> int:
         """Return the value that is an array's row i in pass i. A view is read where it lies."""
         graph, value = self.graph, self.graph[array]
-        index = value.op.index if isinstance(value.op, Reindex) else whole(value.shape)
+        index = value.reads
         inner = tuple((a - 1, *at) if a else (None, 0, at[1]) for a, *at in index)
         moving = [i for i, (axis, _, _) in enumerate(index) if axis == 0]
         if not moving:
@@ -82,6 +83,7 @@ class LoopBuilder:
         nexts = {slot: x for slot, x in nexts.items() if slot in needed}
         self._classify(body := sorted(x for x in needed if x >= self._start))
 
+        # A carry that is only added to is a running sum. Its terms may be added after the loop.
         uses = [i for x in body for i in graph[x].inputs] + [*stacks, *nexts.values()]
         terms = {
             slot: self._terms(sum(graph[x].inputs) - slot)
@@ -105,7 +107,8 @@ class LoopBuilder:
         for x in stacks:
             self._find_outputs(x, outputs)
         for x in sum(moved.values(), []):
-            self._find_outputs(x, outputs, whole_term=True)
+            self._postpone(summand := self._summand(x))
+            self._find_outputs(summand, outputs)
         finals = self._loop(nexts, list(outputs)) | idle
         for slot, each in moved.items():
             for x in each:
@@ -155,26 +158,20 @@ class LoopBuilder:
             most = max((graph[i].size for i in inputs & self._later), default=0)
             follows = all(graph[i].size <= most for i in (x, *inputs))
             if follows or self._is_heavy(x) or (most and isinstance(graph[x].op, Reindex)):
-                self._later.update(
-                    [
-                        x,
-                        *(
-                            graph[x].inputs
-                            if isinstance(graph[x].op, Reduce) and self._factors(x)
-                            else ()
-                        ),
-                    ]
-                )
+                self._postpone(x)
+
+    def _postpone(self, x: int) -> None:
+        """Have `x` computed after the loop. A sum of products takes its products with it."""
+        self._later.add(x)
+        if isinstance(self.graph[x].op, Reduce) and self._factors(x):
+            self._later.update(self.graph[x].inputs)
 
     def _terms(self, x: int) -> list[int]:
         """Split a value into those that it is the sum of."""
-        if self.graph[x].op != _ADD or x not in self._varying:
+        value = self.graph[x]
+        if value.op != _ADD or x not in self._varying or value.size <= _FEW:
             return [x]
-        return (
-            [term for i in self.graph[x].inputs for term in self._terms(i)]
-            if self.graph[x].size > _FEW
-            else [x]
-        )
+        return [term for i in value.inputs for term in self._terms(i)]
 
     def _summand(self, x: int) -> int:
         while isinstance(self.graph[x].op, (Reindex, Reshape)):
@@ -188,20 +185,8 @@ class LoopBuilder:
         is_outer = bool(factors) and graph[x].size > sum(graph[i].size for i in factors)
         return is_outer or x in self._later
 
-    def _find_outputs(self, x: int, outputs: dict[int, None], whole_term: bool = False) -> None:
-        """Note what the loop has to stack, so that `x` can be had for all passes."""
-        if whole_term:
-            x = self._summand(x)
-            self._later.update(
-                [
-                    x,
-                    *(
-                        self.graph[x].inputs
-                        if isinstance(self.graph[x].op, Reduce) and self._factors(x)
-                        else ()
-                    ),
-                ]
-            )
+    def _find_outputs(self, x: int, outputs: dict[int, None]) -> None:
+        """Note what the loop has to stack, so that `x` can be computed for all passes."""
         if x not in self._varying or x in self._rows or x in outputs or x in self._all:
             return
         value = self.graph[x]
@@ -309,7 +294,8 @@ class LoopBuilder:
         fixed = [x for x in slots if x not in self._rows and x not in nexts]
 
         # A large carry that is stacked anyway moves from one row of that stack to the next.
-        kept = [slot for slot, x in nexts.items() if _is_large(graph[x]) and {slot, x} & {*outputs}]
+        large = [slot for slot, x in nexts.items() if graph[x].nbytes > IN_REGISTERS]
+        kept = [slot for slot in large if slot in outputs or nexts[slot] in outputs]
         outputs = [x for x in outputs if all(x not in (slot, nexts[slot]) for slot in kept)]
         ends = [copies[x] for x in (*nexts.values(), *outputs)]
         ends, carries = split_into_pieces(body, ends, in_a_loop=True), []
@@ -348,13 +334,9 @@ class LoopBuilder:
         return finals
 
 
-def _is_large(value: ir.Value) -> bool:
-    return value.size * value.dtype.itemsize > IN_REGISTERS
-
-
 def _output(body: Graph, x: int) -> int:
     """Return a value to stack. A small one is copied, so that its users find it in registers."""
     value = body[x]
-    if not _is_large(value):
+    if value.nbytes <= IN_REGISTERS:
         return body.add(Map("copy"), value.shape, value.dtype, x)
     return body.stored(x, apart=True)

@@ -37,7 +37,7 @@ class Lowering:
     """Builds one graph of values from one or more recordings.
 
     Args:
-        avoids: The failures that have been met, and that this code is not to risk.
+        avoids: The failures that earlier code has met, and that this code must not risk.
 
     Attributes:
         constants: The array that fills each constant slot.
@@ -80,7 +80,7 @@ class Lowering:
                 self.values[node] = self._node(node)
         used = set(ends).union(*[node.inputs for node in needed])
         for node in needed:
-            # Only its error matters, but a call to NumPy is made only for its value.
+            # An unused call to NumPy may still raise. A check of its value keeps it in the code.
             if node not in used and isinstance(self.graph[value := self.values[node]].op, HostCall):
                 value = self.graph.side_by_side(value)
                 self.fail_if(self.graph.map("not_equal", bool, value, value))

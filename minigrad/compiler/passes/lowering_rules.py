@@ -76,7 +76,7 @@ def _power(lowering: Lowering, node: Node) -> int | None:
 
 
 def _remainder(lowering: Lowering, node: Node) -> int | None:
-    """That of floats is C's `fmod`, moved to the side of the divisor."""
+    """For floats this is C's `fmod`, adjusted to have the sign of the divisor as in Python."""
     graph, dtype = lowering.graph, node.value.dtype
     if not has_form("fmod", dtype, node.value.size):
         return _elementwise(lowering, node)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minigrad.compiler.ir.values import Gather, Map, Reindex, Scatter, whole
+from minigrad.compiler.ir.values import Gather, Map, Reindex, Scatter
 
 if TYPE_CHECKING:
     from minigrad.compiler.passes.lowering import Lowering
@@ -16,14 +16,11 @@ def _terms(lowering: Lowering, x: int) -> list[int]:
     """Return values of the same shape that add up to `x`."""
     graph = lowering.graph
     value, total = graph[x], graph[graph.source(x)]
-    if total.op != Map("add") or graph.varying(*total.inputs[:1]) == graph.varying(
-        *total.inputs[1:]
-    ):
+    # Only a sum whose two sides vary along different axes is worth taking apart.
+    if total.op != Map("add") or graph.varying(total.inputs[0]) == graph.varying(total.inputs[1]):
         return [x]
-    index = value.op.index if isinstance(value.op, Reindex) else whole(value.shape)
-    return [
-        term for i in total.inputs for term in _terms(lowering, graph.view(i, value.shape, index))
-    ]
+    sides = (graph.view(i, value.shape, value.reads) for i in total.inputs)
+    return [term for side in sides for term in _terms(lowering, side)]
 
 
 def _table(lowering: Lowering, x: int) -> np.ndarray | None:

@@ -15,9 +15,9 @@ from minigrad.autodiff import Shape
 from minigrad.compiler.ir import values as ir
 from minigrad.compiler.ir.values import Assemble, Graph, Index, Map, Reduce, Reindex, compose, whole
 
-_SMALLEST_IN_A_LOOP = 256  # A smaller array is built sooner than its pieces are gone through,
-_SMALLEST = 4096  # and where that is done once, not worth their code.
-_MOST_STEPS = 600  # The boxes times the values in each.
+_SMALLEST_IN_A_LOOP = 256  # Entries. A smaller array is quicker to build than to read in pieces.
+_SMALLEST = 4096  # Outside a loop, a smaller array is not worth the extra code.
+_MOST_STEPS = 600  # The limit on the number of boxes times the values in each.
 
 
 def split_into_pieces(graph: Graph, roots: Sequence[int], in_a_loop: bool = False) -> list[int]:
@@ -40,7 +40,7 @@ class _Splitter:
         self.new: dict[int, int] = {}
 
     def rewritten(self, needed: list[int]) -> dict[int, int]:
-        """Return the new form of each value. What a later one takes in is left for dead."""
+        """Return the new form of each value. One that is merged into a later one goes unused."""
         graph, plans, taken = self.graph, {}, set[int]()
         for x in reversed(needed):
             if (x not in taken or self.uses[x] > 1) and (plan := self._plan(x)):
@@ -90,12 +90,10 @@ class _Splitter:
         return top, list(map(sorted, cuts)), inside
 
     def _beneath(self, x: int, index: Index) -> tuple[int, Index]:
-        op = self.graph[x].op
-        return (
-            (self.graph[x].inputs[0], compose(op.index, index))
-            if isinstance(op, Reindex)
-            else (x, index)
-        )
+        """Look through a slice or a broadcast: return its source, and how `index` reads that."""
+        if isinstance(op := self.graph[x].op, Reindex):
+            return self.graph[x].inputs[0], compose(op.index, index)
+        return x, index
 
     def _can_take(self, x: int, index: Index, shape: Shape, is_top: bool) -> bool:
         """Tell whether `x` can be computed where it is read, with no entry computed twice."""

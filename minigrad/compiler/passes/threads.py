@@ -14,10 +14,10 @@ from typing import NamedTuple
 from minigrad.compiler.ir.kernels import LOOKUPS, WRITES, Buffer, Kernel, leaves
 from minigrad.compiler.passes.tiling import Access, Nest, ceil_div
 
-_BARRIER = 500  # Cycles.
+_BARRIER = 500  # The cycles that it takes for all threads to wait for each other.
 _BYTES_PER_CYCLE = 24  # From another core's cache.
 _STAYS_CACHED = 2**18
-_SMALLEST = 1_000  # Cycles in a kernel that is split.
+_SMALLEST = 1_000  # A kernel of fewer cycles is not shared among threads.
 _COARSEST = 64
 
 
@@ -75,7 +75,7 @@ def _owners(nest: Nest, access: Access, buffer: Buffer, split: Split) -> Owners 
 
 
 def _busy(size: int, grain: int, threads: int) -> float:
-    """Return how many times as fast a loop is done in pieces."""
+    """Return the speedup of a loop whose pieces of `grain` entries are shared among threads."""
     return size / min(size, ceil_div(ceil_div(size, grain), threads) * grain)
 
 
@@ -118,7 +118,7 @@ class ThreadPlan:
         self._known: dict[tuple[Kernel, Split | None], list[Touch]] = {}
         self._writers: dict[int, Owners | None] = {}
         for kernels in regions if threads > 1 else ():
-            # The second time it is known who left the state that a loop carries.
+            # The second round knows which thread last wrote the state that a loop carries.
             for _ in range(2):
                 phase = _Phase()
                 for kernel, _ in leaves(kernels):
@@ -153,7 +153,7 @@ class ThreadPlan:
             yield Touch(_stacks(step.buffer)[-1].place, owners, step.op in WRITES, nbytes)
 
     def _candidates(self, nest: Nest) -> Iterator[Split]:
-        """Yield each loop with a round grain, with its tile, and cut as its arrays were written."""
+        """Yield cuts of each loop: by a power of 2, by tiles, or as its arrays were written."""
         for loop in nest.order:
             size, tile = nest.sizes[loop], nest.tile[loop]
             grain, even = _COARSEST, 0.95 * _busy(size, 1, self._threads)

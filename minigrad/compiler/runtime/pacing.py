@@ -4,12 +4,12 @@ from __future__ import annotations
 
 _SECONDS_PER_CALL = 0.1  # Python sees Ctrl-C only between calls.
 _SECONDS_PER_TRIAL = 0.003
-_TRIALS_APART = 50  # So much longer than a trial took, it is until the next.
-_SETBACK = 1.5  # Threads that become so much slower have probably met other work.
+_TRIALS_APART = 50  # The wait before the next trial, as a multiple of the last trial's time.
+_SETBACK = 1.5  # If the threads slow down by this factor, other work probably shares their cores.
 
 
 class Pacer:
-    """Times the calls, and now and then tries the other of one thread and all.
+    """Times the calls, and chooses between one thread and all. Now and then it tries the other.
 
     Threads that share their cores with other work, or that lie far apart, can be slower than one.
     """

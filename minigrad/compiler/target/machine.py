@@ -30,7 +30,7 @@ _MADE_BY_THE_LINKER = {"", "_GLOBAL_OFFSET_TABLE_", ".TOC."}
 GIVE_WAY = "SwitchToThread" if os.name == "nt" else "sched_yield"
 NativeFunction = Callable[..., int | None]
 Native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_limiting = _thread.RLock()  # So that the limit which is put back is the user's own.
+_limiting = _thread.RLock()  # With one limit at a time, the user's own is the one put back.
 
 
 class Machine(NamedTuple):
