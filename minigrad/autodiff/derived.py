@@ -1,7 +1,8 @@
 """Finding what a dataclass computes from its other fields, as in `__post_init__`.
 
-A transform makes each attribute a variable of its own, so no gradient would pass from such a value
-to its source. `__post_init__` may not take tensors, so it is tried on numbers that are moved a bit.
+A transform such as `grad` makes each attribute an independent variable, so no gradient would pass
+from a derived value back to the fields that it was computed from. To find such values,
+`__post_init__` is run on slightly changed fields, to see which attributes change with them.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ def refuse_derived_values(given: Tree, sources: list[Node], used: Container[Node
 
 
 def _derived_in(tree: Tree, sources: Iterator[Node]) -> Iterator[tuple[str, list[Node]]]:
+    """Yield the name and the nodes of each derived value. Each leaf takes one of the `sources`."""
     if is_record(type(tree)):
         derived = _derived_names(tree)
         for name, x in attributes(tree).items():
@@ -49,6 +51,7 @@ def _derived_in(tree: Tree, sources: Iterator[Node]) -> Iterator[tuple[str, list
 
 
 def _derived_names(record: Tree) -> set[str]:
+    """Return the attributes of a dataclass that depend, or may depend, on its other fields."""
     kind, now = type(record), tree_map(_plain, attributes(record))
     defaults = {field.name: field.default for field in dataclasses.fields(kind) if field.init}
     others = now.keys() - defaults.keys()
@@ -56,6 +59,7 @@ def _derived_names(record: Tree) -> set[str]:
         return others
 
     def remade(given: Fields) -> Fields:
+        """Return the attributes that `__post_init__` makes of these fields; none if it fails."""
         with trial(reach), switch(observed=True):
             copy = object.__new__(kind)
             for name, x in given.items():
@@ -65,6 +69,7 @@ def _derived_names(record: Tree) -> set[str]:
         return {}
 
     def moves_with_the_rest(name: str, given: Fields) -> bool | None:
+        """Tell whether an attribute changes when the other fields do; `None` if that is unknown."""
         before = remade(given)
         if name not in before or (given.get(name) is None and not _same(before[name], now[name])):
             return None

@@ -114,7 +114,7 @@ class Backup:
         """Undo the changes, in place. Nothing is written into what has not changed."""
         for holder, before in self._holders:
             now = entries(holder)
-            if list(now) != list(before) or not all(map(is_, now.values(), before.values())):
+            if now.keys() != before.keys() or not all(map(is_, now.values(), before.values())):
                 refill(holder, before)
         for array, numbers in self._arrays:
             if array.flags.writeable and array.tobytes() != numbers.tobytes():

@@ -11,7 +11,7 @@ from minigrad.printing import printable
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The outcome of `gradcheck` or `check_delta_rule`. It is true only if the verdict is "ok".
+    """The outcome of `gradcheck` or `check_delta_rule`. `bool(report)` is the same as `report.ok`.
 
     Attributes:
         verdict: "ok", "wrong", "inconclusive", "kink", "random" or "nonfinite".

@@ -47,6 +47,8 @@ class Activation:
         units: The activation of each unit, if they differ.
     """
 
+    _compared = ("constants",)  # See `Module._compared`.
+
     def __init__(
         self,
         name: str | None = None,

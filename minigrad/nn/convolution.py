@@ -11,6 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.autodiff import Array, DType, Seed, Shape, Tensor, as_array, current_mode, value_of
 from minigrad.autodiff.batching import generator
+from minigrad.nn.module import Module, Settings, Stored
 from minigrad.nn.standard import StandardLayer, read_size, read_sizes, uniform
 from minigrad.options import read_name
 
@@ -86,6 +87,12 @@ class Convolution(StandardLayer):
         rng, shape = generator(seed), (in_channels // groups, *self.kernel_size)
         self.weight = uniform(rng, (out_channels, *shape), math.prod(shape), dtype)
         self.bias = uniform(rng, (out_channels,), math.prod(shape), dtype) if bias else None
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        channels = settings["in_channels"] // read_size("groups", settings["groups"])
+        weight = stored("weight", (settings["out_channels"], channels, *settings["kernel_size"]))
+        return cls(**settings, dtype=weight.dtype)
 
     def _keeps_rows(self, x: Array) -> bool:
         return x.ndim == len(self._axes) + 2
@@ -174,8 +181,9 @@ class _Pooling(StandardLayer):
         if any(2 * margin > size for margin, size in zip(self.padding, self.kernel_size)):
             raise ValueError(f"padding={padding} is more than half of kernel_size={kernel_size}.")
 
-    def settings(self) -> dict[str, object]:
-        return super().settings() | ({"stride": None} if self.stride == self.kernel_size else {})
+    def _get_settings(self) -> Settings:
+        stride = None if self.stride == self.kernel_size else self.stride
+        return super()._get_settings() | {"stride": stride}
 
     def _margins(self, shape: Shape, dilation: Shape) -> Margins:
         if len(shape) not in (3, 4):

@@ -6,6 +6,7 @@ import numpy as np
 
 from minigrad.autodiff import Array, DType, Seed, as_array, require, value_of
 from minigrad.autodiff.batching import generator
+from minigrad.nn.module import Module, Settings, Stored
 from minigrad.nn.standard import StandardLayer, parameter, read_size
 
 
@@ -44,6 +45,11 @@ class Embedding(StandardLayer):
             table[padding_idx] = 0
         self.padding_idx = padding_idx
         self.weight = parameter(table, dtype)
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        weight = stored("weight", (settings["num_embeddings"], settings["embedding_dim"]))
+        return cls(**settings, dtype=weight.dtype)
 
     def _keeps_rows(self, x: Array) -> bool:
         return True

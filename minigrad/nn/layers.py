@@ -24,7 +24,15 @@ from minigrad.autodiff.batching import example_number, generator
 from minigrad.data import as_rows
 from minigrad.nn.activations import Activation, activation
 from minigrad.nn.blocks import in_blocks
-from minigrad.nn.module import Module, evaluate, is_all_builtin, is_builtin, takes_floats
+from minigrad.nn.module import (
+    Module,
+    Settings,
+    Stored,
+    evaluate,
+    is_all_builtin,
+    is_builtin,
+    takes_floats,
+)
 from minigrad.nn.parameters import as_mask, checksums, freeze, frozen
 from minigrad.ops.logits import logits_of
 from minigrad.ops.neural.fused import affine_op
@@ -62,6 +70,14 @@ class Linear(Module):
         self.bias = Tensor(uniform(-1, 1, n_out) / n_in**0.5, True, dtype=dtype) if bias else None
         self.links: np.ndarray | None = None
         self._drawn = Tensor(checksums([self.weight, self.bias]))
+
+    def _get_settings(self) -> Settings:
+        n_out, n_in = self.weight.shape
+        return {"n_in": n_in, "n_out": n_out, "bias": self.bias is not None}
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        return cls(**settings, dtype=stored("weight", (settings["n_out"], settings["n_in"])).dtype)
 
     def _keeps_rows(self, x: Array) -> bool:
         return x.ndim > 1
@@ -147,6 +163,9 @@ class Dropout(Module):
         self._dropout_key = Tensor(np.zeros(1, np.uint32))
         self.reseed(seed)
 
+    def _get_settings(self) -> Settings:
+        return {"p": self.p}
+
     def reseed(self, seed: Seed) -> None:
         """Start a new sequence of masks."""
         assign(self._dropout_key, generator(seed).integers(2**32, size=1, dtype="u4"))
@@ -155,14 +174,14 @@ class Dropout(Module):
         return True
 
     def forward(self, x: Array) -> Array:
-        """Apply a new mask, which is a hash of the step and the position: compiled code agrees."""
+        """Apply a new mask. It is a hash of the step and the position, so `jit` gets the same."""
         if not (self.p and self.training):
             return x
         x = as_array(x)
         key = value_of(self._dropout_key)
         assign(self._dropout_key, key + np.uint32(1))
         places = np.arange(x.size, dtype=np.uint32)
-        if (example := example_number()) is not None:  # Its places are those in the whole batch.
+        if (example := example_number()) is not None:  # In `vmap`, count from the batch's start.
             places = places + (example * x.size).astype(np.uint32)
         places = places * np.uint32(0x9E3779B9)
         kept = _scrambled(places ^ _scrambled(key)) >= np.uint32(self.p * 2**32)

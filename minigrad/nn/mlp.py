@@ -25,7 +25,7 @@ from minigrad.engine.graph import next_number
 from minigrad.nn import activations
 from minigrad.nn.blocks import in_blocks
 from minigrad.nn.layers import Dropout, Linear
-from minigrad.nn.module import Module, mark_scope
+from minigrad.nn.module import Module, Settings, Stored, mark_scope
 from minigrad.nn.parameters import checksums, frozen
 
 
@@ -131,13 +131,30 @@ class MLP(Module):
                 layer.connect(links[i])
         return net
 
+    def _get_settings(self) -> Settings:
+        return {
+            "sizes": self.sizes,
+            "activations": [each.spec() for each in self.activations],
+            "bias": [layer.bias is not None for layer in self.layers],
+            "dropout": self.dropout.p if self.dropout else 0,
+        }
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        sizes, (*hidden, output) = settings["sizes"], settings["activations"]
+        weights = [stored(f"layers.{i}.weight", x[::-1]) for i, x in enumerate(pairwise(sizes))]
+        net = cls(sizes, hidden, output, True, settings["dropout"], seed=0, dtype=weights[0].dtype)
+        for layer, has_bias in zip(net.layers, settings["bias"], strict=True):
+            layer.bias = layer.bias if has_bias else None
+        return net
+
     @property
     def sizes(self) -> list[int]:
         """The number of inputs, and of units in each layer."""
         return [self.layers[0].weight.shape[1], *(len(layer.weight) for layer in self.layers)]
 
     def uniform_layer(self) -> int | None:
-        """Return the index of a hidden layer whose units no training can tell apart, if any."""
+        """Return the index of a hidden layer whose units start equal and stay equal, if any."""
         for i, (layer, above) in enumerate(pairwise(self.layers)):
             parts = [p for p in (layer.weight, layer.bias) if p is not None]
             units = [*map(value_of, parts), value_of(above.weight).T]
@@ -172,7 +189,7 @@ class MLP(Module):
         """Return the output for one pattern or rows of them."""
         return self.signals(x)[-1][1]
 
-    def predict(self, X: Table) -> Any:
+    def predict(self, X: Table) -> np.ndarray:
         """Return the output for one pattern or rows of them: an ndarray, with no dropout."""
         if is_tracked(X) or current_mode().traces:
             return super().predict(X)

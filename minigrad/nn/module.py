@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Number
 from typing import Any, NamedTuple, TypeVar
 
@@ -36,6 +36,8 @@ from minigrad.nn.parameters import checksums, copies, fill, freeze, frozen, requ
 from minigrad.ops.logits import logits_of
 
 M = TypeVar("M", bound="Module")
+Settings = dict[str, Any]  # Numbers, strings and lists by name, as JSON can hold them.
+Stored = Callable[..., np.ndarray]  # See `Module._from_settings`.
 
 
 class Module:
@@ -58,19 +60,20 @@ class Module:
 
     output_range: tuple[float, float] | None = None
     target_midpoint: float | None = None
-    # Attributes that are no part of the state, or that files keep apart from it.
+    # `state_dict` and snapshots skip these attributes. Files store them separately, or not at all.
     _bookkeeping: tuple[str, ...] = ("_drawn", "_dropout_key", "_n_in", "_reassigned", "_training")
-    _n_in: int | None = None
-    _takes_floats = False  # Whether it turns integers into floats, though it has no `_n_in`.
+    _compared: tuple[str, ...] = ()  # Settings that `mg.load` compares, and does not overwrite.
+    _n_in: int | None = None  # The number of inputs per pattern, if the class knows it.
+    _takes_floats = False  # Whether it converts integer inputs to floats. An `_n_in` implies that.
     _scans = False  # Whether it is a recurrent layer.
     _views = ""  # For a network of an extension, the package that draws and explains it.
     _training = True
     _is_held = False  # Whether `eval` was called on this very module, and not only on a larger one.
-    # The `checksums` of the constructor's random weights, or zeros once others were loaded. As a
-    # tensor, it can change without making compiled code trace anew.
+    # The `checksums` of the random initial weights, or zeros once other weights were loaded. It is
+    # a tensor because compiled code would be traced again if a plain attribute changed.
     _drawn: Array = None
     _reassigned: tuple[str, ...] = ()  # The attributes that no longer have their first value.
-    _input_columns: Names = ()  # Those of the tables that it was trained on.
+    _input_columns: Names = ()  # The column names of the DataFrames that it was trained on.
     _target_columns: Names = ()
     _target_labels: tuple[int, ...] = ()  # See `two_labels`.
 
@@ -79,10 +82,23 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
 
     def _keeps_rows(self, x: Array) -> bool:
-        """Tell whether the first axis of `x` holds patterns that a prediction treats apart."""
+        """Tell whether each row of `x` is known to be predicted independently of the others."""
         return False
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def _get_settings(self) -> Settings:
+        """Return what `mg.save` must store beside the tensors to build this built-in layer."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        """Build a layer for `mg.load` to fill, from what `_get_settings` returned.
+
+        `stored(name, shape)` returns an array of the file, and raises unless it has that shape. A
+        class with weights calls it first, so that a damaged file cannot ask for a huge layer.
+        """
+        return cls(**settings)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
         if args and type(args[0]) is not Tensor and _is_table(args[0]):
             require_columns(args[0], self._input_columns)
             args = (as_array(args[0]), *args[1:])
@@ -95,10 +111,10 @@ class Module:
             SCOPE.reset(token)
 
     def __setattr__(self, attribute: str, value: Any) -> None:
-        """Name each parameter by its path, unless it has a name of the user's."""
+        """Note which attributes are reassigned, and name each unnamed parameter by its path."""
         if attribute in vars(self) and attribute not in self._reassigned:
             ours = is_builtin(self) or hasattr(Module, attribute)
-            if not ours and _may_start(vars(self)[attribute]):
+            if not ours and _can_be_statistic(vars(self)[attribute]):
                 vars(self)["_reassigned"] = (*self._reassigned, attribute)
         super().__setattr__(attribute, value)
         if not isinstance(value, _SEARCHED):
@@ -158,10 +174,10 @@ class Module:
         return copies(self._state() | others)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Take over what `state_dict` returned. If it does not fit, nothing changes.
+        """Load what `state_dict` returned. If it does not fit, nothing changes.
 
         It needs a value for each tensor. Arrays and statistics that it lacks stay as they are.
-        PyTorch's names do too, such as "0.weight" for a `Sequential`'s "layers.0.weight".
+        PyTorch's names work too, such as "0.weight" for a `Sequential`'s "layers.0.weight".
         """
         tensors = self._state()
         places = _places(self)
@@ -180,7 +196,7 @@ class Module:
         self._mark_loaded()
 
     def _mark_loaded(self) -> None:
-        """Note that the weights are no random start, which `fit` would be free to rescale."""
+        """Note that the weights were loaded, so that `fit` does not rescale them as random ones."""
         for module in self.modules():
             if module._drawn is not None:
                 module._drawn[:] = [0] * len(module._drawn)
@@ -210,13 +226,17 @@ class Module:
         return self
 
     def eval(self: M) -> M:
-        """Switch dropout and the like off. `fit` lifts that for its whole model, not for a part."""
+        """Switch dropout and the like off.
+
+        `fit` switches them on again if you called this on its whole model, but not on a part.
+        """
         return self.train(False)
 
-    def predict(self, X: Table) -> Any:
+    def predict(self, X: Table) -> np.ndarray:
         """Return the output for one pattern or rows of them: an ndarray, with no dropout."""
         output = value_of(self._evaluate(X))
-        return output if isinstance(output, Tensor) else np.array(output)
+        # While `jit` or `vmap` traces, a tensor stands in for the array.
+        return output if isinstance(output, Tensor) else np.array(output)  # type: ignore[return-value]
 
     def _evaluate(self, X: Table) -> Any:
         if is_tracked(X) and X.requires_grad and current_mode().transforming:
@@ -237,14 +257,14 @@ class Module:
         rows = as_rows(as_numbers(X, "X", dtype, "f" if takes_floats(self) else "fic"), self._n_in)
         return as_model_takes(self, rows, dtype)
 
-    def classify(self, X: Table, threshold: float | None = None) -> Any:
+    def classify(self, X: Table, threshold: float | None = None) -> np.ndarray:
         """Return the index of each pattern's largest output, or for one output 0 or 1.
 
         One output that was trained on two whole-number labels, such as −1 and 1, gives those.
 
         Args:
             X: One pattern, or rows of them.
-            threshold: From where one output counts as the higher class. By default the midpoint
+            threshold: The least output that counts as the higher class. By default the midpoint
                 of the two labels, else of a bounded output's range, else of the targets, else 0.5.
 
         >>> mg.MLP.from_weights([[[1, -1]]], output="tanh").classify([[2, 1], [1, 2]])
@@ -317,7 +337,7 @@ def float_type(model: Module) -> Any:
 
 
 def mark_scope(output: Array, label: str, first: int) -> Array:
-    """Note on `output` that the nodes from number `first` up to it belong together."""
+    """Label the nodes from number `first` up to `output`, so that a drawing can group them."""
     if type(output) is Tensor and (node := node_of(output)).requires_grad and node.number > first:
         if node.notes is None:
             node.notes = {"scopes": ((label, first),)}
@@ -342,7 +362,7 @@ def _unlisted(path: str) -> str:
 
 
 def _is_table(x: Array) -> bool:
-    """Tell whether `x` is numbers in lists or in a DataFrame, which do no arithmetic as arrays."""
+    """Tell whether `x` is numbers in lists or in a DataFrame, and so must be made an array."""
     while type(x) is list and x:
         x = x[0]
         if isinstance(x, Number):
@@ -350,8 +370,8 @@ def _is_table(x: Array) -> bool:
     return hasattr(x, "to_numpy")
 
 
-def _may_start(value: object) -> bool:
-    """Tell whether a statistic could have this first value. A computed tensor is only a cache."""
+def _can_be_statistic(value: object) -> bool:
+    """Tell whether a running statistic could start at this value. A computed tensor is a cache."""
     if isinstance(value, Tensor):
         return was_made(value) and not value.requires_grad
     return value is None or isinstance(value, (Number, np.ndarray))
@@ -363,7 +383,7 @@ def holders(model: object) -> Iterator[tuple[str, Any]]:
 
 
 class _Place(NamedTuple):
-    """Where a model keeps an array or a statistic, or has room for one."""
+    """An attribute or item of a model that holds an array, a statistic, or `None` until then."""
 
     holder: Any
     key: Any
@@ -371,10 +391,11 @@ class _Place(NamedTuple):
 
     @property
     def varies(self) -> bool:
+        """Whether it has been reassigned, as a running statistic is and a setting is not."""
         return self.key in getattr(self.holder, "_reassigned", ())
 
     def fitted(self, path: str, given: object) -> object:
-        """Return a state's value in the form that belongs here."""
+        """Convert a value from a state dict to the type that is kept here, and check its shape."""
         new, old = np.array(value_of(given)), self.value
         if not isinstance(old, np.ndarray):
             return Tensor(new) if isinstance(old, Tensor) else new if new.ndim else new.item()
@@ -392,6 +413,7 @@ class _Place(NamedTuple):
 
 
 def _places(model: Module) -> dict[str, _Place]:
+    """Return, by path, where `load_state_dict` can put values other than the tensors'."""
     places = {}
     for path, holder in holders(model):
         for key, value in entries(holder).items():
@@ -431,5 +453,5 @@ def _walk(
 
 
 _SEARCHED = (Tensor, Module, list, tuple, dict)
-# Every `predict` and `fit` walks a model, so these of its own attributes are passed over.
+# Every `predict` and `fit` walks a model, so the walk skips these attributes to save time.
 _WITHOUT_TENSORS = {"_drawn", "_input_columns", "_n_in", "_target_columns", "_target_labels"}

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Shape, Tensor, assign, value_of
+from minigrad.nn.module import Module, Settings, Stored
 from minigrad.nn.standard import StandardLayer, parameter, read_size, read_sizes
 from minigrad.options import read_amount
 
 
 def _moments(x: Array, axes: Shape) -> tuple[Array, Array, Array]:
     """Return the mean, the deviations from it, and the variance."""
-    # Measured from one of the values, a constant channel is exactly 0, however its sum would round.
+    # Subtracting one of the values first makes a constant channel exactly 0, despite rounding.
     summed = [axis % x.ndim for axis in axes]
     first = value_of(x)[tuple(slice(1 if axis in summed else None) for axis in range(x.ndim))]
     x = x - first
@@ -50,6 +51,13 @@ class BatchNorm(StandardLayer):
         self.running_mean: Array = Tensor(np.zeros(count, dtype)) if track_running_stats else None
         self.running_var: Array = Tensor(np.ones(count, dtype)) if track_running_stats else None
         self.num_batches_tracked: Array = Tensor(np.int64(0)) if track_running_stats else None
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        if not (settings["affine"] or settings["track_running_stats"]):
+            return cls(**settings)
+        name = "weight" if settings["affine"] else "running_mean"
+        return cls(**settings, dtype=stored(name, (settings["num_features"],)).dtype)
 
     def _keeps_rows(self, x: Array) -> bool:
         return self.track_running_stats
@@ -152,6 +160,12 @@ class LayerNorm(StandardLayer):
         self.eps, self.elementwise_affine = read_amount("eps", eps), bool(elementwise_affine)
         self.weight = parameter(np.ones(shape), dtype) if elementwise_affine else None
         self.bias = parameter(np.zeros(shape), dtype) if elementwise_affine and bias else None
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        if not settings["elementwise_affine"]:
+            return cls(**settings)
+        return cls(**settings, dtype=stored("weight", tuple(settings["normalized_shape"])).dtype)
 
     def _keeps_rows(self, x: Array) -> bool:
         return x.ndim > len(self.normalized_shape)

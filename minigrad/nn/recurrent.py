@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from minigrad.autodiff import Array, DType, Seed, Tensor, constant, current_mode
 from minigrad.autodiff.batching import generator
 from minigrad.autodiff.trees import tree_map
 from minigrad.nn.layers import Dropout
+from minigrad.nn.module import Module, Settings, Stored
 from minigrad.nn.standard import StandardLayer, read_size, uniform
 from minigrad.ops.neural.activations import relu, sigmoid
 from minigrad.options import read_amount, read_name
@@ -20,7 +22,7 @@ State = tuple[Array, ...]  # The hidden units' outputs, and for an LSTM its cell
 class Recurrent(StandardLayer):
     """The base of `RNN`, `GRU` and `LSTM`."""
 
-    _bookkeeping = (*StandardLayer._bookkeeping, "dropout")  # As a `Dropout`'s, it is not loaded.
+    _bookkeeping = (*StandardLayer._bookkeeping, "dropout")  # Its `Dropout` holds the rate too.
     _scans = True
     _gates = _states = 1
 
@@ -61,12 +63,24 @@ class Recurrent(StandardLayer):
                     setattr(self, f"{kind}_{name}", uniform(rng, shape, hidden_size, dtype))
         self._between = Dropout(dropout, rng) if dropout else None
 
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        units = settings["hidden_size"]
+        weight = stored("weight_ih_l0", (cls._gates * units, settings["input_size"]))
+        for layer in range(settings["num_layers"]):
+            stored(f"weight_hh_l{layer}", (cls._gates * units, units))
+        return cls(**settings, dtype=weight.dtype)
+
+    if TYPE_CHECKING:  # With `last=True` it is one tensor, which a type checker cannot know.
+
+        def __call__(self, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]: ...  # type: ignore[override]
+
     def _names(self, layer: int) -> list[str]:
         """Return how the names of a layer's weights end, for each direction."""
         return [f"l{layer}", f"l{layer}_reverse"] if self.bidirectional else [f"l{layer}"]
 
     def _step(self, state: State, given: Array, fed_back: Array) -> State:
-        """Return the next state, from the gates' net inputs by way of the input and the state."""
+        """Return the next state, from the gates' net inputs: `given` is W x, `fed_back` U h."""
         raise NotImplementedError
 
     def forward(self, x: Array, hx: Array | Sequence[Array] | None = None) -> Array:
@@ -100,7 +114,7 @@ class Recurrent(StandardLayer):
         return x.ndim == 3
 
     def _first_states(self, x: Array, hx: Array | Sequence[Array] | None) -> list[State]:
-        """Return one for each layer and direction."""
+        """Return the initial state of each layer and direction."""
         shape = (self.num_layers * len(self._names(0)), *x.shape[:-2], self.hidden_size)
         if hx is None:
             return [(np.zeros(shape[1:], x.dtype),) * self._states] * shape[0]

@@ -7,7 +7,7 @@ import inspect
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Shape, Tensor, as_array
-from minigrad.nn.module import Module
+from minigrad.nn.module import Module, Settings
 
 
 class StandardLayer(Module):
@@ -15,17 +15,17 @@ class StandardLayer(Module):
 
     _takes_floats = True
 
-    def settings(self) -> dict[str, object]:
-        """Return the arguments that build a layer like this one, but for `seed` and `dtype`."""
+    def _get_settings(self) -> Settings:
+        """Return the arguments that build a layer like this one, except `seed` and `dtype`."""
         names = [name for name in _arguments(type(self)) if name not in ("seed", "dtype")]
         settings = {name: getattr(self, name) for name in names}
-        if "bias" in settings:  # The attribute is mostly the tensor itself.
+        if "bias" in settings:  # The argument is a bool, but most layers keep the tensor there.
             settings["bias"] = settings["bias"] is not None and settings["bias"] is not False
         return settings
 
     def __repr__(self) -> str:
         arguments, shown = _arguments(type(self)), []
-        for name, value in self.settings().items():
+        for name, value in self._get_settings().items():
             default = arguments[name].default
             if isinstance(value, tuple) and len(set(value)) == 1 and name != "normalized_shape":
                 value = value[0]
@@ -48,7 +48,7 @@ class StandardLayer(Module):
 
 
 def _arguments(kind: type) -> dict[str, inspect.Parameter]:
-    """Return those of minigrad's own constructor, since a subclass may take others."""
+    """Return the parameters of minigrad's constructor, since a user's subclass may take others."""
     ours = next(base for base in kind.__mro__ if base.__module__.startswith("minigrad."))
     return dict(inspect.signature(ours).parameters)
 

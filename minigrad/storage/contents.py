@@ -1,4 +1,4 @@
-"""All that a model holds, as JSON and arrays; and how to put that into a model built alike.
+"""Turning a model's attributes into JSON and arrays, and loading those into a model built alike.
 
 Data is restored. Code cannot be, so it is compared. Each part becomes a number, a string or `None`,
 or else an object whose "kind" says what it was.
@@ -27,10 +27,9 @@ from minigrad.autodiff import Tensor, assign, concrete
 from minigrad.autodiff.draws import resume, state_of
 from minigrad.autodiff.objects import entries, refill
 from minigrad.autodiff.packages import is_standard, package_of
-from minigrad.nn import Activation, Dropout, Module
+from minigrad.nn import Dropout, Module
 from minigrad.nn.activations import is_activation_name
 from minigrad.nn.module import is_parameter
-from minigrad.nn.rbf import RBF
 from minigrad.storage.signatures import is_function, is_like, signature, title
 from minigrad.train import History
 from minigrad.train.optimizers import Optimizer
@@ -49,6 +48,7 @@ _CODE = ("module", "object", "function", "fixed")
 
 
 def _kind(x: object) -> str:
+    """Say how `x` is saved. A "fixed" value is not restored, but compared by a checksum."""
     kind = type(x)
     if kind in _PLAIN:
         return "plain"
@@ -168,7 +168,7 @@ class Reader:
         self._restored(contents, model, "")
 
     def _restored(self, node: Json, here: Any, path: str) -> Any:
-        """Return what is to stand in the place of `here`: mostly the same object, to be filled."""
+        """Return the new value for a place that now holds `here`. Often that is `here` itself."""
         kind = node["kind"] if isinstance(node, dict) else "plain"
         if kind == "shared":
             made = self._made[node["id"]]
@@ -252,16 +252,16 @@ class Reader:
         before = _items(here)
         in_place = kind == "module" or (kind != "object" and _is_structure(here))
         if not in_place:
-            here = copy.copy(here)  # It may be shared with the program, as its settings often are.
+            here = copy.copy(here)  # The user's program may share it, so it must not change.
         self._made[node.get("id")] = here
         after: dict[Any, Any] = {}
         for saved_key, saved in node["items"]:
             key = self._restored(saved_key, None, path)
-            place, fixed = _join(path, key), isinstance(here, (RBF, Activation))
+            place = _join(path, key)
             varies = kind == "module" and key in after.get("_reassigned", ()) + here._reassigned
             free = varies and isinstance(before.get(key), np.ndarray)  # It may take any shape.
             after[key] = self._restored(saved, None if free else before.get(key), place)
-            if fixed and key in ("basis", "normalized", "constants") and after[key] != before[key]:
+            if key in getattr(type(here), "_compared", ()) and after[key] != before[key]:
                 _refuse(place, after[key], before[key])
         for key in before.keys() - after.keys():
             numbers = kind == "module" and _kind(before[key]) in ("array", "tensor")

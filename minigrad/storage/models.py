@@ -7,7 +7,6 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,8 @@ from minigrad.interruptions import raise_if_interruption
 from minigrad.nn import MLP, Linear, Module
 from minigrad.nn.parameters import as_mask, freeze, frozen
 from minigrad.nn.parts import to_pairs
-from minigrad.nn.rbf import RBF
 from minigrad.ops.elementwise.parts import complex_op
-from minigrad.storage import chains, feedback, files
+from minigrad.storage import chains, files
 from minigrad.storage.contents import LEARNED, Arrays, Reader, Writer, layout
 from minigrad.train.optimizers import Optimizer
 
@@ -43,15 +41,14 @@ def save(model: Module, path: str | os.PathLike[str], optimizer: Optimizer | Non
             "For a scikit-learn estimator, save its .module_, or pickle it."
         )
     _require_its_own(optimizer, model)
-    architecture = _architecture(model) if type(model) in (MLP, RBF, *feedback.CLASSES) else None
+    architecture = chains.describe(model)
     if architecture is None and type(model) is MLP:
         part = "an activation written in Python, and code is not saved"
-        part = "complex weights" if _is_complex(model) else part
+        part = "complex weights" if any(map(is_complex, model.parameters())) else part
         warnings.warn(
             f"This MLP has {part}. To load it, build the same network and pass it as into=.",
             stacklevel=2,
         )
-    architecture = architecture or chains.describe(model, _architecture)
     tensors = model.named_tensors()
     memory = {} if optimizer is None else optimizer.state_dict()
     groups: dict[str, dict[str, Any]] = {
@@ -139,74 +136,22 @@ def load(
     return model
 
 
-def _is_complex(model: Module) -> bool:
-    return any(map(is_complex, model.parameters()))
-
-
-def _architecture(model: Module) -> dict[str, Any] | None:
-    """Describe an MLP or RBF for `_build`, unless that would take code."""
-    if _is_complex(model):
-        return None
-    if isinstance(model, feedback.CLASSES):
-        return feedback.describe(model)
-    if isinstance(model, RBF):
-        sizes = [model.centers.shape[1], *model.output.weight.shape[::-1]]
-        plan = {"type": "RBF", "sizes": sizes, "basis": model.basis, "normalized": model.normalized}
-        return plan | ({"degree": model.degree} if model.degree else {})
-    if not isinstance(model, MLP):
-        return None
-    try:
-        activations = [each.spec() for each in model.activations]
-    except ValueError:  # One of them is the user's function.
-        return None
-    return {
-        "type": "MLP",
-        "sizes": model.sizes,
-        "activations": activations,
-        "bias": [layer.bias is not None for layer in model.layers],
-        "dropout": model.dropout.p if model.dropout else 0,
-    }
-
-
 def _build(description: dict[str, Any], arrays: Arrays) -> Module:
-    """Make a network in the saved one's shape, once the tensors bear out its sizes."""
+    """Make a model in the saved one's shape, if that needs none of the user's code."""
     if (plan := description["architecture"]) is None:
         raise ValueError(
             f"It holds the weights of a {description['class']}, but not its code. "
             "Build the same model, and pass it as into=."
         )
-    if plan["type"] in chains.TYPES:
-        return chains.build(plan, arrays, lambda part, own: _build({"architecture": part}, own))
-    if plan["type"] in feedback.NAMED:
-        return feedback.build(plan, arrays["weight"])
-    sizes = plan["sizes"]
-    names = {"RBF": ["centers", "output.weight"], "MLP": []}[plan["type"]]
-    names = names or [f"layers.{i}.weight" for i in range(len(sizes) - 1)]
-    for name, (n_in, n_out) in zip(names, pairwise(sizes), strict=True):
-        if name not in arrays or arrays[name].shape != (n_out, n_in):
-            raise ValueError(
-                f"Its description claims a tensor {name} of shape {(n_out, n_in)}, "
-                "but it holds no such tensor."
-            )
-    dtype = arrays[names[0]].dtype
-    if plan["type"] == "RBF":
-        width = np.ones_like(arrays["width"])  # Training may have made a width negative.
-        centers = np.zeros_like(arrays["centers"])
-        settings = plan["basis"], plan["normalized"], 0, dtype, plan.get("degree", 0)
-        return RBF(centers, width, sizes[2], *settings)
-    *hidden, output = plan["activations"]
-    net = MLP(sizes, hidden, output, dropout=plan["dropout"], seed=0, dtype=dtype)
-    for layer, has_bias in zip(net.layers, plan["bias"], strict=True):
-        layer.bias = layer.bias if has_bias else None
-    return net
+    return chains.build(plan, arrays)
 
 
 def _fill(
     model: Module, optimizer: Optimizer | None, description: dict[str, Any], arrays: Arrays
 ) -> None:
-    """Check everything first, and only then change anything."""
+    """Put a file's values into a model. All checks come first, so an error changes nothing."""
     tensors, layers = model._state(), _layers(model)
-    saved, built = description["architecture"], _architecture(model)
+    saved, built = description["architecture"], chains.describe_network(model)
     if saved and built:
         _require_same({**saved, "dropout": None}, {**built, "dropout": None}, "model")
     if "contents" in description:
@@ -246,11 +191,11 @@ def _fill(
 def _changes_of_format_1(
     model: Module, description: dict[str, Any], arrays: Arrays
 ) -> list[Callable[[], object]]:
-    """Check a file that has only tensors. The model's other attributes stay as they are."""
+    """Check a file of format 1, which has only tensors, and list the calls that load them."""
     state = {name: array for name, array in arrays.items() if not name.startswith(_EXTRA)}
     _require_same(_layout(state), _layout(model._state()), "model")
-    plain = description["architecture"] is not None, _architecture(model) is not None
-    if description["class"] == "MLP" and isinstance(model, MLP) and plain[0] != plain[1]:
+    differ = (description["architecture"] is None) != (chains.describe_network(model) is None)
+    if description["class"] == "MLP" and isinstance(model, MLP) and differ:
         raise ValueError("It does not match this model: only one has an activation in Python.")
     midpoint = description["target_midpoint"]
     learned = {name: getattr(Module, name) for name in LEARNED}

@@ -1,6 +1,6 @@
 """Describing a function in plain data, so that another one can be told from it.
 
-A library's function goes by its name. The user's own goes by its values at some fixed numbers.
+A library's function is identified by its name, and the user's by its values at some fixed numbers.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Signature(TypedDict, total=False):
 
     name: str
     uses: list[str]  # Its constants and a library's functions; for a class, its built-in base.
-    values: list[list[float] | None]  # For each of the inputs that it takes. Only of the user's.
+    values: list[list[float] | None]  # A user's function's results for each trial input.
     code: int | None  # Format 1.1 has a checksum here, if the function is the user's.
 
 
@@ -84,7 +84,7 @@ def is_like(saved: Signature, function: Function) -> bool:
     given = signature(function)
     if isinstance(function, Module):
         return given["uses"][0] in saved["uses"]
-    if saved.get("code") is not None and "values" in given:  # It held for one Python only.
+    if saved.get("code") is not None and "values" in given:  # That checksum varies by Python.
         return saved["name"] not in saved["uses"] or saved["name"] == given["name"]
     if any(saved.get("values", ())) and any(given.get("values", ())):
         return all(map(_agree, saved["values"], given["values"]))
@@ -120,8 +120,8 @@ def _parts(x: object) -> Iterator[tuple[str, str]]:
 def _values(
     function: Function, calls: Iterable[list[np.ndarray]], reach: Reach
 ) -> list[float] | None:
-    """Return the values for the first arguments that give any. Many are summed into fewer."""
-    with trial(reach), switch(grad=False, observed=True):  # There, `jit` runs a function as it is.
+    """Return the result of the first call that works. A long one is summed into 61 numbers."""
+    with trial(reach), switch(grad=False, observed=True):  # In this mode `jit` does not compile.
         for args in calls:
             with tolerating_errors():
                 result = np.ravel(value_of(function(*map(Tensor, args))))

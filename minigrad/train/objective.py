@@ -184,7 +184,7 @@ class Objective:
         if self.name == "perceptron":
             return _perceptron(z, t, w)
         if self._squashed:
-            z = logits_of(z, self._axes and (z.ndim - 1,))
+            z = logits_of(z, self._axes and (z.ndim - 1,))  # type: ignore[assignment]
         if z.shape != shape:
             z = z.reshape(shape)
         scale = self.scale / count

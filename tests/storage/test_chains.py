@@ -80,3 +80,12 @@ def test_a_size_that_the_tensors_do_not_bear_out_is_refused(tmp_path):
     files.write(path, description, arrays)
     with pytest.raises(ValueError, match=r"claims a tensor layers\.0\.weight_ih_l0"):
         mg.load(path)
+
+
+def test_a_recurrent_layer_needs_the_weights_of_every_layer_that_it_claims(tmp_path):
+    mg.save(mg.GRU(2, 3), path := tmp_path / "model")
+    description, arrays = files.read(path)
+    description["architecture"]["settings"]["num_layers"] = 1000
+    files.write(path, description, arrays | {"weight_hh_l999": arrays["weight_hh_l0"]})
+    with pytest.raises(ValueError, match="claims a tensor weight_hh_l1 "):
+        mg.load(path)

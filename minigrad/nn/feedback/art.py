@@ -9,6 +9,7 @@ import numpy as np
 from minigrad.autodiff import Array, Table, Tensor, constant, scan, value_of
 from minigrad.nn.feedback.base import FeedbackNetwork, by_blocks, read_rows, require_entries
 from minigrad.nn.feedback.running import first_least, stretches
+from minigrad.nn.module import Module, Settings, Stored
 from minigrad.options import read_amount, read_count
 
 _ROUNDING = 1e-12  # A match that is this close to the vigilance has reached it.
@@ -73,6 +74,13 @@ class ART(FeedbackNetwork):
             raise ValueError(f"weights has shape {W.shape}, but fuzzy ART has two for each input.")
         self._require_range(W, "weights")
         super().__init__(W, W.shape[1] // (1 + self.fuzzy), learns_by_descent=False)
+
+    def _get_settings(self) -> Settings:
+        return {"fuzzy": self.fuzzy}
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        return cls(stored("weight"), fuzzy=bool(settings["fuzzy"]))
 
     @classmethod
     def from_data(

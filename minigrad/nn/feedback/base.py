@@ -8,7 +8,7 @@ import numpy as np
 
 from minigrad.autodiff import Array, DType, Table, Tensor, column_names
 from minigrad.data import as_numbers, as_rows, require_columns, require_finite
-from minigrad.nn.module import Module
+from minigrad.nn.module import Module, Settings, Stored
 
 _BLOCK = 2**20  # Numbers that `by_blocks` holds at once.
 
@@ -22,6 +22,13 @@ class FeedbackNetwork(Module):
     def __init__(self, weights: np.ndarray, n_in: int, learns_by_descent: bool) -> None:
         self.weight = Tensor(weights, learns_by_descent, dtype=weights.dtype)
         self._n_in = n_in
+
+    def _get_settings(self) -> Settings:
+        return {}  # The weights give the size, and `mg.load` restores the other attributes.
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        return cls(stored("weight"))  # type: ignore[call-arg]  # Each subclass takes just weights.
 
     @property
     def weights(self) -> np.ndarray:

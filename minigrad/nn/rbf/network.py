@@ -22,7 +22,7 @@ from minigrad.data import Scale, as_numbers, as_rows, require_columns, two_label
 from minigrad.engine.graph import next_number
 from minigrad.nn.blocks import in_blocks
 from minigrad.nn.layers import Linear
-from minigrad.nn.module import Module, mark_scope
+from minigrad.nn.module import Module, Settings, Stored, mark_scope
 from minigrad.nn.parameters import as_mask, freeze
 from minigrad.nn.rbf import options, widths
 from minigrad.nn.rbf.bases import BASES, RadialUnits, monomials
@@ -59,6 +59,7 @@ class RBF(Module):
     """
 
     degree = 0
+    _compared = ("basis", "normalized")
 
     def __init__(
         self,
@@ -212,6 +213,20 @@ class RBF(Module):
                 )
         return net
 
+    def _get_settings(self) -> Settings:
+        sizes = [self.centers.shape[1], *self.output.weight.shape[::-1]]
+        settings = {"sizes": sizes, "basis": self.basis, "normalized": self.normalized}
+        return settings | ({"degree": self.degree} if self.degree else {})
+
+    @classmethod
+    def _from_settings(cls, settings: Settings, stored: Stored) -> Module:
+        n_in, units, n_out = settings["sizes"]
+        centers = np.zeros_like(stored("centers", (units, n_in)))
+        stored("output.weight", (n_out, units))
+        width = np.ones_like(stored("width"))  # Training may have made a width negative.
+        kind = settings["basis"], settings["normalized"]
+        return cls(centers, width, n_out, *kind, 0, centers.dtype, settings.get("degree", 0))
+
     @property
     def input_scale(self) -> np.ndarray:
         """What divides each feature's part of a distance. Training leaves it as it is."""
@@ -244,7 +259,7 @@ class RBF(Module):
         x = as_rows(as_array(x), self._n_in).astype(self.centers.dtype)
         return output + self.polynomial(monomials(x, self.degree, self.domain))
 
-    def predict(self, X: Table) -> Any:
+    def predict(self, X: Table) -> np.ndarray:
         """Return the output for one pattern or rows of them, as an ndarray."""
         if current_mode().traces:
             return super().predict(X)
