@@ -20,7 +20,7 @@ from minigrad.autodiff import (
 )
 
 Names = tuple[str, ...]
-_BLOCK = 5_000_000  # Hidden outputs held at once: 40 MB.
+_BLOCK = 2**20  # The most numbers that a block of rows should need: 8 MB.
 
 
 def as_numbers(values: Any, name: str, dtype: DType = np.float64, kinds: str = "f") -> np.ndarray:
@@ -244,6 +244,19 @@ def _are_positions(names: Names) -> bool:
     return names == tuple(map(str, range(len(names))))
 
 
+def row_blocks(count: int, width: int = 256, fewest: int = 1) -> list[slice]:
+    """Cut `count` rows into blocks, so that the memory for one block does not grow with `count`.
+
+    Args:
+        count: The number of rows. For 0 there is one empty block.
+        width: How many numbers the work on one row needs. The default is for an unknown model.
+        fewest: A block has at least this many rows, except for the last.
+    """
+    rows = _BLOCK // max(width, 1)
+    rows = max(rows - rows % 64 or rows, fewest)  # Matrix products are quickest on round sizes.
+    return [slice(start, start + rows) for start in range(0, count or 1, rows)]
+
+
 class Patterns(NamedTuple):
     """Rows of inputs and of targets, and how many times each counts."""
 
@@ -261,7 +274,8 @@ class Patterns(NamedTuple):
 
     def blocks(self, n_units: int) -> Iterator[Patterns]:
         """Split into interleaved blocks, so that each is a fair sample even of sorted data."""
-        count = -(-len(self.X) // max(_BLOCK // n_units, 2 * n_units))
+        # One block also serves to score a fit, so it must not be small.
+        count = len(row_blocks(len(self.X), n_units, fewest=max(2 * n_units, 4096)))
         return (self.rows(slice(start, None, count)) for start in range(count))
 
     def variance(self) -> float:

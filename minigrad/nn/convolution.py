@@ -11,13 +11,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.autodiff import Array, DType, Seed, Shape, Tensor, as_array, current_mode, value_of
 from minigrad.autodiff.batching import generator
+from minigrad.data import row_blocks
 from minigrad.nn.module import Module, Settings, Stored
 from minigrad.nn.standard import StandardLayer, read_size, read_sizes, uniform
 from minigrad.options import read_name
 
 Sizes = int | Sequence[int]  # One for each axis of the window, or one for all.
 Margins = list[tuple[int, int]]  # What is added before and after each of those axes.
-_BLOCK = 2**21  # NumPy copies the windows, so a prediction takes about this many entries at once.
+
 _PAD_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
@@ -110,10 +111,11 @@ class Convolution(StandardLayer):
             )
         if x.ndim == rank + 1:
             return Convolution.forward(self, x[None])[0]
-        rows = max(_BLOCK // (math.prod((*x.shape[1:], *self.kernel_size)) or 1), 1)
-        if len(x) > rows and not (current_mode().grad or current_mode().traces):
-            blocks = (x[start : start + rows] for start in range(0, len(x), rows))
-            return np.concatenate([Convolution.forward(self, block) for block in blocks])
+        if not (current_mode().grad or current_mode().traces):
+            # NumPy copies all the windows, so a prediction takes a few images at a time.
+            blocks = row_blocks(len(x), math.prod((*x.shape[1:], *self.kernel_size)))
+            if len(blocks) > 1:
+                return np.concatenate([Convolution.forward(self, x[rows]) for rows in blocks])
         x = _padded(x, self._margins(), _PAD_MODES[self.padding_mode])
         weight, group, at, within = self.weight, "", "yx"[-rank:], "ij"[-rank:]
         if groups > 1:

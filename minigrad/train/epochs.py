@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Function, Tensor, constant, value_of
+from minigrad.data import row_blocks
 from minigrad.nn.module import evaluate
-
-BLOCK = 4096  # The patterns per forward pass, where only a sum over all of them is wanted.
 
 
 class Epochs:
@@ -50,7 +49,8 @@ class Epochs:
     def evaluator(loss: Function, arrays: Sequence[np.ndarray]) -> Callable[[], float]:
         """Make a function that sums `loss(*batch)` over `arrays`, with no gradient or dropout."""
         return lambda: sum(
-            float(value_of(evaluate(loss, *batch))) for batch in batches(arrays, BLOCK)
+            float(value_of(evaluate(loss, *[constant(array[rows]) for array in arrays])))
+            for rows in row_blocks(len(arrays[0]))
         )
 
 

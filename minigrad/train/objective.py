@@ -18,7 +18,15 @@ from minigrad.autodiff import (
     value_of,
     vmap,
 )
-from minigrad.data import alike, read_weights, require_columns, sample, training_data, two_labels
+from minigrad.data import (
+    alike,
+    read_weights,
+    require_columns,
+    row_blocks,
+    sample,
+    training_data,
+    two_labels,
+)
 from minigrad.nn import Embedding, losses
 from minigrad.nn.integers import as_model_takes
 from minigrad.nn.losses import ENTROPIES
@@ -28,7 +36,7 @@ from minigrad.nn.parts import real_size
 from minigrad.ops.logits import logits_of
 from minigrad.ops.neural import fused
 from minigrad.options import read_name
-from minigrad.train.epochs import BLOCK, Epochs, batches
+from minigrad.train.epochs import Epochs
 from minigrad.train.probe import Probe, misfit, net_input
 from minigrad.train.targets import Form, for_output, form_for_loss
 
@@ -209,7 +217,7 @@ class Objective:
         X, T, *weights = arrays
         if self.compares_complex(T):
             raise ValueError("accuracy=True needs classes, but T or the model's output is complex.")
-        outputs = [value_of(evaluate(self.model, x)) for (x,) in batches([X], BLOCK)]
+        outputs = [value_of(evaluate(self.model, constant(X[rows]))) for rows in row_blocks(len(X))]
         steps = self.width // self.output.shape[-1] if self._axes else 1  # Each has its own class.
         Z, T = (x.reshape(len(X) * steps, -1) for x in (np.concatenate(outputs), T))
         high = (float(self.arrays[1].min()) + float(self.arrays[1].max())) / 2 < T

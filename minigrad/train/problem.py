@@ -18,9 +18,9 @@ from minigrad.autodiff import (
     is_complex,
     value_of,
 )
+from minigrad.data import row_blocks
 from minigrad.nn.parameters import frozen
 from minigrad.nn.parts import from_pairs, real_size, to_pairs
-from minigrad.train.epochs import BLOCK
 from minigrad.train.objective import Objective
 
 if TYPE_CHECKING:
@@ -104,10 +104,11 @@ class FlatObjective:
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the loss summed over all patterns, with the decay, and its gradient."""
-        arrays = self.objective.arrays  # A user's loss may not be the sum of its parts.
-        size = BLOCK if self.objective.name else len(arrays[0])
-        blocks = ([array[i : i + size] for array in arrays] for i in range(0, len(arrays[0]), size))
-        return self.differentiate(x, self._summed_loss, blocks)
+        arrays = self.objective.arrays
+        # A user's loss gets all patterns at once, since it may not be the sum of its parts.
+        blocks = row_blocks(len(arrays[0])) if self.objective.name else [slice(None)]
+        batches = ([array[rows] for array in arrays] for rows in blocks)
+        return self.differentiate(x, self._summed_loss, batches)
 
     def _summed_loss(self, *batch: Tensor) -> Tensor:
         loss = self.objective.loss(*batch)[0]

@@ -18,12 +18,12 @@ from minigrad.autodiff import (
     vmap,
 )
 from minigrad.autodiff.mutation import restoring
+from minigrad.data import row_blocks
 from minigrad.nn.parts import from_pairs, to_pairs
 from minigrad.train.objective import Objective
 from minigrad.train.problem import FlatObjective
 
 MOST_PARAMETERS, MOST_ENTRIES = 5000, 10**8
-_BLOCK_ENTRIES = 2**20  # The Jacobian is found this many entries at a time.
 
 
 class Residuals(FlatObjective):
@@ -48,7 +48,7 @@ class Residuals(FlatObjective):
                 f"parameters. Its limits are {MOST_PARAMETERS:,} parameters and {MOST_ENTRIES:,} "
                 'entries. Use optimizer="lbfgs" or "adam".'
             )
-        self._block = max(_BLOCK_ENTRIES // (columns * objective.width), 1)
+        self._blocks = row_blocks(len(self.X), columns * objective.width)
         self._roots: Any = None  # What multiplies each error, if anything does.
         if weights or objective.name == "mse":
             roots = np.sqrt(2 * objective.scale * (weights[0] if weights else 1.0))
@@ -101,12 +101,11 @@ class Residuals(FlatObjective):
         return np.concatenate(parts, axis=1, dtype=np.float64).reshape(-1, len(self._whole))
 
     def _jacobian_by_pattern(self, x: np.ndarray) -> np.ndarray:
-        if len(self.X) <= self._block:
+        if len(self._blocks) == 1:
             return self.evaluate(x, self._rows, self.X)
         J, each = np.empty((self.T.size, len(self._whole))), self.T.size // len(self.X)
-        for start in range(0, len(self.X), self._block):
-            block = self.X[start : start + self._block]
-            J[start * each : (start + len(block)) * each] = self.evaluate(x, self._rows, block)
+        for rows in self._blocks:
+            J[rows.start * each : rows.stop * each] = self.evaluate(x, self._rows, self.X[rows])
         return J
 
     def _checked_by_pattern(self, x: np.ndarray) -> np.ndarray | None:

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import data as blocks
 from minigrad.data import Patterns
 from minigrad.nn.rbf.bases import BASES, RadialUnits
 from minigrad.nn.rbf.output import cross_validated
@@ -44,17 +43,16 @@ def test_published_examples_are_reproduced(name):
         np.testing.assert_allclose(found[key], expected, rtol=0, atol=case["tolerance"])
 
 
-@pytest.mark.parametrize("block", [10**6, 100])
+@pytest.mark.parametrize("n", [80, 200_000], ids=["one block", "two blocks"])
 @pytest.mark.parametrize("ridge", [0, 0.3])
-def test_a_given_ridge_solves_the_normal_equations(ridge, block, monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK", block)
-    X, t = wave(80, 0.1)
+def test_a_given_ridge_solves_the_normal_equations(ridge, n):
+    X, t = wave(n, 0.1)
     net = from_data(X, t, centers=6, width=0.7, ridge=ridge, seed=0)
     miss = t - net.predict(X)[:, 0]
     np.testing.assert_allclose(
-        miss @ net.hidden(X).data, ridge * net.output.weight.data[0], 0, 1e-10
+        miss @ net.hidden(X).data, ridge * net.output.weight.data[0], 0, 1e-12 * n
     )
-    assert abs(miss.sum()) < 1e-10
+    assert abs(miss.sum()) < 1e-12 * n
     assert net.input_scale.tolist() == [1, 1]
 
 
@@ -217,9 +215,8 @@ def test_the_seed_alone_fixes_the_result():
     assert np.array_equal(first, second)
 
 
-def test_memory_stays_far_below_that_of_all_hidden_outputs(monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK", 50_000)
-    X, t = wave(60_000, 0.1)
+def test_memory_stays_far_below_that_of_all_hidden_outputs():
+    X, t = wave(200_000, 0.1)
     tracemalloc.start()
     net = from_data(X, t, width=0.5, method="random", seed=0)
     error, peak = rmse(net, *wave(60_000)), tracemalloc.get_traced_memory()[1]

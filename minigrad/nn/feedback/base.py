@@ -7,10 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Table, Tensor, column_names
-from minigrad.data import as_numbers, as_rows, require_columns, require_finite
+from minigrad.data import as_numbers, as_rows, require_columns, require_finite, row_blocks
 from minigrad.nn.module import Module, Settings, Stored
-
-_BLOCK = 2**20  # Numbers that `by_blocks` holds at once.
 
 
 class FeedbackNetwork(Module):
@@ -84,6 +82,6 @@ def require_entries(X: np.ndarray, allowed: np.ndarray, name: str, rule: str) ->
 
 def by_blocks(f: Callable[[np.ndarray], np.ndarray], X: np.ndarray, width: int) -> np.ndarray:
     """Apply `f`, which gives one number for each row and needs `width` for it, to all patterns."""
-    rows, step = X.reshape(-1, X.shape[-1]), max(_BLOCK // width, 1)
-    parts = [f(rows[i : i + step]) for i in range(0, len(rows) or 1, step)]
+    rows = X.reshape(-1, X.shape[-1])
+    parts = [f(rows[block]) for block in row_blocks(len(rows), width)]
     return np.concatenate(parts).reshape(X.shape[:-1])[()]

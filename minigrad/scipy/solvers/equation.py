@@ -8,6 +8,7 @@ import numpy as np
 
 from minigrad.autodiff import Array, Tensor, as_array, jvp, switch, vjp, vmap
 from minigrad.autodiff.recording import RecordedCall
+from minigrad.data import row_blocks
 from minigrad.scipy.solvers.layout import Layout
 
 Values = Sequence[Array]
@@ -99,8 +100,8 @@ class Linearization:
         if n <= _FEW:
             return np.array([self.pull(u)[:rows] for u in np.eye(n)]).reshape(n, -1).T
         # In blocks, since each sweep of a batch holds a gradient for every parameter.
-        count = max(1, 2**22 // (n + self._equation.free_layout.size))
-        blocks = [np.eye(min(count, n - start), n, start) for start in range(0, n, count)]
+        parts = [range(n)[block] for block in row_blocks(n, n + len(self._equation.positions))]
+        blocks = (np.eye(len(part), n, part.start) for part in parts)
         return np.concatenate([vmap(lambda u: self.pull(u)[:rows])(x) for x in blocks]).T
 
 
