@@ -141,9 +141,10 @@ def test_defaults_see_through_units_offsets_and_useless_features():
     assert rmse(net, *spoiled(*wave(300, seed=1))) < 0.04
 
 
-def test_one_wild_pattern_does_not_spoil_the_rest():
+@pytest.mark.parametrize("wild", [1e9, -1e9])
+def test_one_wild_pattern_does_not_spoil_the_rest(wild):
     X, t = wave(150)
-    X[0, 0] = 1e9
+    X[0, 0] = wild
     assert rmse(from_data(X, t, seed=0), *wave(300, seed=1)) < 0.01
 
 

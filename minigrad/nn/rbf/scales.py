@@ -25,7 +25,7 @@ def length_scales(patterns: Patterns, rng: np.random.Generator) -> np.ndarray:
     varies = ranges > 1e-15 * size
     lengths = 1e9 * np.maximum(size, 1)  # A constant feature says nothing, so it must not count.
     if varies.any():
-        X = (patterns.X - patterns.X.min(axis=0))[:, varies] / ranges[varies]
+        X = (patterns.X - np.median(patterns.X, axis=0))[:, varies] / ranges[varies]
         lengths[varies] = ranges[varies] * _choose(patterns._replace(X=X), rng)
     return lengths
 
@@ -123,6 +123,7 @@ def _descend(
         by_kernel -= A * (len(T) / np.sum(T * A)) @ A.T
         by_noise = by_kernel.diagonal() @ (1 / weight)
         by_kernel *= kernel
+        np.fill_diagonal(by_kernel, 0)  # These terms cancel, but for an outlier's large rounding.
         by_length = T.shape[1] * (by_kernel.sum(axis=1) @ Z**2 - np.sum(by_kernel @ Z * Z, 0))
         slope = np.sign(np.r_[by_noise, by_length.sum(), by_length + logs[2:] / _PRIOR**2])
         turn = slope * previous
