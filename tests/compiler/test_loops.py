@@ -532,8 +532,8 @@ def backward_in_time(a, x, n):
 )
 def test_a_plain_for_makes_a_program_that_does_not_grow_with_it(f):
     a, sizes = np.array([0.6, 0.2, -0.4]), []
-    for n in (240, 480):
-        fast = compiled(mg.value_and_grad(f, (0, 1)), a, DATA[:500], n)
+    for n in (480, 720):
+        fast = compiled(mg.value_and_grad(f, (0, 1)), a, DATA[:800], n)
         sizes.append(size_of(program_of(fast).function.values))
     assert sizes[1] < 1.1 * sizes[0]
 

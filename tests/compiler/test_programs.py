@@ -215,7 +215,7 @@ def test_steps_that_read_different_slices_share_their_kernels(monkeypatch):
         "Code",
         lambda text, cpu: kernels.append(text.count("define")) or compile_(text, cpu),
     )
-    for steps in (10, 30):  # Too few to be rolled up into a loop.
+    for steps in (6, 12):  # Too few to be rolled up into a loop.
         args = [rng.normal(size=shape) / 4 for shape in ((16, 16), (3, 16), (steps, 4, 3))]
         assert_compiles(mg.grad(recurrence, (0, 1, 2)), args)
     assert kernels[0] == kernels[1]
