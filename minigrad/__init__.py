@@ -37,6 +37,7 @@ from minigrad.ops.neural.activations import (
     softplus,
 )
 from minigrad.ops.neural.distance import squared_distance
+from minigrad.ops.vectors import ravel_tree
 
 if TYPE_CHECKING:
     from minigrad import datasets, textbook
@@ -70,7 +71,7 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "Tensor", "no_grad", "detect_anomaly", "primitive", "gradients",
     "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "vmap", "jit",
-    "scan", "checkpoint",
+    "scan", "checkpoint", "ravel_tree",
     "sigmoid", "relu", "leaky_relu", "gelu", "softplus", "radbas", "signum", "heaviside",
     "softmax", "log_softmax", "logsumexp", "squared_distance",
     "Module", "Linear", "Sequential", "Dropout", "MLP", "RBF", "activation",

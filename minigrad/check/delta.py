@@ -17,8 +17,7 @@ from minigrad.check.report import Report, delivered, number, subscript
 from minigrad.check.trial import RecordedProgram, Trial, rounding
 from minigrad.data import as_numbers, as_rows, read_targets, require_columns
 from minigrad.nn import MLP, sse
-from minigrad.nn.module import evaluate
-from minigrad.nn.parts import require_real
+from minigrad.nn.module import evaluate, require_real
 from minigrad.nn.rbf import RBF
 
 ROWS = 40  # A network with more weights than this shows one entry of each parameter.

@@ -16,8 +16,9 @@ from minigrad.autodiff import Array, Node
 from minigrad.check.comparison import slack
 from minigrad.check.differences import RTOL
 from minigrad.check.formulas import Formula
-from minigrad.check.trial import RecordedProgram, joined, role
+from minigrad.check.trial import RecordedProgram, role
 from minigrad.interruptions import tolerating_errors
+from minigrad.ops.vectors import joined
 
 LARGEST = 1.001e-6  # A constant above 1e-6 is part of the function, and no mere guard against 0.
 # The ops that need such a guard, and the position of the argument that gets it.

@@ -14,8 +14,8 @@ from minigrad.check.arguments import follow
 from minigrad.check.differences import EPS
 from minigrad.check.matching import Gradients
 from minigrad.check.program import Point, in_double
-from minigrad.check.trial import Trial, dealt
-from minigrad.nn.parts import to_pairs
+from minigrad.check.trial import Trial
+from minigrad.ops.vectors import Layout, to_pairs
 
 FAR = (0.01, 1, -1, 100, np.nan)  # If none of these moves changes the result, nothing does.
 
@@ -126,7 +126,7 @@ class Backward(Formula):
 
     def _pieces(self, mix: np.ndarray) -> Function:
         """Return a function that deals out `mix`, to each result in turn."""
-        pieces = iter(dealt(mix.copy(), self.trial.values))
+        pieces = iter(Layout(self.trial.values).split(mix.copy()))
         return lambda y: next(pieces).reshape(np.shape(y))[()]
 
     def _call(self, given: Sequence[Any], mix: np.ndarray) -> Gradients:

@@ -44,7 +44,7 @@ from minigrad.check.frameworks import Foreign, framework_of
 from minigrad.check.surroundings import Surroundings
 from minigrad.engine.graph import GradAccumulator
 from minigrad.nn import Module
-from minigrad.nn.parts import from_pairs, to_pairs
+from minigrad.ops.vectors import from_pairs, to_pairs
 
 Point = Sequence[np.ndarray]  # A real value for each variable: see `Variable.value`.
 _SCALARS = int, float, complex

@@ -26,7 +26,7 @@ from minigrad.check.trial import (
     summarize,
 )
 from minigrad.extras import extension
-from minigrad.nn.parts import to_pairs
+from minigrad.ops.vectors import to_pairs
 
 SEED = -0.5  # Not 1, so that a rule which forgets g is found out. Dividing by it is exact.
 

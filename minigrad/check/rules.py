@@ -21,8 +21,8 @@ from minigrad.check.differences import EPS, RTOL, UNDERFLOW, Lines, Status, meas
 from minigrad.check.program import in_double, widened
 from minigrad.check.trial import is_solver
 from minigrad.engine.graph import GradAccumulator, SparseGrad, pull_back
-from minigrad.nn.parts import from_pairs, to_pairs
 from minigrad.ops.registry import OPS
+from minigrad.ops.vectors import from_pairs, to_pairs
 
 USES = 3  # Of each built-in op, checked even when the final gradient looks right.
 # Whether to conjugate a wrong rule's g and its result, and what it means if that makes it right.

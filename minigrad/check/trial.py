@@ -16,7 +16,7 @@ from minigrad.check.program import Program, Variable
 from minigrad.check.report import Report, number, subscript
 from minigrad.engine import graph as engine
 from minigrad.engine.graph import GradAccumulator, Parts, pull_back
-from minigrad.nn.parts import from_pairs, real_size, to_pairs
+from minigrad.ops.vectors import Layout, joined, real_size, to_pairs
 
 Sums = dict[Node, Array]  # A gradient for each node.
 Edit = Callable[[Node, int, Array], Array]
@@ -24,20 +24,9 @@ WORK = 100_000  # Entries × ops that may be spent on moving one entry at a time
 VERDICTS = "ok", "ok", "kink", "wrong"  # For each Status.
 
 
-def joined(values: Sequence[Any]) -> Any:
-    """Lay arrays end to end, in float64. A complex entry gives two numbers."""
-    return np.concatenate([np.ravel(to_pairs(x)) for x in values], dtype=np.float64)
-
-
-def dealt(flat: np.ndarray, values: Sequence[Array]) -> list[Array]:
-    """Undo `joined(values)` for other numbers."""
-    pieces = np.split(flat, np.cumsum(list(map(real_size, values))))
-    return list(map(from_pairs, pieces, values))
-
-
 def conjugated(flat: np.ndarray, values: Sequence[Array]) -> np.ndarray:
     """Flip the signs that stand where `joined(values)` has imaginary parts."""
-    return joined(list(map(conj, dealt(flat, values))))
+    return joined(map(conj, Layout(values).split(flat)))
 
 
 class RecordedProgram:
@@ -52,7 +41,7 @@ class RecordedProgram:
     def seeds(self, weights: np.ndarray) -> dict[Node, Array]:
         """Return what the sweep for `weights @ result` starts from."""
         seeds = GradAccumulator()
-        for root, g in zip(self.roots, dealt(weights, [root.value for root in self.roots])):
+        for root, g in zip(self.roots, Layout([x.value for x in self.roots]).split(weights)):
             if root.requires_grad:
                 seeds.add(root, conj(g))
         return seeds

@@ -18,7 +18,9 @@ from minigrad.autodiff import (
     UntrackableError,
     as_array,
     assign_grad,
+    constant,
     current_mode,
+    is_complex,
     is_tracked,
     node_of,
     switch,
@@ -26,12 +28,13 @@ from minigrad.autodiff import (
     wrap,
 )
 from minigrad.autodiff.buffers import FORWARD, SCOPE
+from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.objects import entries
 from minigrad.autodiff.packages import package_of
 from minigrad.autodiff.tensor import was_made
 from minigrad.data import Names, as_numbers, as_rows, require_columns
 from minigrad.engine.graph import next_number
-from minigrad.nn.integers import as_model_takes
+from minigrad.interruptions import tolerating_errors
 from minigrad.nn.parameters import checksums, copies, fill, freeze, frozen, require_shape
 from minigrad.ops.logits import logits_of
 
@@ -328,12 +331,38 @@ def takes_floats(model: Module) -> bool:
     return (model._n_in is not None or model._takes_floats) and is_builtin(model)
 
 
+def as_model_takes(model: Module, X: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Turn integers into floats, unless the model refuses floats, as a lookup does.
+
+    Arithmetic on integers could overflow or truncate.
+    """
+    if X.dtype.kind in "fc":
+        return X
+    if np.abs(X).max(initial=0) > 2 ** (np.finfo(dtype).nmant + 1):
+        dtype = np.dtype(np.float64)  # They may be ids, which rounding would mix up.
+    plain = interpreting(evaluating=True, traces=())
+    with tolerating_errors(), plain, np.errstate(all="ignore"):
+        model(constant((X[:256] if X.ndim > 1 else X).astype(dtype)))
+        return X.astype(dtype)
+    return X
+
+
 def float_type(model: Module) -> Any:
     """Return the real type in whose precision a model computes."""
     types = {t.dtype for t in model.parameters() or model.named_tensors().values()}
     return np.finfo(
         np.result_type(*[t for t in types if t.kind in "fc"] or [np.dtype(float)])
     ).dtype
+
+
+def require_real(model: Module, use: str) -> None:
+    """Refuse a model with complex weights, for a `use` that follows the textbook."""
+    for name, tensor in model.named_tensors().items():
+        if is_complex(tensor):
+            raise TypeError(
+                f"{use} is for networks of real numbers, but {name} is complex. mg.gradcheck and "
+                "mg.draw(loss) take complex ones."
+            )
 
 
 def mark_scope(output: Array, label: str, first: int) -> Array:

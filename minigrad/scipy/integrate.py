@@ -14,6 +14,7 @@ from scipy.optimize import OptimizeResult
 
 from minigrad.autodiff import Array, Function, Tensor, Tree, UntrackableError, as_array, is_traced
 from minigrad.mirroring import holds_tensor
+from minigrad.ops.vectors import Layout, from_pairs, joined, to_pairs
 from minigrad.scipy.refusals import names_of
 from minigrad.scipy.solvers.adjoint import Accuracy
 from minigrad.scipy.solvers.callback import (
@@ -26,7 +27,6 @@ from minigrad.scipy.solvers.callback import (
 )
 from minigrad.scipy.solvers.equation import Equation, Values, as_vector
 from minigrad.scipy.solvers.flow import Flow
-from minigrad.scipy.solvers.layout import Layout
 
 __all__ = _integrate.__all__
 __getattr__, __dir__ = names_of(_integrate)
@@ -69,7 +69,7 @@ def _recorded(
 
     def rule(t: Array, y: Array, values: Values) -> Array:
         rate = as_array(callback(point(t, *state.unpack(y)), values))
-        return as_vector(rate if rate.size == n else np.broadcast_to(rate, (n,)), state)
+        return as_vector(rate if rate.size == n else np.broadcast_to(rate, (n,)), rows)
 
     def value(z: np.ndarray, y0: np.ndarray, times: np.ndarray, values: Values) -> np.ndarray:
         found = first
@@ -79,16 +79,15 @@ def _recorded(
             )
         if found.failure and is_mapped:
             raise RuntimeError(f"{callback.solver} failed for an example of vmap: {found.failure}")
-        return np.hstack([found.rows.real, found.rows.imag]) if state.size > n else found.rows
+        return to_pairs(found.rows).reshape(len(found.rows), state.size)
 
     equation = Equation(rule, state.size, callback.tensors)
-    z: Array = np.concatenate([state.pack([y0]), times, equation.layout.pack(callback.tensors)])
+    z: Array = joined([as_vector(y0, rows), times, *callback.tensors])
     given, is_mapped = z.node.value, is_traced(z.node)
     timed = getattr(times, "requires_grad", False)
     flow = Flow(callback, equation, accuracy, len(times), timed, value)
     flow.failure = first.failure
-    result = flow.op(z, None)
-    return result[:, :n] + 1j * result[:, n:] if state.size > n else result
+    return from_pairs(flow.op(z, None), rows)
 
 
 def odeint(
@@ -220,7 +219,7 @@ def solve_ivp(
         {key: options[key] for key in ("lband", "uband", "jac_sparsity") if key in options},
     )
     if np.iscomplexobj(result.y):  # The derivative's state is real, and twice as long.
-        accuracy = accuracy._replace(structure={})
+        accuracy = accuracy._replace(atol=accuracy.atol.repeat(2), structure={})
     result.y = _recorded(
         callback,
         lambda t, y: (t, y[:, None] if vectorized else y),

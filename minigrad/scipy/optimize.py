@@ -21,11 +21,11 @@ from minigrad.autodiff import (
     is_traced,
 )
 from minigrad.mirroring import holds_tensor
+from minigrad.ops.vectors import Layout, joined
 from minigrad.scipy.refusals import names_of
 from minigrad.scipy.solvers.callback import Callback, nearby, plain, with_plain_result
 from minigrad.scipy.solvers.equation import Equation, Values, as_vector
 from minigrad.scipy.solvers.implicit import Root
-from minigrad.scipy.solvers.layout import Layout
 
 __all__ = _optimize.__all__
 __getattr__, __dir__ = names_of(_optimize)
@@ -55,7 +55,7 @@ def _solved(
 
     def rule(t: None, vector: Array, values: Values) -> Array:
         (x,) = state.unpack(vector)
-        found = as_vector(residual(x, callback((x.copy(),), values)), state)
+        found = as_vector(residual(x, callback((x.copy(),), values)), x)
         if found.size != state.size:
             raise ValueError(
                 f"The derivative of {callback.solver} needs as many equations as unknowns, not "
@@ -70,10 +70,10 @@ def _solved(
             found, why, _ = callback.again(lambda *f: solve(*f, *guesses), values)
         if why and is_mapped:
             raise RuntimeError(f"{callback.solver} failed for an example of vmap: {why}")
-        return state.pack([np.asarray(found)])
+        return as_vector(np.array(found), x)
 
     equation = Equation(rule, state.size, callback.tensors)
-    z: Array = np.concatenate([equation.layout.pack(callback.tensors), starts.pack(guesses)])
+    z: Array = joined([*callback.tensors, *guesses])
     given, is_mapped = z.node.value, is_traced(z.node)
     solution = Root(callback, equation, value)
     solution.failure = failure

@@ -18,15 +18,14 @@ from minigrad.nn import MLP
 from minigrad.options import read_amount, read_name
 from minigrad.sklearn import search
 from minigrad.sklearn.decay import DECAYING, Decaying
-from minigrad.sklearn.stopping import NoImprovement, SmallGradient
 from minigrad.train import History
 from minigrad.train.defaults import WHOLE_BATCH, usual_batch_size
 from minigrad.train.descent import Descent
 from minigrad.train.objective import Objective
 from minigrad.train.snapshot import snapshots
-from minigrad.train.stopping import Callback, Limit, StoppingRule
+from minigrad.train.stopping import Callback, Limit, Patience, StoppingRule
 from minigrad.train.trainer import Trainer
-from minigrad.train.whole_batch import WholeBatch, make_problem
+from minigrad.train.whole_batch import SmallGradient, WholeBatch, make_problem
 
 _SCHEDULES = ("auto", "constant", "invscaling", "adaptive")
 _PLAIN_SGD = "auto", "sgd", True  # Given a rate, "sgd" keeps it, as scikit-learn's does.
@@ -171,6 +170,10 @@ class Plan:
         settings, objective, optimizer = self.settings, self._objective(net.train()), None
         alpha = _DEFAULT_ALPHA if alpha is None else alpha
         tol, patience, decay = settings.tol, settings.n_iter_no_change, alpha * self.decay_per_alpha
+
+        def stopping(epochs: float, score: Callable[[History], float]) -> Patience:
+            return Patience(epochs + 1, snapshots(net), score, tol or 0)  # As scikit-learn counts.
+
         method: WholeBatch | Descent
         rules: list[StoppingRule] = []
         if self.solver in WHOLE_BATCH:
@@ -186,16 +189,13 @@ class Plan:
             method = Descent(objective, optimizer, self.batch_size, rng, "auto", epochs or 1)
             method.schedule = self.schedule(net, epochs)
             if validation is None and (tol, patience) != (None, None):
-                limits = tol or 0, patience or 10
-                rules.append(NoImprovement(lambda past: -self.unit * past.loss[-1], *limits))
+                rules.append(stopping(patience or 10, lambda past: -self.unit * past.loss[-1]))
             rules.append(Limit(epochs or 1))
         held_out, scores = {}, []
         if validation is not None:
             held_out["validation_loss"] = objective.data(*validation.patterns[:2])
             patience = patience or max(20, 500 * self.batch_size // self.n)
-            rule = NoImprovement(
-                lambda _: validation.score(net), tol or 0, patience, snapshots(net)
-            )
+            rule = stopping(patience, lambda _: validation.score(net))
             rules, scores = [rule, *rules], rule.scores
         if settings.verbose:
             rules.append(Callback(self._print))

@@ -17,8 +17,8 @@ from minigrad.autodiff import Tensor, is_complex
 from minigrad.interruptions import raise_if_interruption
 from minigrad.nn import MLP, Linear, Module
 from minigrad.nn.parameters import as_mask, freeze, frozen
-from minigrad.nn.parts import to_pairs
 from minigrad.ops.elementwise.parts import complex_op
+from minigrad.ops.vectors import to_pairs
 from minigrad.storage import chains, files
 from minigrad.storage.contents import LEARNED, Arrays, Reader, Writer, layout
 from minigrad.train.optimizers import Optimizer

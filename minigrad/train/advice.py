@@ -10,7 +10,7 @@ import numpy as np
 from minigrad.autodiff import value_of
 from minigrad.data import distinct_rows, spread_rows
 from minigrad.nn import MLP, Module
-from minigrad.nn.parts import to_pairs
+from minigrad.ops.vectors import to_pairs
 from minigrad.train.history import History
 from minigrad.train.objective import Objective, total_weight
 from minigrad.train.standardized import is_chain, is_far_from_standard

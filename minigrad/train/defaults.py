@@ -11,7 +11,7 @@ from minigrad.autodiff import Tensor
 from minigrad.data import sample, spread_rows
 from minigrad.nn.convolution import Convolution
 from minigrad.nn.embedding import Embedding
-from minigrad.nn.parts import to_pairs
+from minigrad.ops.vectors import to_pairs
 from minigrad.train.epochs import Epochs
 from minigrad.train.objective import Objective, total_weight
 from minigrad.train.optimizers import SGD, Adam, RMSprop, Rprop

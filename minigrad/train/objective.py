@@ -28,13 +28,12 @@ from minigrad.data import (
     two_labels,
 )
 from minigrad.nn import Embedding, losses
-from minigrad.nn.integers import as_model_takes
 from minigrad.nn.losses import ENTROPIES
-from minigrad.nn.module import Module, evaluate, float_type, takes_floats
+from minigrad.nn.module import Module, as_model_takes, evaluate, float_type, takes_floats
 from minigrad.nn.parameters import frozen
-from minigrad.nn.parts import real_size
 from minigrad.ops.logits import logits_of
 from minigrad.ops.neural import fused
+from minigrad.ops.vectors import real_size
 from minigrad.options import read_name
 from minigrad.train.epochs import Epochs
 from minigrad.train.probe import Probe, misfit, net_input

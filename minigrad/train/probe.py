@@ -96,9 +96,10 @@ def net_input(output: Tensor) -> Tensor:
 
 
 def misfit(function: Function, *arrays: np.ndarray) -> float:
-    """Rate how badly arrays of these shapes and types suit a user's function.
+    """Count the arrays that pair each pattern with each other one, as (n,) − (n, 1) does.
 
-    That is infinity if it fails, and else counts the (n, n) arrays, such as (n,) − (n, 1) makes.
+    This tells whether a user's function was written for flat data or for a column. It depends on
+    shapes and types alone. If the function fails on them, the count is infinite.
     """
     n = min(len(arrays[0]), 256)
     try:

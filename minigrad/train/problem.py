@@ -20,7 +20,7 @@ from minigrad.autodiff import (
 )
 from minigrad.data import row_blocks
 from minigrad.nn.parameters import frozen
-from minigrad.nn.parts import from_pairs, real_size, to_pairs
+from minigrad.ops.vectors import Layout, joined, real_size
 from minigrad.train.objective import Objective
 
 if TYPE_CHECKING:
@@ -43,13 +43,14 @@ class FlatObjective:
         self.objective, self.parameters = objective, objective.parameters
         # The decay is meant for the loss of the whole set; here that is summed over the patterns.
         self.decay = weight_decay * (1 if objective.summed else len(objective.arrays[0]))
-        self._whole, self._point = self._values(), Tensor(0.0)
+        self.layout = Layout(self.parameters)
+        self._whole, self._point = joined(map(value_of, self.parameters)), Tensor(0.0)
         self.native: Attempts | None = None
         self._steps: dict[Function, Function] = {}
         self._with_gradient: dict[Function, Function] = {}
         self.work = objective.output.work(len(objective.arrays[0]))
         masks = [(p, frozen(p)) for p in self.parameters]
-        fixed = _joined(
+        fixed = joined(
             np.zeros(real_size(p)) if mask is None else mask.repeat(2 if is_complex(p) else 1)
             for p, mask in masks
         )
@@ -57,22 +58,16 @@ class FlatObjective:
 
     def read(self) -> np.ndarray:
         """Return the model's vector."""
-        return self._values()[self.free]
-
-    def _values(self) -> np.ndarray:
-        return _joined(value_of(p) for p in self.parameters)
+        return joined(map(value_of, self.parameters))[self.free]
 
     def write(self, x: Array) -> None:
         """Give the model these values."""
-        whole, start = x, 0
+        whole = x
         if len(x) < len(self._whole):
             whole = np.array(self._whole, like=x)
             whole[self.free] = x
-        for p in self.parameters:
-            old = value_of(p)
-            stop = start + real_size(old)
-            assign(p, from_pairs(whole[start:stop], old).astype(old.dtype)[()])
-            start = stop
+        for p, value in zip(self.parameters, self.layout.unpack(whole.copy())):
+            assign(p, value)
 
     def evaluate(self, x: np.ndarray, function: Function, *arrays: np.ndarray) -> np.ndarray:
         """Return `function(*arrays)`, where the arrays become tensors and the model is at `x`."""
@@ -125,8 +120,4 @@ def _at(
 
 def _with_gradient(term: Function, parameters: list[Tensor], *batch: Tensor) -> Array:
     result = term(*batch)
-    return _joined([value_of(result), *gradients(result, parameters)])
-
-
-def _joined(arrays: Iterable[Array]) -> Array:
-    return np.concatenate(list(map(to_pairs, arrays)), axis=None, dtype=np.float64)
+    return joined([value_of(result), *gradients(result, parameters)])

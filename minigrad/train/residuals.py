@@ -19,7 +19,7 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.mutation import restoring
 from minigrad.data import row_blocks
-from minigrad.nn.parts import from_pairs, to_pairs
+from minigrad.ops.vectors import from_pairs, joined, to_pairs
 from minigrad.train.objective import Objective
 from minigrad.train.problem import FlatObjective
 
@@ -119,7 +119,7 @@ class Residuals(FlatObjective):
             self.native = native
         output = self._output(constant(self.X)).reshape(-1)
         mix = np.cos(np.arange(len(J)))
-        expected = np.concatenate([*map(to_pairs, gradients(output @ mix, self.parameters))], None)
+        expected = joined(gradients(output @ mix, self.parameters))
         tolerance = np.finfo(output.dtype).eps ** 0.5 * np.sqrt(np.einsum("ij,ij->j", J, J))
         return J if (np.abs(mix @ J - expected) <= tolerance).all() else None
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +10,7 @@ from minigrad.autodiff import Array, Function, Tensor, assign, is_complex, value
 from minigrad.data import sample
 from minigrad.nn import MLP, Activation, Dropout, Linear, Module, Sequential
 from minigrad.nn.parameters import frozen
-from minigrad.nn.parts import to_pairs
+from minigrad.ops.vectors import Layout, to_pairs
 from minigrad.train.objective import Objective
 from minigrad.train.optimizers import SGD, Adam, Optimizer, RMSprop, Rprop
 from minigrad.train.snapshot import Snapshot
@@ -46,8 +44,7 @@ class Coordinates:
     """`Rescaling` for a vector x of all the parameters: x = start + convert(y)."""
 
     def __init__(self, units: list[Rescaling], parameters: list[Tensor], start: np.ndarray) -> None:
-        ends = accumulate(p.size for p in parameters)
-        spans = {id(p): slice(end - p.size, end) for p, end in zip(parameters, ends)}
+        spans = dict(zip(map(id, parameters), Layout(parameters).spans))
         self.layers = [(each, spans[id(each.weight)], spans[id(each.bias)]) for each in units]
         self.start = start
 
@@ -175,28 +172,26 @@ def rescalings(objective: Objective, choice: bool | str, optimizer: Any) -> list
 
 
 def move_start(objective: Objective, units: list[Rescaling], insist: bool) -> bool:
-    """Read weights that have learned nothing as meant for rescaled data. Tell if they were moved.
+    """Move weights that have learned nothing to the data's scale, and tell whether it did.
 
-    Unless it is to `insist`, that is only for random weights on which `fit` has never run.
+    Weights that `fit` has trained stay, and so do loaded ones unless it is to `insist`. The
+    constructor's random weights always move. Others move if they do not beat a constant answer,
+    and the move brings them within ten times its loss.
     """
     model = objective.model
     parts = [model] if isinstance(model, MLP) else _chain(model)[0]
-    is_new = model.target_midpoint is None
-    if not (insist or is_new and all(np.any(value_of(part._drawn)) for part in parts)):
+    are_loaded = not all(np.any(value_of(part._drawn)) for part in parts)
+    if model.target_midpoint is not None or (are_loaded and not insist):
         return False
-    untouched = all(part.is_untouched() for part in parts)
-    before, constant = math.inf if untouched else objective.mean_loss(), objective.constant_loss()
-    # On a few patterns, even trained weights may lose to a constant.
-    if not untouched and (before < 0.9 * constant or len(objective.arrays[0]) < 20):
+    are_random = all(part.is_untouched() for part in parts)
+    if not are_random and objective.mean_loss() < 0.9 * objective.constant_loss():
         return False
     start = Snapshot(objective.parameters)
     for each in units:
         weight, bias = each.convert(value_of(each.weight), value_of(each.bias))
         assign(each.weight, weight)
         assign(each.bias, bias + each.level)
-    if untouched or objective.mean_loss() < (
-        max(2 * before, 10 * constant) if is_new else before / 2
-    ):
+    if are_random or objective.mean_loss() < 10 * objective.constant_loss():
         return True
     start.restore()  # They were meant for the data as it is.
     return False

@@ -15,11 +15,8 @@ from minigrad.train.snapshot import Snapshot
 _PROGRESS = 0.01  # A window of epochs counts as progress if it lowers the loss by this share,
 _IMPATIENCE = 5000  # and by as much again for each this many steps that have been taken.
 _WINDOW = 200  # The fewest steps in a window.
-_LONG_WINDOW = (
-    2000,
-    64_000,
-)  # The steps or the patterns, whichever come first, of a network's stall.
-
+# A network's loss may rest for this many steps or this many patterns, and then fall again.
+_LONG_WINDOW = 2000, 64_000
 
 NEVER = 2**62
 NEGLIGIBLE, FLAT = "converged: the loss is negligible", "converged: the loss stopped falling"
@@ -80,30 +77,49 @@ class Callback(StoppingRule):
 
 
 class Patience(StoppingRule):
-    """Stop when no lower loss has come for some epochs. With validation, keep the best weights."""
+    """Stop when the score has not beaten its best by more than `tol` for some epochs.
 
-    def __init__(self, epochs: int, snapshot: Callable[[], Snapshot]) -> None:
-        self.epochs, self.snapshot = epochs, snapshot
-        self.lowest, self.lowest_at = math.inf, 0
-        self.best: Snapshot | None = None
+    Args:
+        epochs: How many to wait.
+        snapshot: With validation, the run ends with the weights of the best score.
+        score: Rates the latest epoch, and higher is better. By default it is minus the validation
+            loss, or else minus the training loss.
+        tol: A smaller gain does not count.
+    """
+
+    def __init__(
+        self,
+        epochs: float,
+        snapshot: Callable[[], Snapshot],
+        score: Callable[[History], float] = lambda x: -(x.validation_loss or x.loss)[-1],
+        tol: float = 0,
+    ) -> None:
+        self.epochs, self.snapshot, self.score, self.tol = epochs, snapshot, score, tol
+        self.scores: list[float] = []
+        self.best, self.gained_at = (-math.inf, -math.inf), 0
+        self.kept: Snapshot | None = None
 
     def due(self, epochs: int) -> int:
         return epochs + 1
 
     def check(self, history: History) -> str | None:
-        loss = (history.validation_loss or history.loss)[-1]
-        if loss < self.lowest:
-            self.lowest, self.lowest_at = loss, history.epochs
+        self.scores.append(score := self.score(history))
+        if score > self.best[0] + self.tol:
+            self.gained_at = history.epochs
+        # Accuracies often tie. The lower validation loss then decides.
+        if (rank := (score, -(history.validation_loss or [0])[-1])) > self.best:
+            self.best = rank
             if history.validation_loss:
-                self.best, history.best_epoch = self.snapshot(), history.epochs - 1
-        elif history.epochs - self.lowest_at >= self.epochs:
-            keyword = "validation" if history.validation_loss else "patience"
-            return f"{keyword}: no lower loss in the {self.epochs} epochs after {self.lowest_at}"
-        return None
+                self.kept, history.best_epoch = self.snapshot(), history.epochs - 1
+        if history.epochs - self.gained_at < self.epochs:
+            return None
+        keyword = "validation" if history.validation_loss else "tol" if self.tol else "patience"
+        gain = f"gain of {self.tol:g}" if self.tol else "improvement"
+        return f"{keyword}: no {gain} in the {self.epochs} epochs after {self.gained_at}"
 
     def close(self) -> None:
-        if self.best is not None:
-            self.best.restore()
+        if self.kept is not None:
+            self.kept.restore()
 
 
 class Plateau:

@@ -11,7 +11,7 @@ import numpy as np
 from minigrad.autodiff import Array, Function, is_complex
 from minigrad.data import alike, class_numbers, target_rows
 from minigrad.nn.losses import ENTROPIES
-from minigrad.nn.parts import to_pairs
+from minigrad.ops.vectors import to_pairs
 from minigrad.train.probe import Probe, misfit
 
 Form = Callable[[np.ndarray], np.ndarray]  # Brings targets into the shape and type for a loss.

@@ -143,3 +143,14 @@ def _path(problem: FlatObjective, units: list[Rescaling]) -> Iterator[tuple[np.n
     else:
         path = lbfgs(value_and_gradient, start - origin)
     return ((frame.point(y), value / gain) for y, value in path)
+
+
+class SmallGradient(StoppingRule):
+    """Stop when no entry of the gradient of the summed loss exceeds `tol`."""
+
+    def __init__(self, method: WholeBatch, tol: float) -> None:
+        self.method, self.tol = method, tol
+
+    def check(self, history: History) -> str | None:
+        gradient = self.method.problem.value_and_gradient(self.method.x)[1]
+        return "tol: the gradient is small" if np.abs(gradient).max() <= self.tol else None

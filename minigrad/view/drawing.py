@@ -9,8 +9,7 @@ from minigrad.autodiff import Node, Tensor, value_of
 from minigrad.autodiff.trees import flatten
 from minigrad.extras import load
 from minigrad.nn import Module
-from minigrad.nn.module import holders
-from minigrad.nn.parts import require_real
+from minigrad.nn.module import holders, require_real
 from minigrad.view.boxes import read_graph
 from minigrad.view.compute_graph import draw_boxes
 from minigrad.view.folding import MAX_NODES, fold, node_limit

@@ -12,7 +12,7 @@ from minigrad.autodiff import switch
 from minigrad.data import as_numbers, as_rows, read_targets, require_columns, require_finite
 from minigrad.extras import load
 from minigrad.nn.activations import Activation
-from minigrad.nn.parts import require_real
+from minigrad.nn.module import require_real
 from minigrad.view import typeset
 from minigrad.view.criterion import Criterion, Loss
 from minigrad.view.folding import MAX_NODES, node_limit

@@ -11,8 +11,7 @@ from minigrad.autodiff import Table, Tensor, no_grad, switch
 from minigrad.autodiff.backward import gradients
 from minigrad.data import as_numbers, read_targets
 from minigrad.nn import Module, sse
-from minigrad.nn.module import float_type
-from minigrad.nn.parts import require_real
+from minigrad.nn.module import float_type, require_real
 from minigrad.view.layers import NOTATIONS, read_layers
 
 

@@ -103,18 +103,29 @@ def test_a_region_has_the_color_of_its_patterns_whatever_the_labels():
 
 @pytest.mark.parametrize("options", [{"jit": False}, {"jit": "auto"}, {"optimizer": "lbfgs"}])
 @pytest.mark.parametrize("words", [[0, 1, 2], np.uint8([[0], [1], [2]]), pd.DataFrame([0, 1, 2])])
-def test_a_lookup_gets_only_integers(options, words):
+def test_a_lookup_gets_integers(options, words):
     class Table(mg.Module):
         def __init__(self):
             self.rows = mg.Tensor(np.zeros((3, 3)), requires_grad=True)
 
         def forward(self, x):
-            kinds.add(x.dtype.kind)
             return self.rows[x.reshape(-1)]
 
-    model, kinds, T = Table(), set(), [1, 2, 0]
+    model, T = Table(), [1, 2, 0]
     mg.fit(model, words, T, loss="cross_entropy", epochs=20, test=(words, T), **options)
-    assert (model.classify(words).tolist(), kinds) == (T, {"i"})
+    assert model.classify(words).tolist() == T
+
+
+def test_an_overflow_in_one_of_many_patterns_is_avoided():
+    X = np.ones((1000, 2), int)
+    X[0, 0], X[1, 1], X[500] = 2**41, 2**41, 2**40  # Only the product in row 500 is too large.
+    model = Wrapped(lambda x: np.log(x * x[:, ::-1]))
+    np.testing.assert_array_equal(model.predict(X), model.predict(X.astype(float)))
+
+
+def test_large_ids_are_not_rounded_for_a_float32_model():
+    model = Wrapped(lambda x: (x.astype(int) % 2).astype(np.float32), np.float32)
+    np.testing.assert_array_equal(model.predict([[2**30 + 1, 2**30]]), model.predict([[1, 0]]))
 
 
 def halved_in_a_buffer(x):

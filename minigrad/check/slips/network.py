@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from minigrad.autodiff import Node
-from minigrad.check.trial import RecordedProgram, joined
+from minigrad.check.trial import RecordedProgram
 from minigrad.ops.neural import activations as neural
+from minigrad.ops.vectors import joined
 
 Curve = Callable[[np.ndarray], np.ndarray]
 # Each activation f, and its slope f′ as a function of the output y = f(net).

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import integrate, sparse
 
 from minigrad.autodiff import Array
+from minigrad.ops.vectors import joined
 from minigrad.scipy.solvers.equation import Equation, Linearization, Values
 
 _SHARE = 0.01  # Of the user's tolerances, which bound each step's error and not their sum.
@@ -133,7 +134,7 @@ class Adjoint:
         size = max(np.abs(path.outputs).max(initial=0), np.abs(path.y0).max(), _TINY)
         self._rtol = accuracy.finer_rtol
         share = min(accuracy.atol.min() / size * _SHARE, self._rtol)
-        p = np.abs(equation.layout.pack(values)[equation.positions])
+        p = np.abs(joined(values)[equation.positions])
         units = np.concatenate([np.ones(equation.size), size / np.maximum(p, 1)])
         self._atol = np.maximum(share * units, _TINY)
 

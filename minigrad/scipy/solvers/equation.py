@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from minigrad.autodiff import Array, Tensor, as_array, jvp, switch, vjp, vmap
+from minigrad.autodiff import Array, Tensor, as_array, is_complex, jvp, switch, vjp, vmap
 from minigrad.autodiff.recording import RecordedCall
 from minigrad.data import row_blocks
-from minigrad.scipy.solvers.layout import Layout
+from minigrad.ops.vectors import Layout, joined
 
 Values = Sequence[Array]
 Rule = Callable[[Array, Array, Values], Array]
@@ -27,7 +27,7 @@ class Equation:
         free: Which parameters need a gradient; by default, as the examples do.
 
     Attributes:
-        layout: Packs the parameters.
+        layout: That of the parameters in one vector.
         positions: The places of the free ones among those.
     """
 
@@ -37,8 +37,8 @@ class Equation:
         if free is None:
             free = [i for i, x in enumerate(examples) if x.requires_grad]
         self.rule, self.size, self.examples, self.free = rule, size, list(examples), free
-        self.layout, self.free_layout = Layout(examples), Layout([examples[i] for i in free])
-        self.positions = self.layout.positions(free)
+        self.layout = Layout(examples)
+        self.positions = np.r_[(slice(0), *(self.layout.spans[i] for i in free))]
 
     def varied(self, t: Array, values: Values) -> tuple[Callable[..., Array], list[Array]]:
         """Return the rule as a function of `x` and the free parameters, and their values."""
@@ -86,8 +86,7 @@ class Linearization:
     def pull(self, u: np.ndarray) -> np.ndarray:
         """Return uᵀ ∂f/∂x, followed by uᵀ ∂f/∂p for the free parameters."""
         with _unrecorded:
-            by_x, *by_free = self._call.pull([u])
-        return np.concatenate([by_x, self._equation.free_layout.pack(by_free)])
+            return joined(self._call.pull([u]))
 
     def push(self, v: np.ndarray) -> np.ndarray:
         """Return ∂f/∂x v."""
@@ -105,14 +104,15 @@ class Linearization:
         return np.concatenate([vmap(lambda u: self.pull(u)[:rows])(x) for x in blocks]).T
 
 
-def as_vector(result: Array, state: Layout) -> Array:
-    """Pack what the user's function returned as the state is packed."""
+def as_vector(result: Array, state: np.ndarray) -> Array:
+    """Return what the user's function gave as a real vector, laid out as the state is."""
     result = as_array(result)
-    if result.dtype.kind == "c" and state.size == result.size:
+    if is_complex(result) and not is_complex(state):
         raise TypeError(
             "The function gives complex values for a real state. Start from a complex one."
         )
-    return state.pack([result])
+    result = result + 0j if is_complex(state) else result
+    return result if result.ndim == 1 and result.dtype == np.float64 else joined([result])
 
 
 def has_tensor(*values: Array) -> bool:

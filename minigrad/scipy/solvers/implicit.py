@@ -14,6 +14,7 @@ from scipy.sparse import linalg
 
 from minigrad.autodiff import Array, switch, vjp
 from minigrad.ops.shapes.indexing import scatter_op
+from minigrad.ops.vectors import joined
 from minigrad.scipy.solvers.callback import Callback, SolverOp, apart
 from minigrad.scipy.solvers.equation import Equation, Linearization, Values, has_tensor
 
@@ -136,4 +137,4 @@ class Root:
         function, free = equation.varied(None, equation.layout.unpack(p))
         with switch(transforming=has_tensor(g, x, z)):
             gradients = vjp(lambda *free: function(x.copy(), *free), *free)[1](-u)
-        return scatter_op(equation.free_layout.pack(gradients), (z.shape, ((equation.positions,),)))
+        return scatter_op(joined(gradients), (z.shape, ((equation.positions,),)))
