@@ -80,11 +80,7 @@ class MLPEstimator(Estimator):
             patterns, held_out = _split(patterns, self.validation_fraction, rng)
         dtype = self.module_.layers[0].weight.dtype if resume else patterns.X.dtype
         scales = self._scales if resume else _scales(patterns, output)
-        net = (
-            folded(self.module_, scales[0].inverse(), scales[1].inverse(), dtype)
-            if resume
-            else None
-        )
+        net = folded(self.module_, scales[0].inverse(), scales[1].inverse()) if resume else None
         summary = _summary(patterns, self._summary if resume else None) if partial else None
         if net is not None and summary is not None and self._summary is not None:
             net, scales = self._rescaled(net, scales, _scales(summary, output), patterns)
@@ -109,7 +105,7 @@ class MLPEstimator(Estimator):
                 return self._score(restore(net.predict(held.X)), held_out.T)
 
             result = plan.train(net, alpha, Validation(held, score))
-        self.module_: MLP = folded(net, inputs, outputs, dtype)
+        self.module_: MLP = folded(net, inputs, outputs)
         self._scales: Scales = scales
         self._summary = summary if not resume or self._summary is not None else None
         self._next_seed: int = int(rng.integers(2**63))
@@ -128,16 +124,13 @@ class MLPEstimator(Estimator):
         far = any(np.median(abs(x.standardize(values)), 0).max() > 4 for x, values in columns)
         if not far or len(batch.X) < 10:
             return net, old
-        dtype = net.layers[0].weight.dtype
 
         def misfit(net: MLP) -> float:
             loss, targets = self._loss(str(net.activations[-1].name), new[1])
             data = new[0].standardize(batch.X), targets.standardize(batch.T), batch.weight
             return Objective(net, loss, *data).mean_loss()
 
-        return min(
-            folded(self.module_, new[0].inverse(), new[1].inverse(), dtype), net, key=misfit
-        ), new
+        return min(folded(self.module_, new[0].inverse(), new[1].inverse()), net, key=misfit), new
 
     def _report(self, result: Result, unit: float, n: int, resume: bool) -> None:
         """Set the attributes that describe the network and its training."""

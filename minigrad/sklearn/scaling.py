@@ -9,17 +9,15 @@ import numpy as np
 from minigrad.autodiff import DType
 from minigrad.data import Scale  # Pickles of version 0.1 look for it here.
 from minigrad.nn import MLP
+from minigrad.train.standardized import rescale
 
 
-def folded(net: MLP, inputs: Scale, outputs: Scale, dtype: DType) -> MLP:
+def folded(net: MLP, inputs: Scale, outputs: Scale, dtype: DType = None) -> MLP:
     """Return a network that standardizes its input, applies `net`, and restores the output."""
-    state = {name: value.astype(np.float64) for name, value in net.state_dict().items()}
-    first, last = "layers.0.", f"layers.{len(net.layers) - 1}."
-    state[first + "weight"] /= inputs.unit
-    state[first + "bias"] -= (state[first + "weight"] * inputs.center).sum(axis=1)
-    state[last + "weight"] *= np.reshape(outputs.unit, (-1, 1))
-    state[last + "bias"] = outputs.restore(state[last + "bias"])
-    result = MLP(net.sizes, net.activations[:-1], net.activations[-1], seed=0, dtype=dtype)
+    *hidden, output = net.activations
+    result = MLP(net.sizes, hidden, output, seed=0, dtype=dtype or net.layers[0].weight.dtype)
     result.dropout = copy.deepcopy(net.dropout)
-    result.load_state_dict(state)
+    result.load_state_dict(net.state_dict())
+    for each in rescale(result.layers, inputs, outputs, np.float64):
+        each.move()
     return result.eval()

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff import Array, Function, Tensor, assign, is_complex, value_of
-from minigrad.data import sample
+from minigrad.autodiff import Array, DType, Function, Tensor, assign, is_complex, value_of
+from minigrad.data import Scale, sample
 from minigrad.nn import MLP, Activation, Dropout, Linear, Module, Sequential
 from minigrad.nn.parameters import frozen
 from minigrad.ops.vectors import Layout, to_pairs
@@ -38,6 +38,29 @@ class Rescaling(NamedTuple):
     def pull_back(self, weight: Array, bias: Array) -> tuple[Any, Any]:
         """Turn derivatives with respect to W and b into those with respect to W′ and b′."""
         return (weight - bias[..., None] * self.mean) * self.factor, bias * self.spread
+
+    def move(self) -> None:
+        """Take the layer's present values as W′ and b′, and replace them by W and b."""
+        weight, bias = self.convert(value_of(self.weight), value_of(self.bias))
+        assign(self.weight, weight.astype(self.weight.dtype))
+        assign(self.bias, (bias + self.level).astype(self.bias.dtype))
+
+
+def rescale(
+    layers: list[Linear], inputs: Scale, targets: Scale | None, dtype: DType, gain: float = 1
+) -> list[Rescaling]:
+    """Return the `Rescaling` of the first layer for the inputs, and of the last for the targets."""
+    found = []
+    for layer in layers:
+        ins = inputs if layer is layers[0] else None
+        outs = targets if layer is layers[-1] else None
+        if (ins or outs) and layer.bias is not None:
+            n_out, n_in = layer.weight.shape
+            mean, scale = (np.broadcast_to(x, n_in) for x in ins or Scale())
+            level, spread = (np.broadcast_to(x, n_out) for x in outs or Scale())
+            arrays = (x.astype(dtype) for x in (mean, spread[:, None] / scale, spread, level))
+            found.append(Rescaling(layer.weight, layer.bias, gain, *arrays))
+    return found
 
 
 class Coordinates:
@@ -154,21 +177,9 @@ def rescalings(objective: Objective, choice: bool | str, optimizer: Any) -> list
     are_classes = np.isin(sample(objective.arrays[1]), (-1, 0, 1)).all()
     regression = objective.name in ("sse", "mse", "mae", "huber") and not are_classes
     targets = _location(objective.arrays[1]) if regression and linear else None
-    size = float(targets[1].max()) if targets else 1.0
+    size = float(targets.unit.max()) if targets else 1.0
     gain = size ** (-1 if objective.name == "mae" or objective.name == "huber" and size > 1 else -2)
-    units = []
-    for layer in layers:
-        ins = inputs if layer is layers[0] else None
-        outs = targets if layer is layers[-1] else None
-        if (ins or outs) and layer.bias is not None:
-            n_out, n_in = layer.weight.shape
-            mean, scale = ins or (np.zeros(n_in), np.ones(n_in))
-            level, spread = outs or (np.zeros(n_out), np.ones(n_out))
-            arrays = (
-                x.astype(objective.dtype) for x in (mean, spread[:, None] / scale, spread, level)
-            )
-            units.append(Rescaling(layer.weight, layer.bias, gain, *arrays))
-    return units
+    return rescale(layers, inputs, targets, objective.dtype, gain)
 
 
 def move_start(objective: Objective, units: list[Rescaling], insist: bool) -> bool:
@@ -188,9 +199,7 @@ def move_start(objective: Objective, units: list[Rescaling], insist: bool) -> bo
         return False
     start = Snapshot(objective.parameters)
     for each in units:
-        weight, bias = each.convert(value_of(each.weight), value_of(each.bias))
-        assign(each.weight, weight)
-        assign(each.bias, bias + each.level)
+        each.move()
     if are_random or objective.mean_loss() < 10 * objective.constant_loss():
         return True
     start.restore()  # They were meant for the data as it is.
@@ -225,9 +234,9 @@ def _moments(array: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return mean, spread, spread > np.maximum(1e-12 * np.abs(mean), 1e-15 * spread.max())
 
 
-def _location(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _location(array: np.ndarray) -> Scale:
     mean, spread, varies = _moments(array)
-    return mean, np.where(varies, spread, _typical(spread[varies]))
+    return Scale(mean, np.where(varies, spread, _typical(spread[varies])))
 
 
 def _typical(spreads: np.ndarray) -> float:
