@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.autodiff.foreign import (
+from minigrad.autodiff.errors.foreign import (
     FAMILIAR,
     refuse_pandas,
     takes_operator,

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import constants, overflow
 from minigrad.autodiff.checkpoints import Recomputed, is_dropped
 from minigrad.autodiff.inlining import CALLS, inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
-from minigrad.autodiff.kinks import Kinks
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import conj, is_complex, operands
 from minigrad.autodiff.paths import between
-from minigrad.autodiff.selection import Selection
+from minigrad.autodiff.singular import constants, overflow
+from minigrad.autodiff.singular.kinks import Kinks
+from minigrad.autodiff.singular.selection import Selection
 from minigrad.autodiff.tensor import Tensor, is_tracked, value_of
-from minigrad.autodiff.writelog import gradients_with_shadows, sweep_with_shadows
+from minigrad.autodiff.writes.writelog import gradients_with_shadows, sweep_with_shadows
 from minigrad.engine import graph
 from minigrad.engine.graph import (
     Array,

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.buffers import call_without_buffers
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.mode import UntrackableError, current_mode
 from minigrad.autodiff.op import KINDS, Op, as_array, is_complex
 from minigrad.autodiff.tensor import Tensor, is_tracked, value_of
+from minigrad.autodiff.transforms.buffers import call_without_buffers
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import Function
 from minigrad.interruptions import raise_if_interruption

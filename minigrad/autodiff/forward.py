@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import constants
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.inlining import inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
 from minigrad.autodiff.mode import current_mode
-from minigrad.autodiff.overflow import may_hold, suspects
 from minigrad.autodiff.paths import between
 from minigrad.autodiff.pushforward import push_forward, transposed
+from minigrad.autodiff.singular import constants
+from minigrad.autodiff.singular.overflow import may_hold, suspects
 from minigrad.autodiff.tensor import Tensor, value_of
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import wrap

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from minigrad.autodiff.callsite import call_site
+from minigrad.autodiff.errors.callsite import call_site
 from minigrad.autodiff.mode import UntrackableError, current_mode, switch
 from minigrad.autodiff.op import Op
 from minigrad.autodiff.tensor import Tensor

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minigrad.autodiff import mutation, op
+from minigrad.autodiff import op
 from minigrad.autodiff.arraylike import ArrayLike, do_operator, equality
 from minigrad.autodiff.backward import sweep_into_grads
+from minigrad.autodiff.errors.foreign import FAMILIAR, column_names
 from minigrad.autodiff.extension import extend
-from minigrad.autodiff.foreign import FAMILIAR, column_names
 from minigrad.autodiff.mode import current_mode, is_traced
-from minigrad.autodiff.swaps import set_items_unless_shuffling
 from minigrad.autodiff.tensor import concrete, is_leaf, is_tracked, shown, untracked
 from minigrad.autodiff.types import DType, IndexLike
+from minigrad.autodiff.writes import mutation
+from minigrad.autodiff.writes.swaps import set_items_unless_shuffling
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import RULES, Operand

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
+from minigrad.autodiff.errors.foreign import refuse_own_arithmetic
 from minigrad.autodiff.extension import extend
-from minigrad.autodiff.foreign import refuse_own_arithmetic
 from minigrad.autodiff.mode import is_traced
 from minigrad.autodiff.paths import FROM_WORKER
 from minigrad.autodiff.snapshots import shared_snapshot

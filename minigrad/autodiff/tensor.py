@@ -6,7 +6,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from minigrad.autodiff.culprits import lost_tensor
+from minigrad.autodiff.errors.culprits import lost_tensor
 from minigrad.autodiff.mode import UntrackableError, current_mode, is_traced
 from minigrad.autodiff.op import detach
 from minigrad.engine.graph import Array, Node

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Tree, as_array
-from minigrad.autodiff.objects import entries, is_plain_object
+from minigrad.autodiff.reach.objects import entries, is_plain_object
 from minigrad.nn import Module
 
 Key = str | int

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Function, Tensor
-from minigrad.autodiff.objects import is_plain_object
+from minigrad.autodiff.reach.objects import is_plain_object
 from minigrad.check import handwritten, recorded
 from minigrad.check.arguments import walk
 from minigrad.check.formulas import Backward, Formula, StepFormula, Theirs

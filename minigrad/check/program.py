@@ -25,8 +25,8 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.interpreters import interpreting
-from minigrad.autodiff.mutation import rebind, restoring
 from minigrad.autodiff.trees import flatten, unflatten
+from minigrad.autodiff.writes.mutation import rebind, restoring
 from minigrad.check.arguments import (
     Attribute,
     Key,

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Tensor
-from minigrad.autodiff.draws import Reach
-from minigrad.autodiff.objects import Backup, entries, everything_in, is_plain_object
 from minigrad.autodiff.packages import is_users_function
+from minigrad.autodiff.reach.draws import Reach
+from minigrad.autodiff.reach.objects import Backup, entries, everything_in, is_plain_object
 from minigrad.interruptions import tolerating_errors
 
 Place = tuple[Any, Any]  # A dict or a list with a key, or a closure's cell.

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minigrad.autodiff import Tensor, current_mode, trees, value_of
-from minigrad.autodiff.buffers import call_with_buffers
-from minigrad.autodiff.draws import Reach
+from minigrad.autodiff.reach.draws import Reach
+from minigrad.autodiff.transforms.buffers import call_with_buffers
 from minigrad.autodiff.work import Work
 from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.calls import PlainCall

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
 from minigrad.autodiff import Array, DType, Seed, Shape, Tensor, as_array, current_mode, value_of
-from minigrad.autodiff.batching import generator
+from minigrad.autodiff.transforms.batching import generator
 from minigrad.data import row_blocks
 from minigrad.nn.module import Module, Settings, Stored
 from minigrad.nn.standard import StandardLayer, read_size, read_sizes, uniform

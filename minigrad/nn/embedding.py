@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Seed, as_array, require, value_of
-from minigrad.autodiff.batching import generator
+from minigrad.autodiff.transforms.batching import generator
 from minigrad.nn.module import Module, Settings, Stored
 from minigrad.nn.standard import StandardLayer, parameter, read_size
 

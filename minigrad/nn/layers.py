@@ -20,7 +20,7 @@ from minigrad.autodiff import (
     node_of,
     value_of,
 )
-from minigrad.autodiff.batching import example_number, generator
+from minigrad.autodiff.transforms.batching import example_number, generator
 from minigrad.data import as_rows
 from minigrad.nn.activations import Activation, activation
 from minigrad.nn.blocks import in_blocks

@@ -19,7 +19,7 @@ from minigrad.autodiff import (
     is_tracked,
     value_of,
 )
-from minigrad.autodiff.batching import generator
+from minigrad.autodiff.transforms.batching import generator
 from minigrad.data import as_numbers, require_columns, require_finite
 from minigrad.engine.graph import next_number
 from minigrad.nn import activations

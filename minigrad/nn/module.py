@@ -27,11 +27,11 @@ from minigrad.autodiff import (
     value_of,
     wrap,
 )
-from minigrad.autodiff.buffers import FORWARD, SCOPE
 from minigrad.autodiff.interpreters import interpreting
-from minigrad.autodiff.objects import entries
 from minigrad.autodiff.packages import package_of
+from minigrad.autodiff.reach.objects import entries
 from minigrad.autodiff.tensor import was_made
+from minigrad.autodiff.transforms.buffers import FORWARD, SCOPE
 from minigrad.data import Names, as_numbers, as_rows, require_columns
 from minigrad.engine.graph import next_number
 from minigrad.interruptions import tolerating_errors

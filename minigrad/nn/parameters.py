@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Tensor, assign, concrete, node_of, value_of
-from minigrad.autodiff.mutation import dropped_into
+from minigrad.autodiff.writes.mutation import dropped_into
 
 
 def as_mask(mask: Array, shape: tuple[int, ...], name: str) -> np.ndarray:

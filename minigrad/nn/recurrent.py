@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Seed, Tensor, constant, current_mode, scan, value_of
-from minigrad.autodiff.batching import generator
+from minigrad.autodiff.transforms.batching import generator
 from minigrad.autodiff.trees import tree_map
 from minigrad.nn.layers import Dropout
 from minigrad.nn.module import Module, Settings, Stored

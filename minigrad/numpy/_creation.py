@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import RULES, Array, DType, Function, ShapeLike, Tensor, as_array, require
-from minigrad.autodiff.buffers import as_buffer
+from minigrad.autodiff.transforms.buffers import as_buffer
 from minigrad.mirroring import holds_tensor
 from minigrad.numpy._lists import named_like
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Axis, DType, Op, Tensor, as_array, may_hold
-from minigrad.autodiff.selection import masked_vjp
+from minigrad.autodiff.singular.selection import masked_vjp
 from minigrad.engine import tensor as engine
 from minigrad.engine.tensor import as_axes, reduce
 from minigrad.ops.elementwise.rules import as_inexact, as_mask, cast, masked

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minigrad.autodiff import RULES, Array, Axis, Function, Op
-from minigrad.autodiff.batching import batch_size
+from minigrad.autodiff.transforms.batching import batch_size
 
 F = TypeVar("F", bound=Function)
 

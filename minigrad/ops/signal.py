@@ -21,7 +21,7 @@ from minigrad.autodiff import (
     require,
     value_of,
 )
-from minigrad.autodiff.batching import elementwise_batch, holds
+from minigrad.autodiff.transforms.batching import elementwise_batch, holds
 from minigrad.ops.elementwise.rules import as_inexact, as_real, in_double
 from minigrad.ops.registry import axis_batch, define, implements
 from minigrad.ops.shapes.indexing import checked_index, gather_op, scatter_add_op

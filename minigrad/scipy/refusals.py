@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import FunctionType, MethodType, ModuleType
 
 from minigrad.autodiff import Function, Tensor, Tree, UntrackableError, is_tracked
-from minigrad.autodiff.callsite import call_site
+from minigrad.autodiff.errors.callsite import call_site
 from minigrad.mirroring import holds_tensor
 
 _SCIENTIFIC = ("numpy", "scipy", "minigrad.scipy")

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import signal as _original
 
 from minigrad.autodiff import Array, Axis, Op, Shape, Tensor, as_array, conj
-from minigrad.autodiff.batching import elementwise_batch
+from minigrad.autodiff.transforms.batching import elementwise_batch
 from minigrad.mirroring import mirrors
 from minigrad.ops.registry import define
 from minigrad.scipy.refusals import names_of

@@ -24,9 +24,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from minigrad.autodiff import Tensor, assign, concrete
-from minigrad.autodiff.draws import resume, state_of
-from minigrad.autodiff.objects import entries, refill
 from minigrad.autodiff.packages import is_standard, package_of
+from minigrad.autodiff.reach.draws import resume, state_of
+from minigrad.autodiff.reach.objects import entries, refill
 from minigrad.nn import Dropout, Module
 from minigrad.nn.activations import is_activation_name
 from minigrad.nn.module import is_parameter

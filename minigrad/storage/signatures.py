@@ -14,9 +14,9 @@ import numpy as np
 
 from minigrad.autodiff import Function, Tensor, switch, value_of
 from minigrad.autodiff.custom import Primitive
-from minigrad.autodiff.draws import Reach
 from minigrad.autodiff.packages import is_library, is_users_function, package_of
-from minigrad.autodiff.trials import may_try, trial
+from minigrad.autodiff.reach.draws import Reach
+from minigrad.autodiff.reach.trials import may_try, trial
 from minigrad.interruptions import tolerating_errors
 from minigrad.nn.activations import Activation
 from minigrad.nn.module import Module, is_parameter

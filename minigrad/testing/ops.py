@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_allclose
 
-from minigrad.autodiff import Function, Tensor, is_complex, jvp, mapping, value_of, vjp
+from minigrad.autodiff import Function, Tensor, is_complex, jvp, value_of, vjp
+from minigrad.autodiff.transforms import mapping
 from minigrad.autodiff.trees import flatten, unflatten
 from minigrad.check import recorded
 from minigrad.check.checker import judge_orders

@@ -17,7 +17,7 @@ from minigrad.autodiff import (
     value_of,
     vmap,
 )
-from minigrad.autodiff.mutation import restoring
+from minigrad.autodiff.writes.mutation import restoring
 from minigrad.data import row_blocks
 from minigrad.ops.vectors import from_pairs, joined, to_pairs
 from minigrad.train.objective import Objective

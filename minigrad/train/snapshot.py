@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from minigrad.autodiff import Tensor, assign, value_of
-from minigrad.autodiff.objects import Backup, everything_in
+from minigrad.autodiff.reach.objects import Backup, everything_in
 from minigrad.nn.module import Module, is_builtin
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad.autodiff import Array, is_complex, switch, value_of
-from minigrad.autodiff.transforms import jvp
+from minigrad.autodiff.transforms.derivatives import jvp
 from minigrad.nn.activations import Activation
 
 Curve = Callable[[Array], Array]  # From rows of inputs to a result for each row.

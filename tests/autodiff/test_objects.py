@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.autodiff.objects import Backup, everything_in, is_plain_object
+from minigrad.autodiff.reach.objects import Backup, everything_in, is_plain_object
 
 
 class Base:

@@ -16,10 +16,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
-from minigrad.autodiff import UntrackableError, toposort, writelog
-from minigrad.autodiff.batching import Example
+from minigrad.autodiff import UntrackableError, toposort
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.tensor import alias_of
+from minigrad.autodiff.transforms.batching import Example
+from minigrad.autodiff.writes import writelog
 from minigrad.compiler.frontend.tracing import DryRun, Recording
 from minigrad.engine.graph import next_number
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.autodiff.draws import Reach
+from minigrad.autodiff.reach.draws import Reach
 from minigrad.compiler.target.machine import available
 
 pytestmark = pytest.mark.filterwarnings("ignore:After .* epochs")

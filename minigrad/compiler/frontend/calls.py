@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minigrad.autodiff import Array, Tensor, current_mode, trees, value_of
-from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import alias_of, mark_as_made
+from minigrad.autodiff.writes.strides import copy_like
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.observer import Observer
 from minigrad.compiler.frontend.reads import GuardSet

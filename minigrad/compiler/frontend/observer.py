@@ -16,8 +16,9 @@ from importlib.util import resolve_name
 from types import FrameType
 from typing import Any, TypeVar
 
-from minigrad.autodiff import custom, loops, switch
+from minigrad.autodiff import custom, switch
 from minigrad.autodiff.packages import is_standard, package_of
+from minigrad.autodiff.transforms import loops
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend import purity
 from minigrad.compiler.frontend.guards import MISSING

@@ -9,7 +9,7 @@ from typing import Any
 from minigrad.autodiff import Array, Node, Op, Tensor, grad_of, node_of, toposort, wrap
 from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.op import identity
-from minigrad.autodiff.writelog import shadowed
+from minigrad.autodiff.writes.writelog import shadowed
 from minigrad.compiler.errors import Uncompilable
 from minigrad.ops.logits import Origin, Squashed, origin_of, squashed
 

@@ -20,9 +20,9 @@ from minigrad.autodiff import (
 )
 from minigrad.autodiff.checks import check, guard
 from minigrad.autodiff.interpreters import Trace
-from minigrad.autodiff.mutation import DataAlias, View, rebind
 from minigrad.autodiff.op import detach, identity, operand, overwrite
 from minigrad.autodiff.tensor import alias_of
+from minigrad.autodiff.writes.mutation import DataAlias, View, rebind
 from minigrad.compiler.errors import Uncompilable
 from minigrad.engine.graph import next_number
 from minigrad.interruptions import raise_if_interruption

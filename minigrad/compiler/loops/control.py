@@ -17,7 +17,7 @@ import numpy as np
 
 from minigrad.autodiff import Array, Node, Tensor, current_mode, switch
 from minigrad.autodiff.checks import expect
-from minigrad.autodiff.loops import Leaves, Pass, Unrolled
+from minigrad.autodiff.transforms.loops import Leaves, Pass, Unrolled
 from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.tracing import DryRun, Recording
 from minigrad.compiler.loops.bodies import BodyTrace

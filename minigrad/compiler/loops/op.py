@@ -14,8 +14,8 @@ import numpy as np
 
 from minigrad.autodiff import Array, Node, Op, Tensor, current_mode, node_of, switch, wrap
 from minigrad.autodiff.backward import careful_rule
-from minigrad.autodiff.batching import Example, batch_size, replay
 from minigrad.autodiff.op import identity, operands
+from minigrad.autodiff.transforms.batching import Example, batch_size, replay
 from minigrad.compiler.loops.bodies import Body, BodyTrace, Traced, example_of
 from minigrad.engine import graph
 from minigrad.engine.graph import GradAccumulator, pull_back

@@ -19,7 +19,7 @@ import numpy as np
 from minigrad.autodiff import Array, Node, Tensor, current_mode, is_traced, node_of, switch
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.op import identity, operand, overwrite
-from minigrad.autodiff.writelog import Shadow
+from minigrad.autodiff.writes.writelog import Shadow
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.loops.bodies import repeat
 from minigrad.compiler.loops.op import Bundle, RecordedLoop, part_op

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigrad.autodiff import Array, Op, Tensor, as_array, current_mode, node_of, wrap
-from minigrad.autodiff.loops import Leaves, Pass
 from minigrad.autodiff.op import identity
+from minigrad.autodiff.transforms.loops import Leaves, Pass
 from minigrad.compiler.errors import Uncompilable
 from minigrad.compiler.frontend.observer import Observer
 from minigrad.compiler.frontend.reads import GuardSet

@@ -19,8 +19,8 @@ from minigrad.autodiff import (
     switch,
     trees,
 )
-from minigrad.autodiff.mutation import DataAlias, View
 from minigrad.autodiff.tensor import alias_of
+from minigrad.autodiff.writes.mutation import DataAlias, View
 from minigrad.compiler.errors import Failure, Uncompilable
 from minigrad.compiler.frontend.calls import TracedCall
 from minigrad.compiler.frontend.signatures import nested

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from minigrad.autodiff import Array, Seed, Table, scan
-from minigrad.autodiff.batching import generator
+from minigrad.autodiff.transforms.batching import generator
 from minigrad.data import Patterns, distinct_rows
 from minigrad.nn.feedback.base import read_rows
 from minigrad.nn.feedback.prototypes import (

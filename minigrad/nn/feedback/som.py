@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from minigrad.autodiff import Array, Seed, Shape, Table, scan
-from minigrad.autodiff.batching import generator
+from minigrad.autodiff.transforms.batching import generator
 from minigrad.data import as_numbers, sample
 from minigrad.nn.feedback.base import by_blocks, float_type_of, read_rows
 from minigrad.nn.feedback.prototypes import (

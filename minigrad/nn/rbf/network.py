@@ -17,7 +17,7 @@ from minigrad.autodiff import (
     column_names,
     current_mode,
 )
-from minigrad.autodiff.batching import generator
+from minigrad.autodiff.transforms.batching import generator
 from minigrad.data import Scale, as_numbers, as_rows, require_columns, two_labels
 from minigrad.engine.graph import next_number
 from minigrad.nn.blocks import in_blocks

@@ -21,11 +21,11 @@ from minigrad.autodiff import (
     concrete,
     current_mode,
 )
-from minigrad.autodiff.culprits import located, no_derivative
-from minigrad.autodiff.foreign import FAMILIAR, gives_way, refuse_own_arithmetic
-from minigrad.autodiff.mutation import Part, View, rebind
+from minigrad.autodiff.errors.culprits import located, no_derivative
+from minigrad.autodiff.errors.foreign import FAMILIAR, gives_way, refuse_own_arithmetic
 from minigrad.autodiff.tensor import alias_of
 from minigrad.autodiff.trees import tree_map
+from minigrad.autodiff.writes.mutation import Part, View, rebind
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.registry import VIEWS, implements
 from minigrad.ops.shapes.indexing import setitem

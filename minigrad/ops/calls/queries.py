@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Axis, Function, Op, Tensor, as_array, concrete
-from minigrad.autodiff.batching import loop_batch
 from minigrad.autodiff.tensor import alias_of, shown
+from minigrad.autodiff.transforms.batching import loop_batch
 from minigrad.autodiff.trees import tree_map
 from minigrad.ops.elementwise.rules import as_real
 from minigrad.ops.registry import define, implements

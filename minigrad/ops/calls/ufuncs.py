@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from minigrad.autodiff import RULES, Array, Axis, DType, Tensor, as_array, concrete
-from minigrad.autodiff.foreign import FAMILIAR, gives_way
-from minigrad.autodiff.writelog import MIN_SIZE
+from minigrad.autodiff.errors.foreign import FAMILIAR, gives_way
+from minigrad.autodiff.writes.writelog import MIN_SIZE
 from minigrad.extras import load
 from minigrad.ops.calls.functions import (
     NumPyCall,

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from minigrad.autodiff import Array, Function, concrete, is_complex
-from minigrad.autodiff.mutation import Part
+from minigrad.autodiff.writes.mutation import Part
 from minigrad.ops.elementwise.rules import infinite_at_zero
 from minigrad.ops.registry import define, implements
 

@@ -22,7 +22,7 @@ from minigrad.autodiff import (
     may_hold,
     value_of,
 )
-from minigrad.autodiff.overflow import divides, grows
+from minigrad.autodiff.singular.overflow import divides, grows
 from minigrad.engine import tensor as engine
 from minigrad.ops.registry import adopt, define, elementwise, implements
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from minigrad.autodiff import Array, DType, Function, Op, Tensor, is_traced, value_of
-from minigrad.autodiff.selection import masked_vjp
+from minigrad.autodiff.singular.selection import masked_vjp
 from minigrad.ops.linalg.factors import _diagonal, _gaps, _shared, _turning_rates
 from minigrad.ops.linalg.solving import inverse_or_nan, noise
 from minigrad.ops.registry import define, implements, stacked_batch

@@ -28,7 +28,7 @@ from minigrad.autodiff import (
     value_of,
     vjp,
 )
-from minigrad.autodiff.selection import masked_vjp
+from minigrad.autodiff.singular.selection import masked_vjp
 from minigrad.engine.graph import SparseGrad
 from minigrad.ops.elementwise.parts import real_part
 from minigrad.ops.linalg.products import adjoint

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from minigrad.autodiff import Array, Axis, DType, Op, Shape, as_array, conj, view
-from minigrad.autodiff.batching import elementwise_batch
+from minigrad.autodiff.transforms.batching import elementwise_batch
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import SparseGrad
 from minigrad.ops.registry import adopt, define, if_in_numpy, implements

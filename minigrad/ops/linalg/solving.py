@@ -11,8 +11,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from minigrad.autodiff import Array, Axis, Op, as_array, concrete, conj, is_complex, value_of
-from minigrad.autodiff.batching import elementwise_batch, holds
-from minigrad.autodiff.selection import masked_vjp
+from minigrad.autodiff.singular.selection import masked_vjp
+from minigrad.autodiff.transforms.batching import elementwise_batch, holds
 from minigrad.ops.elementwise.parts import real_part, squared_size
 from minigrad.ops.elementwise.rules import as_real, in_double
 from minigrad.ops.linalg.products import adjoint, matmul_op

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Axis, may_hold
-from minigrad.autodiff.overflow import grows, masks
+from minigrad.autodiff.singular.overflow import grows, masks
 from minigrad.ops.elementwise.rules import as_floats, share_op, zero_vjp
 from minigrad.ops.reductions import as_axes, reduce
 from minigrad.ops.registry import axes_batch, define, reduction

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Op, Tensor
-from minigrad.autodiff.batching import elementwise_batch
+from minigrad.autodiff.transforms.batching import elementwise_batch
 from minigrad.ops.elementwise.rules import as_floats
 from minigrad.ops.registry import define
 

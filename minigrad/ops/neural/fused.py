@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Array, Axis, Function, Op, conj
-from minigrad.autodiff.batching import with_rank
+from minigrad.autodiff.transforms.batching import with_rank
 from minigrad.ops.elementwise.rules import as_real
 from minigrad.ops.neural.activations import log_softmax_op, sigmoid_op, softmax_op, softplus_op
 from minigrad.ops.registry import define

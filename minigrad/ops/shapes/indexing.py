@@ -20,10 +20,10 @@ from minigrad.autodiff import (
     node_of,
     view,
 )
-from minigrad.autodiff.batching import batch_size, with_rank
-from minigrad.autodiff.mutation import Part
 from minigrad.autodiff.tensor import was_made
-from minigrad.autodiff.writelog import WRITE_RATIO
+from minigrad.autodiff.transforms.batching import batch_size, with_rank
+from minigrad.autodiff.writes.mutation import Part
+from minigrad.autodiff.writes.writelog import WRITE_RATIO
 from minigrad.engine import tensor as engine
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.registry import adopt, all_batched, define, implements

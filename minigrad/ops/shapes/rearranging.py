@@ -24,7 +24,7 @@ from minigrad.autodiff import (
     node_of,
     view,
 )
-from minigrad.autodiff.mutation import strided_view
+from minigrad.autodiff.writes.mutation import strided_view
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.registry import axes_batch, axis_batch, define, implements
 from minigrad.ops.shapes.indexing import getitem_op, scatter_op

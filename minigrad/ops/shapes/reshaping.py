@@ -22,7 +22,7 @@ from minigrad.autodiff import (
     node_of,
     view,
 )
-from minigrad.autodiff.batching import with_rank
+from minigrad.autodiff.transforms.batching import with_rank
 from minigrad.engine import tensor as engine
 from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.registry import adopt, all_batched, define, implements

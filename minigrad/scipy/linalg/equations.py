@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from minigrad.autodiff import Array, Op
-from minigrad.autodiff.batching import elementwise_batch
+from minigrad.autodiff.transforms.batching import elementwise_batch
 from minigrad.mirroring import mirrors
 from minigrad.ops.linalg.products import adjoint
 from minigrad.ops.registry import define

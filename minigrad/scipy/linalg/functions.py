@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from minigrad.autodiff import Array, Axis, Op, as_array, value_of
-from minigrad.autodiff.batching import elementwise_batch
+from minigrad.autodiff.transforms.batching import elementwise_batch
 from minigrad.mirroring import mirrors
 from minigrad.ops.linalg.eigen import real_or_complex, with_traced_dtype
 from minigrad.ops.registry import define, stacked_batch

@@ -33,11 +33,11 @@ from minigrad.autodiff import (
     trees,
     wrap,
 )
-from minigrad.autodiff.batching import Example
 from minigrad.autodiff.interpreters import interpreting
-from minigrad.autodiff.mutation import View, restoring
 from minigrad.autodiff.snapshots import shared_snapshot
 from minigrad.autodiff.tensor import alias_of
+from minigrad.autodiff.transforms.batching import Example
+from minigrad.autodiff.writes.mutation import View, restoring
 from minigrad.engine.graph import next_number
 from minigrad.engine.mode import WATCHERS
 from minigrad.interruptions import tolerating_errors

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from minigrad.autodiff import Array, Tensor, as_array, is_complex, jvp, switch, vjp, vmap
-from minigrad.autodiff.recording import RecordedCall
+from minigrad.autodiff.transforms.recording import RecordedCall
 from minigrad.data import row_blocks
 from minigrad.ops.vectors import Layout, joined
 

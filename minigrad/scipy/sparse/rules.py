@@ -12,8 +12,8 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from minigrad.autodiff import Array, Op, Shape
-from minigrad.autodiff.batching import loop_batch
 from minigrad.autodiff.snapshots import shared_snapshot
+from minigrad.autodiff.transforms.batching import loop_batch
 from minigrad.ops.registry import define
 
 Matrix = Any  # One of SciPy's sparse arrays or matrices, or a `SparseTensor`.

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from minigrad.autodiff import Array, Op, may_hold
-from minigrad.autodiff.overflow import grows
+from minigrad.autodiff.singular.overflow import grows
 from minigrad.ops.elementwise.rules import share_op, zero_vjp
 from minigrad.ops.elementwise.scipy.defining import enter, helper
 from minigrad.ops.registry import define

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from minigrad.autodiff import Array, Function, Tensor, UntrackableError
-from minigrad.autodiff.overflow import grows
+from minigrad.autodiff.singular.overflow import grows
 from minigrad.ops.elementwise.scipy.defining import enter, refused
 
 

@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff import writelog
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.mode import UntrackableError, current_mode, is_traced, switch
 from minigrad.autodiff.op import as_array, identity, overwrite
-from minigrad.autodiff.strides import copy_like, lie_alike
 from minigrad.autodiff.tensor import Tensor, constant, is_leaf, value_of
 from minigrad.autodiff.types import IndexLike
-from minigrad.autodiff.writelog import Shadow, WriteLog, open_log
+from minigrad.autodiff.writes import writelog
+from minigrad.autodiff.writes.strides import copy_like, lie_alike
+from minigrad.autodiff.writes.writelog import Shadow, WriteLog, open_log
 from minigrad.engine import tensor as engine
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import RULES, Function, wrap

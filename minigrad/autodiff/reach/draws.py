@@ -19,7 +19,6 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.objects import CONTAINERS
 from minigrad.autodiff.packages import (
     NUMERICAL,
     TRANSPARENT,
@@ -29,6 +28,7 @@ from minigrad.autodiff.packages import (
     is_standard,
     package_of,
 )
+from minigrad.autodiff.reach.objects import CONTAINERS
 from minigrad.autodiff.tensor import Tensor
 from minigrad.engine.graph import Node
 from minigrad.extras import load

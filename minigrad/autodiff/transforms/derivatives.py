@@ -8,12 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from minigrad.autodiff.batching import is_watched, unshared
-from minigrad.autodiff.mapping import vmap
 from minigrad.autodiff.mode import current_mode, switch
 from minigrad.autodiff.op import as_array, is_complex
-from minigrad.autodiff.recording import RecordedCall, YoungCollectionsOnly, plain_call, plain_places
 from minigrad.autodiff.tensor import value_of
+from minigrad.autodiff.transforms.batching import is_watched, unshared
+from minigrad.autodiff.transforms.mapping import vmap
+from minigrad.autodiff.transforms.recording import (
+    RecordedCall,
+    YoungCollectionsOnly,
+    plain_call,
+    plain_places,
+)
 from minigrad.autodiff.trees import leaves_up_to, unflatten
 from minigrad.engine.graph import Array
 from minigrad.engine.tensor import Function, seed_for

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.op import Op
-from minigrad.autodiff.overflow import spreads_over
+from minigrad.autodiff.singular.overflow import spreads_over
 from minigrad.autodiff.tensor import Tensor, value_of
 from minigrad.engine.graph import Array, GradAccumulator, Node, pull_back, unbroadcast
 from minigrad.engine.tensor import Function

@@ -18,8 +18,8 @@ import numpy as np
 
 from minigrad.autodiff.mode import UntrackableError
 from minigrad.autodiff.op import Op, conj, is_complex
-from minigrad.autodiff.overflow import may_hold
 from minigrad.autodiff.pushforward import Sweep, push_forward
+from minigrad.autodiff.singular.overflow import may_hold
 from minigrad.autodiff.tensor import Tensor, value_of
 from minigrad.engine.graph import Array, Node, Parts
 from minigrad.engine.tensor import wrap

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.backward import gradients_of
-from minigrad.autodiff.batching import PLAIN, is_watched, unshared
-from minigrad.autodiff.culprits import unwrapped
-from minigrad.autodiff.derived import refuse_derived_values
-from minigrad.autodiff.foreign import require_plain
+from minigrad.autodiff.errors.culprits import unwrapped
+from minigrad.autodiff.errors.foreign import require_plain
 from minigrad.autodiff.forward import tangents_of
 from minigrad.autodiff.mode import current_mode, switch
 from minigrad.autodiff.op import conj, identity
 from minigrad.autodiff.paths import paths
-from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import Tensor
+from minigrad.autodiff.transforms.batching import PLAIN, is_watched, unshared
+from minigrad.autodiff.transforms.derived import refuse_derived_values
 from minigrad.autodiff.trees import classes_in, flatten, unflatten
 from minigrad.autodiff.types import Tree
+from minigrad.autodiff.writes.strides import copy_like
 from minigrad.engine.graph import Array, GradAccumulator, Node, next_number, toposort
 from minigrad.engine.mode import DEFAULT_MODE, set_mode
 from minigrad.engine.tensor import Function, seed_for, wrap

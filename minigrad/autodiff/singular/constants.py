@@ -16,7 +16,7 @@ import numpy as np
 
 from minigrad.autodiff.mode import is_traced
 from minigrad.autodiff.op import operand
-from minigrad.autodiff.overflow import may_hold
+from minigrad.autodiff.singular.overflow import may_hold
 from minigrad.autodiff.tensor import value_of
 from minigrad.engine.graph import Array, Node
 

@@ -21,8 +21,8 @@ from minigrad.autodiff.checkpoints import is_dropped
 from minigrad.autodiff.interpreters import interpreting
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import identity
-from minigrad.autodiff.strides import copy_like, lie_alike
 from minigrad.autodiff.tensor import Tensor
+from minigrad.autodiff.writes.strides import copy_like, lie_alike
 from minigrad.engine.graph import Array, Node, by_number, next_number, toposort
 from minigrad.engine.tensor import RULES, Function, getitem, reshape, wrap
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff.mutation import View, set_items
 from minigrad.autodiff.packages import package_of
 from minigrad.autodiff.tensor import Tensor
 from minigrad.autodiff.types import IndexLike
+from minigrad.autodiff.writes.mutation import View, set_items
 from minigrad.engine.graph import next_number
 from minigrad.engine.tensor import Operand, wrap
 

@@ -17,10 +17,10 @@ from minigrad.autodiff.checks import check
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import Op, identity, operand
-from minigrad.autodiff.strides import copy_like
 from minigrad.autodiff.tensor import Tensor, constant
 from minigrad.autodiff.trees import flatten
 from minigrad.autodiff.types import Seed
+from minigrad.autodiff.writes.strides import copy_like
 from minigrad.engine.graph import Array, Node, next_number
 
 PLAIN = frozenset({np.ndarray, float, int, np.float64})

@@ -7,12 +7,12 @@ from operator import index
 
 import numpy as np
 
-from minigrad.autodiff.draws import Reach
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import as_array
+from minigrad.autodiff.reach.draws import Reach
+from minigrad.autodiff.reach.trials import may_try, trial
 from minigrad.autodiff.tensor import Tensor
 from minigrad.autodiff.trees import flatten, leaves_up_to, tree_map, unflatten
-from minigrad.autodiff.trials import may_try, trial
 from minigrad.autodiff.types import Structure, Tree
 from minigrad.engine.graph import Array, Node, Shape
 from minigrad.engine.tensor import Function, wrap

@@ -6,9 +6,9 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from minigrad.autodiff.batching import is_watched
 from minigrad.autodiff.mode import Mode, current_mode
 from minigrad.autodiff.tensor import Tensor, constant
+from minigrad.autodiff.transforms.batching import is_watched
 from minigrad.autodiff.trees import tree_map
 from minigrad.autodiff.types import Tree
 from minigrad.engine.graph import Array, next_number

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.backward import NotRecordedError
-from minigrad.autodiff.batching import Example, example, is_watched, replay, unshared
-from minigrad.autodiff.draws import Reach
-from minigrad.autodiff.foreign import column_names, require_plain
+from minigrad.autodiff.errors.foreign import column_names, require_plain
 from minigrad.autodiff.mode import UntrackableError, current_mode, switch
 from minigrad.autodiff.op import as_array
 from minigrad.autodiff.paths import paths
+from minigrad.autodiff.reach.draws import Reach
 from minigrad.autodiff.tensor import Tensor, value_of
+from minigrad.autodiff.transforms.batching import Example, example, is_watched, replay, unshared
 from minigrad.autodiff.trees import classes_in, flatten, leaves_up_to, unflatten
 from minigrad.engine.graph import Array
 from minigrad.engine.tensor import Function, wrap

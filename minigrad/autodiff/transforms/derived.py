@@ -12,10 +12,10 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 
-from minigrad.autodiff.draws import Reach
 from minigrad.autodiff.mode import switch
+from minigrad.autodiff.reach.draws import Reach
+from minigrad.autodiff.reach.trials import may_try, trial
 from minigrad.autodiff.trees import attributes, flatten, is_record, tree_map
-from minigrad.autodiff.trials import may_try, trial
 from minigrad.autodiff.types import Tree
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import Tensor

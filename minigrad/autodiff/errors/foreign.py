@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from minigrad.autodiff.culprits import TO_NUMPY, located
+from minigrad.autodiff.errors.culprits import TO_NUMPY, located
 from minigrad.engine.tensor import PLAIN, Tensor
 
 # These need no thought.

@@ -9,10 +9,10 @@ from types import FunctionType
 
 import numpy as np
 
-from minigrad.autodiff.draws import Reach, resume, state_of
 from minigrad.autodiff.mode import switch
-from minigrad.autodiff.objects import Backup
 from minigrad.autodiff.packages import is_library, is_users_function, package_of
+from minigrad.autodiff.reach.draws import Reach, resume, state_of
+from minigrad.autodiff.reach.objects import Backup
 from minigrad.interruptions import tolerating_errors
 
 # Code that uses one of these names has an effect that cannot be undone.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigrad.autodiff.callsite import CallSite, call_site
+from minigrad.autodiff.errors.callsite import CallSite, call_site
 from minigrad.autodiff.mode import UntrackableError
 from minigrad.autodiff.packages import is_library, package_of
 from minigrad.engine.tensor import RULES

@@ -1,0 +1,1 @@
+"""Refusing what would lose a gradient, with the user's line and a remedy."""

@@ -1,0 +1,1 @@
+"""The transforms: `grad` and the other derivatives, `vmap` and `scan`."""
