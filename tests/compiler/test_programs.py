@@ -35,7 +35,29 @@ def test_random_programs_give_the_same_results_compiled(processor, f, seed):
         np.where(rng.random(x.shape) < 0.2, rng.choice([np.nan, np.inf, -np.inf, 0], x.shape), x)
         for x in f.args
     ]
-    assert_compiles(with_gradient(f), f.args, special, digits=8)
+    both = with_gradient(f)
+    fast = mg.jit(both)
+    with np.errstate(all="ignore"):
+        for args in (f.args, special):
+            expected = both(*args)
+            assert_same(fast(*args), expected, digits=8)
+            hits = fast.cache_info().hits
+            assert_same(fast(*args), expected, digits=8)
+            # A gradient with a NaN may be left to NumPy, which looks for constant entries.
+            assert fast.cache_info().hits == hits + 1 or any(np.isnan(g).any() for g in expected[1])
+
+
+def test_a_true_nan_beside_a_constant_entry_is_the_same_compiled():
+    def f(x, y):
+        zero = y - y
+        return zero / (1 + zero * zero) + x
+
+    both = with_gradient(f)
+    fast = mg.jit(both)
+    with np.errstate(all="ignore"):
+        for args in np.array([[1.0, 2.0], [np.inf, np.nan], [1.0, 3.0]]):
+            assert_same(fast(*args), both(*args))
+    assert fast.cache_info().hits >= 1
 
 
 @given(
