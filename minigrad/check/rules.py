@@ -70,7 +70,7 @@ def faults(
             if found.status == Status.KINK or (
                 found.status == Status.WRONG and rule.matters(found, cotangents, rng)
             ):
-                yield Fault(node, position, found, rule.conjugate_slip(rng))
+                yield Fault(node, position, found, rule.slip(rng))
                 break
 
 
@@ -152,8 +152,13 @@ class _Rule:
         part = passed_back(self.node, self.position, g, self.node.op.forward(*args), args)
         return to_pairs(part if after else conj(part))
 
-    def conjugate_slip(self, rng: Seed) -> str:
-        """Name the conjugates that would make a wrong rule right, or return ""."""
+    def slip(self, rng: Seed) -> str:
+        """Name a forgotten g, or the conjugates that would make the rule right, or return ""."""
+        doubled = copy.copy(self)
+        doubled.g = 2 * self.g
+        once, twice = (guarded(rule.gradient, (self.x.size,))(self.x) for rule in (self, doubled))
+        if once.any() and np.array_equal(once, twice):
+            return "its result does not change with g, so multiply it by g"
         for conjugates, text in () if self.is_real else _CONJUGATES.items():
             mended = copy.copy(self)
             mended.conjugates = conjugates

@@ -56,6 +56,14 @@ def test_a_right_gradient_passes_despite(case):
     assert report and report.ok and report.culprit is None
 
 
+@pytest.mark.parametrize("x", [0.5, x5, x5 + 1j])
+def test_a_rule_that_forgets_g_is_told_so(x):
+    forgetful = mg.primitive("forgetful", np.sin, lambda g, out, x: np.cos(x))
+    zero = mg.primitive("zero", np.sin, lambda g, out, x: 0 * x)
+    assert "multiply it by g" in check(forgetful, x).message
+    assert all("multiply it by g" not in check(f, x).message for f in (skewed, zero))
+
+
 @pytest.mark.parametrize(
     ("f", "x", "order", "reason"),
     [
