@@ -358,7 +358,14 @@ def test_a_read_only_mapping_may_hold_a_function(tmp_path):
     class Net(mg.Module):
         def __init__(self):
             self.table = MappingProxyType({"f": lambda x: x})
+            self.layer = mg.Linear(2, 1)
 
     first, second = Net(), Net()
     mg.save(first, path := tmp_path / "net.safetensors")
     assert mg.load(path, into=second) is second
+
+
+def test_a_model_with_no_arrays_is_saved(tmp_path):
+    pytest.importorskip("safetensors", minversion="0.4.4")  # Wine 8 loads only older ones.
+    mg.save(mg.Dropout(0.3), path := tmp_path / "net.safetensors")
+    assert mg.load(path).p == 0.3
