@@ -134,6 +134,10 @@ def test_logsumexp_takes_scipys_options(a, b, dtype):
         pytest.skip("SciPy 1.14 has other conventions for one number and for none")
     if np.isinf(a).any() and np.isnan(theirs.logsumexp([0, inf, 1], return_sign=True)[1]):
         pytest.skip("SciPy 1.16 gives an infinite sum no sign")
+    if np.isinf(a).any() and theirs.logsumexp([-inf], return_sign=True)[1] == 1:
+        pytest.skip("SciPy 1.15 gives a sum of 0 the sign 1")
+    if b == 2 and theirs.logsumexp(dtype(1), b=2).dtype != dtype:
+        pytest.skip("SciPy 1.15 lets a Python integer widen float32")
     a, b = np.array(a, dtype), np.array(b, dtype) if isinstance(b, list) else b
     for axis, keepdims, signed in itertools.product([None, 0, -1], *[[False, True]] * 2):
         found = special.logsumexp(mg.Tensor(a), axis, b, keepdims, signed)
