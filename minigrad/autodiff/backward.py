@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.checkpoints import Recomputed, is_dropped
-from minigrad.autodiff.inlining import CALLS, inline_calls
+from minigrad.autodiff.inlining import inline_calls
 from minigrad.autodiff.interpreters import interpreting, require_finite
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import conj, is_complex, operands
@@ -57,7 +57,7 @@ def sweep(
         met_nan: The engine's own sweep was tried already, and gave a gradient that is not finite.
     """
     if not (create_graph or current_mode().interpreters or live or met_nan):
-        grads = graph.sweep(nodes, seeds, keep=keep)
+        grads = graph.sweep(nodes, seeds, graph.pull_back, keep)
         results = grads.values() if keep is not None else [grads[x] for x in nodes if not x.op]
         if all(map(is_finite, results)):
             return grads
@@ -187,7 +187,7 @@ def gradients_of(
 
     `nodes` are those between the sources and the seeds, if the caller has them already.
     """
-    if nodes is None or (CALLS and _is_stale(nodes)):
+    if nodes is None:
         nodes = between(sources, seeds)
     if len(seeds) != 1 or not nodes:
         seeds = {node: seeds[node] for node in nodes if node in seeds}
@@ -195,11 +195,6 @@ def gradients_of(
     if len(sources) == 1 and sources[0] in sums:
         return [sums[sources[0]]]
     return [sums[node] if node in sums else np.zeros_like(node.value) for node in sources]
-
-
-def _is_stale(path: list[Node]) -> bool:
-    """Tell whether a call on a path has been inlined since."""
-    return any(node.note("inlined") for node in path)
 
 
 def _in_a_transform(node: Node) -> bool:

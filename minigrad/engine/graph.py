@@ -189,8 +189,8 @@ def sweep(
 
 
 def is_finite(g: Array) -> bool:
-    """Tell whether a gradient is free of NaN and infinity. For a small one, g · g is quickest."""
-    return isfinite(np.vdot(g, g).real) if g.size < 8192 else bool(np.isfinite(g).all())
+    """Tell whether a gradient is free of NaN and infinity. `.all()` would be much slower."""
+    return isfinite(g) if type(g) is FLOAT else False not in np.isfinite(g).tobytes()
 
 
 def gradients(nodes: list[Node], seeds: dict[Node, Array]) -> dict[Node, Array]:

@@ -276,11 +276,11 @@ class Op:
         for i, a in enumerate(operands):
             if type(a) not in READY and i < (len(args) - 1 if self.variadic else self.arrays):
                 args[i] = a = typed(a, args[: self.arrays]) if type(a) is complex else as_array(a)
-            if type(a) is np.ndarray:
-                has_ndarray = True
-            elif isinstance(a, Tensor):
+            if isinstance(a, Tensor):
                 inputs[i] = node = a.node if a._alias or WATCHERS else a._node
                 args[i], requires_grad = node.value, requires_grad or node.requires_grad
+            elif type(a) is np.ndarray:
+                has_ndarray = True
         if not (requires_grad or any(inputs)):
             return self.forward(*args)  # With no tensor, there is nothing to record.
         mode = current_mode()

@@ -13,6 +13,7 @@ from minigrad.autodiff.backward import gradients_of
 from minigrad.autodiff.errors.culprits import unwrapped
 from minigrad.autodiff.errors.foreign import require_plain
 from minigrad.autodiff.forward import tangents_of
+from minigrad.autodiff.inlining import CALLS
 from minigrad.autodiff.mode import current_mode, switch
 from minigrad.autodiff.op import conj, identity
 from minigrad.autodiff.paths import paths
@@ -166,7 +167,9 @@ class RecordedCall:
             if root.requires_grad:
                 seeds.add(root, g)
         live = {root: g != 0 for root, g in seeds.items()} if selected else None
-        found = gradients_of(seeds, self.sources, self._records(cotangents), live, self.path)
+        is_stale = CALLS and any(node.note("inlined") for node in self.path)  # By an earlier sweep.
+        path = None if is_stale else self.path
+        found = gradients_of(seeds, self.sources, self._records(cotangents), live, path)
         return list(map(conj, found))
 
     def push(self, tangents: Sequence[Any]) -> list[Any]:

@@ -28,6 +28,17 @@ from minigrad.ops.elementwise.rules import cast
 from minigrad.ops.registry import adopt, all_batched, define, implements
 
 
+def _broadcast(x: Array, shape: tuple[int, ...]) -> Array:
+    """Do `np.broadcast_to`, several times faster where only axes of length 1 are stretched."""
+    if type(x) is np.ndarray and x.ndim == len(shape) and x.size and x.flags.c_contiguous:
+        steps = [step * (n > 1) for n, m, step in zip(x.shape, shape, x.strides) if n in (1, m)]
+        if len(steps) == x.ndim:
+            result = np.ndarray(shape, x.dtype, x, 0, steps)
+            result.flags.writeable = False
+            return result
+    return np.broadcast_to(x, shape)
+
+
 def _split_gradient(g: Array, out: Array, *args: Any) -> list[Any]:
     parts, end, axis = [], 0, args[-1]
     for x in args[:-1]:
@@ -47,7 +58,7 @@ transpose_op = adopt(
 )
 broadcast_op = define(
     "broadcast_to",
-    np.broadcast_to,
+    _broadcast,
     lambda g, out, x, shape: g,
     kind="linear",
     batch=lambda op, batched, x, shape: op(with_rank(x, len(shape)), (len(x), *shape)),
