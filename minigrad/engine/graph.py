@@ -189,7 +189,7 @@ def sweep(
 
 
 def is_finite(g: Array) -> bool:
-    """Tell whether a gradient is free of NaN and infinity. `.all()` would be much slower."""
+    """Tell whether `g` has no NaN or infinity. On a small array, a byte search beats `.all()`."""
     return isfinite(g) if type(g) is FLOAT else False not in np.isfinite(g).tobytes()
 
 
