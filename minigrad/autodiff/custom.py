@@ -30,7 +30,7 @@ class Primitive(Op):
     def __call__(self, *operands: Any, **settings: Any) -> Any:
         if not settings:
             for trace in current_mode().traces:
-                trace.primitives.add(self)
+                trace.see_primitive(self, self.given[0], operands)
             arrays = len(self.vjps)
             return super().__call__(*operands[:arrays], *map(_own, operands[arrays:]))
         if any(isinstance(x, Tensor) for x in settings.values()):

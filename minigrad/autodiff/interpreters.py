@@ -88,6 +88,10 @@ class Trace:
         else:
             self.touch_from_outside(tensor._node)
 
+    def see_primitive(self, op: Op, forward: Function, operands: Sequence[Array]) -> None:
+        """Hear that an op of the user's is about to be called."""
+        self.primitives.add(op)
+
     def compute(self, op: Op, args: Any) -> Any:
         """Return the value of a traced op."""
         return op.forward(*args)

@@ -68,3 +68,17 @@ def test_a_date_that_is_asked_for_the_time_makes_it_loop():
     start = datetime.datetime(2020, 1, 1)
     with pytest.warns(UserWarning, match="now"):
         mg.vmap(lambda x: x + start.now().microsecond)(np.ones(200))
+
+
+@pytest.mark.parametrize("draw", [lambda: rng.normal(), lambda: np.random.default_rng().normal()])
+@pytest.mark.parametrize("shared", [0.0, mg.Tensor(0.0)])
+def test_a_primitive_draws_for_each_example_even_from_shared_values(draw, shared):
+    noisy = mg.primitive("noisy", lambda w: w + draw(), lambda g, out, w: g)
+    assert len({x.item() for x in mg.vmap(lambda x: x + noisy(shared))(np.zeros(5))}) == 5
+
+
+def test_a_pure_primitive_of_shared_values_is_called_once():
+    calls = []
+    double = mg.primitive("double", lambda w: calls.append(1) or 2 * w, lambda g, out, w: 2 * g)
+    assert mg.vmap(lambda x: x + double(1.0))(np.zeros(5)).sum() == 10
+    assert len(calls) == 1

@@ -17,11 +17,13 @@ from minigrad.autodiff.checks import check
 from minigrad.autodiff.interpreters import Trace
 from minigrad.autodiff.mode import current_mode
 from minigrad.autodiff.op import Op, identity, operand
+from minigrad.autodiff.reach.draws import Reach
 from minigrad.autodiff.tensor import Tensor, constant
 from minigrad.autodiff.trees import flatten
 from minigrad.autodiff.types import Seed
 from minigrad.autodiff.writes.strides import copy_like
 from minigrad.engine.graph import Array, Node, next_number
+from minigrad.engine.tensor import Function
 
 PLAIN = frozenset({np.ndarray, float, int, np.float64})
 
@@ -32,12 +34,15 @@ class Example(Trace):
     Attributes:
         batches: For each node that stands for an input, the whole batch.
         differs: Why another example would not repeat this run, if something has shown that.
+        called_once: What each primitive can reach that was called with shared values only. A
+            replay does not repeat such a call.
     """
 
     def __init__(self, size: int) -> None:
         super().__init__()
         self.size, self.start = size, next_number()
         self.differs: str | None = None
+        self.called_once: dict[Op, Reach] = {}
         self.batches: dict[Node, Any] = {}
         self.shared: dict[int, tuple[Tensor, Node]] = {}
 
@@ -48,6 +53,11 @@ class Example(Trace):
         if isinstance(batch, Tensor):  # Its graph leads only to the first example.
             first._node.annotate(mapped=(weakref.ref(self), batch._node))
         return first
+
+    def see_primitive(self, op: Op, forward: Function, operands: Sequence[Array]) -> None:
+        is_mapped = any(isinstance(x, Tensor) and x.node in self.nodes for x in operands)
+        if not (is_mapped or op in self.called_once):
+            self.called_once[op] = Reach([forward, *operands])
 
     def compute(self, op: Op, args: Any) -> Any:
         return np.True_ if op is check else op.forward(*args)  # The replay does the checks.

@@ -77,7 +77,8 @@ class _Mapping:
         try:
             if not ((plain or current_mode().anomaly) and self.size):  # A replay knows no line.
                 self._trace(trace, runs)
-                reason = reach.change() or reach.obstacle() or trace.differs
+                reasons = (x.change() or x.obstacle() for x in (reach, *trace.called_once.values()))
+                reason = next(filter(None, reasons), trace.differs)
                 if not (self.size and reason):
                     settle(runs[0])
                     return self._replayed(trace, runs[0])
