@@ -41,6 +41,16 @@ def test_a_changed_global_takes_effect_even_in_a_helper(monkeypatch):
     assert_same(fast(x), x * 3 + 1)
 
 
+@pytest.mark.parametrize(("module", "name"), [(mg, "relu"), (np, "sin"), (np.linalg, "norm")])
+def test_a_patched_function_of_a_library_takes_effect(monkeypatch, module, name):
+    def f(x):
+        return mg.relu(x) + np.sin(x) + np.linalg.norm(x)
+
+    fast = warmed(f, x)
+    monkeypatch.setattr(module, name, lambda x: 5 * x)
+    assert_same(fast(x), f(x))
+
+
 def test_changed_closures_containers_attributes_and_arrays_take_effect():
     class Settings:
         gain = 1.0

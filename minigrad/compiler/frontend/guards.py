@@ -47,8 +47,10 @@ class EntryGuard(Guard):
         return now is self.found or _same(now, self.found)
 
     def test(self, bind: Callable[[object], str]) -> str:
-        now = f"{bind(self.namespace.get)}({bind(self.name)}, {bind(MISSING)})"
-        return f"{now} is {bind(self.found)}"
+        name, namespace = bind(self.name), bind(self.namespace)
+        if self.found is MISSING:
+            return f"{name} not in {namespace}"
+        return f"{name} in {namespace} and {namespace}[{name}] is {bind(self.found)}"
 
     def restore(self) -> None:
         if self.owner is not None:  # The namespace of a class is read-only.

@@ -52,7 +52,7 @@ _NATIVE_METHODS = types.WrapperDescriptorType, types.MethodDescriptorType, types
 
 @functools.lru_cache(maxsize=4096)
 def is_trusted(module: str | None) -> bool:
-    """Tell whether a module belongs to the numerical libraries, whose globals do not change."""
+    """Tell whether a module belongs to the numerical libraries, whose code is not followed."""
     inside = module in ("minigrad", "numpy", "scipy") or f"{module}.".startswith(_PREFIXES)
     return inside and module not in _OUTWARD_MODULES
 

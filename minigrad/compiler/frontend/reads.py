@@ -335,7 +335,9 @@ class GuardSet:
         """Do what Python does for `owner.name`, up to where that would run code."""
         if _is(owner, types.ModuleType):
             if purity.is_trusted(owner.__name__):
-                return self.meet(getattr(owner, name, UNKNOWN))
+                value = getattr(owner, name, UNKNOWN)  # This first, since it may load the name.
+                self.entry(vars(owner), name)  # It may be patched, as by a test.
+                return self.meet(value)
             if (value := self.entry(vars(owner), name)) is MISSING:
                 self.use(self.entry(vars(owner), "__getattr__"))
             return UNKNOWN if value is MISSING else value
