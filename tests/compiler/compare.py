@@ -28,3 +28,4 @@ def assert_compiles(f, *calls, digits=None):
         for args in calls:
             assert_same(fast(*args), f(*args), digits)
     assert fast.cache_info() == (len(calls), 1)
+    return fast

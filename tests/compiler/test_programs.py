@@ -36,15 +36,13 @@ def test_random_programs_give_the_same_results_compiled(processor, f, seed):
         for x in f.args
     ]
     both = with_gradient(f)
-    fast = mg.jit(both)
     with np.errstate(all="ignore"):
-        for args in (f.args, special):
-            expected = both(*args)
-            assert_same(fast(*args), expected, digits=8)
-            hits = fast.cache_info().hits
-            assert_same(fast(*args), expected, digits=8)
-            # A gradient with a NaN may be left to NumPy, which looks for constant entries.
-            assert fast.cache_info().hits == hits + 1 or any(np.isnan(g).any() for g in expected[1])
+        expected = both(*special)
+        if any(np.isnan(g).any() for g in expected[1]):
+            # Such a call may be left to NumPy, which looks for constant entries.
+            assert_same(assert_compiles(both, f.args, digits=8)(*special), expected, digits=8)
+        else:
+            assert_compiles(both, f.args, special, digits=8)
 
 
 def test_a_true_nan_beside_a_constant_entry_is_the_same_compiled():
