@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from minigrad.autodiff.packages import is_library, package_of
 from minigrad.autodiff.types import Structure, Tree
 from minigrad.engine.tensor import Tensor
 
@@ -76,6 +77,8 @@ def _describe(tree: Tree, leaves: list[Any], records: bool) -> Structure:
     else:
         leaves.append(tree)
         return ...
+    if kind not in _CONTAINERS and is_users_container(kind):
+        require_rebuildable(tree)
     children: list[Structure] = []
     for x in items:
         if type(x) in _LEAVES:
@@ -87,12 +90,13 @@ def _describe(tree: Tree, leaves: list[Any], records: bool) -> Structure:
 
 
 def classes_in(structure: Structure) -> list[type]:
-    """List the dataclasses and named tuples in a structure, whose methods a function may call."""
+    """List the user's classes in a structure, whose methods a function may call."""
     if type(structure) is not tuple:
         return []
     kind, _, children = structure
     inner = [each for child in children if child is not ... for each in classes_in(child)]
-    return [kind, *inner] if is_record(kind) or hasattr(kind, "_fields") else inner
+    is_users = is_record(kind) or hasattr(kind, "_fields") or is_users_container(kind)
+    return [kind, *inner] if is_users else inner
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -113,11 +117,46 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         for key, item in zip(keys, items):
             object.__setattr__(record, key, item)
         return record
-    if keys is not None:
-        return (
-            dict(zip(keys, items)) if hasattr(kind, "default_factory") else kind(zip(keys, items))
-        )
+    return _container(kind, items if keys is None else dict(zip(keys, items)))
+
+
+def _container(kind: type, items: Tree) -> Tree:
+    """Make a container of this class from a plain list or dict."""
+    if kind is dict or hasattr(kind, "default_factory"):
+        return items
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def is_users_container(kind: type) -> bool:
+    """Tell whether a class is the user's own list, tuple or dict, and no plain named tuple."""
+    if kind in _CONTAINERS or not issubclass(kind, _CONTAINERS):
+        return False
+    return not ("_fields" in vars(kind) or is_library(package_of(kind)))
+
+
+def require_rebuildable(container: Tree) -> None:
+    """Raise if a container would not be the same when it is made anew from its items."""
+
+    def contents(x: Tree) -> Tree:
+        return dict(x) if isinstance(x, dict) else list(x), dict(getattr(x, "__dict__", {}))
+
+    kind, found = type(container), contents(container)
+    if not same_trees(found, contents(_container(kind, found[0].copy()))):
+        raise TypeError(
+            f"A transform makes a new {kind.__name__} from the items alone, and this one would "
+            "lose an attribute or get other items. Use a plain list or dict, or a dataclass."
+        )
+
+
+def same_trees(a: Tree, b: Tree) -> bool:
+    """Tell whether two trees are nested alike and hold the same values."""
+
+    def same(*pair: Tree) -> bool:
+        x, y = (np.asarray(x._node.value if isinstance(x, Tensor) else x) for x in pair)
+        return np.array_equal(x, y, x.dtype.kind in "fc" and y.dtype.kind in "fc")
+
+    (first, structure), (second, other) = flatten(a), flatten(b)
+    return structure == other and all(x is y or same(x, y) for x, y in zip(first, second))
 
 
 def tree_map(function: Callable[[Any], Any], tree: Tree) -> Any:

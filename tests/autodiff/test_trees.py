@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -241,3 +242,75 @@ def test_what_post_init_sets_from_no_other_number_may_be_used():
     for _ in range(3):
         assert_array_equal(slope(Filled(4.0, [1, 2])).weights, [0.5, 1])
     assert slope.cache_info().hits
+
+
+def test_a_field_that_a_talkative_post_init_fills_in_is_refused():
+    @dataclass
+    class Talkative:
+        w: object
+        double: object = None
+
+        def __post_init__(self):
+            print("made")
+            self.double = 2 * self.w
+
+    with pytest.raises(TypeError, match="double"):
+        mg.grad(lambda p: p.double.sum())(Talkative(W))
+    assert_array_equal(mg.grad(lambda p: p.w.sum())(Talkative(W)).w, [1, 1])
+
+
+TRANSFORMS = [mg.grad, mg.jit, mg.vmap, lambda f: lambda p: mg.scan(lambda p, _: (p, f(p)), p, W)]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("items", [{0: W}, [W], (W,)])
+def test_an_attribute_that_a_container_would_lose_is_refused(transform, items):
+    class Scaled(type(items)):
+        scale = 1.0
+
+    given, f = Scaled(items), transform(lambda p: np.sum(p[0] * p.scale))
+    f(given), f(given)
+    given.scale = 3.0
+    with pytest.raises(TypeError, match="new Scaled from the items"):
+        f(given)
+
+
+def test_a_container_that_changes_its_items_is_refused():
+    class Halved(list):
+        def __init__(self, items):
+            super().__init__(x / 2 for x in items)
+
+    with pytest.raises(TypeError, match="new Halved from the items"):
+        mg.grad(lambda p: np.sum(p[0] ** 2))(Halved([W]))
+
+
+class Attributes(dict):
+    def __init__(self, items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+class Tripled(dict):
+    def __init__(self, items):
+        super().__init__(items)
+        self.w = 3 * self["w"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "read", "slope"),
+    [(Attributes, lambda p: p.w, 1), (Tripled, lambda p: p.w, 3), (Counter, lambda p: p["w"], 1)],
+)
+def test_a_container_that_its_items_determine_is_made_anew(kind, read, slope):
+    given = kind({"w": W})
+    assert_array_equal(mg.grad(lambda p: read(p).sum())(given)["w"], [slope, slope])
+    assert_array_equal(mg.vmap(read)(given), slope * W)
+
+
+def test_compiled_code_follows_the_class_of_a_container():
+    class Scaled(dict):
+        scale = 1.0
+
+    fast = mg.jit(lambda p: p["w"] * p.scale)
+    fast(Scaled(w=W)), fast(Scaled(w=W))
+    Scaled.scale = 3.0
+    assert_array_equal(fast(Scaled(w=W)), 3 * W)

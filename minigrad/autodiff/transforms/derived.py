@@ -15,7 +15,7 @@ import numpy as np
 from minigrad.autodiff.mode import switch
 from minigrad.autodiff.reach.draws import Reach
 from minigrad.autodiff.reach.trials import may_try, trial
-from minigrad.autodiff.trees import attributes, flatten, is_record, tree_map
+from minigrad.autodiff.trees import attributes, flatten, is_record, same_trees, tree_map
 from minigrad.autodiff.types import Tree
 from minigrad.engine.graph import Array, Node
 from minigrad.engine.tensor import Tensor
@@ -55,8 +55,10 @@ def _derived_names(record: Tree) -> set[str]:
     kind, now = type(record), tree_map(_plain, attributes(record))
     defaults = {field.name: field.default for field in dataclasses.fields(kind) if field.init}
     others = now.keys() - defaults.keys()
-    if not hasattr(kind, "__post_init__") or not may_try(reach := Reach([kind])):
+    if not hasattr(kind, "__post_init__"):
         return others
+    if not may_try(reach := Reach([kind])):  # It may have filled in a field that was left out.
+        return others | {name for name in defaults.keys() & reach.names if defaults[name] is None}
 
     def remade(given: Fields) -> Fields:
         """Return the attributes that `__post_init__` makes of these fields; none if it fails."""
@@ -71,12 +73,14 @@ def _derived_names(record: Tree) -> set[str]:
     def moves_with_the_rest(name: str, given: Fields) -> bool | None:
         """Tell whether an attribute changes when the other fields do; `None` if that is unknown."""
         before = remade(given)
-        if name not in before or (given.get(name) is None and not _same(before[name], now[name])):
+        if name not in before or (
+            given.get(name) is None and not same_trees(before[name], now[name])
+        ):
             return None
         for kinds in ("fciu", "fc"):  # An integer may be a length, which has to stay whole.
             moved = tree_map(lambda x, kinds=kinds: _moved(x, kinds), given)  # type: ignore[misc]
             if after := remade(moved | {key: given[key] for key in {name} & given.keys()}):
-                return not _same(before[name], after.get(name))
+                return not same_trees(before[name], after.get(name))
         return None
 
     given = {name: now[name] for name in defaults if name in now}
@@ -100,9 +104,3 @@ def _moved(x: Array, kinds: str) -> Array:
     if not (is_number and np.asarray(x).dtype.kind in kinds):
         return x
     return x * 1.01 + np.random.default_rng(0).uniform(0.001, 0.002, np.shape(x) or None)
-
-
-def _same(a: Tree, b: Tree) -> bool:
-    (first, structure), (second, other) = flatten(a), flatten(b)
-    pairs = ((np.asarray(x), np.asarray(y)) for x, y in zip(first, second))
-    return structure == other and all(np.array_equal(x, y, x.dtype.kind in "fc") for x, y in pairs)

@@ -13,7 +13,13 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff import Tensor, current_mode
-from minigrad.autodiff.trees import attributes, is_record, unflatten
+from minigrad.autodiff.trees import (
+    attributes,
+    is_record,
+    is_users_container,
+    require_rebuildable,
+    unflatten,
+)
 from minigrad.autodiff.types import Structure
 from minigrad.compiler.frontend.source import Source
 
@@ -56,6 +62,8 @@ def matcher(structure: Structure, leaves: Sequence[Any]) -> Callable[[Any, Any],
                 kind = dict
             same = f"tuple({x}) == {bind(keys)}" if keys else f"len({x}) == {len(children)}"
             require(f"type({x}) is {bind(kind)}", same)
+            if is_users_container(kind):
+                source.lines.append(f"{bind(require_rebuildable)}({x})")
             names = [f"x{next(numbers)}" for _ in children]
             if names:
                 source.lines.append(f"[{', '.join(names)}] = {x}{'.values()' * bool(keys)}")
