@@ -40,7 +40,9 @@ def test_random_programs_give_the_same_results_compiled(processor, f, seed):
         expected = both(*special)
         if any(np.isnan(g).any() for g in expected[1]):
             # Such a call may be left to NumPy, which looks for constant entries.
-            assert_same(assert_compiles(both, f.args, digits=8)(*special), expected, digits=8)
+            fast = assert_compiles(both, f.args, digits=8)
+            for _ in range(2):
+                assert_same(fast(*special), expected, digits=8)
         else:
             assert_compiles(both, f.args, special, digits=8)
 
