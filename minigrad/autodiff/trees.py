@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from minigrad.autodiff.packages import is_library, package_of
+from minigrad.autodiff.reach.objects import entries
 from minigrad.autodiff.types import Structure, Tree
 from minigrad.engine.tensor import Tensor
 
@@ -77,7 +78,7 @@ def _describe(tree: Tree, leaves: list[Any], records: bool) -> Structure:
     else:
         leaves.append(tree)
         return ...
-    if kind not in _CONTAINERS and is_users_container(kind):
+    if is_users_container(kind):
         require_rebuildable(tree)
     children: list[Structure] = []
     for x in items:
@@ -137,11 +138,14 @@ def is_users_container(kind: type) -> bool:
 def require_rebuildable(container: Tree) -> None:
     """Raise if a container would not be the same when it is made anew from its items."""
 
-    def contents(x: Tree) -> Tree:
-        return dict(x) if isinstance(x, dict) else list(x), dict(getattr(x, "__dict__", {}))
+    def contents(x: Tree) -> tuple[Tree, list[Tree]]:
+        items, named = entries(x), getattr(x, "__dict__", {})
+        return (list(items), list(named)), [*items.values(), *named.values()]
 
-    kind, found = type(container), contents(container)
-    if not same_trees(found, contents(_container(kind, found[0].copy()))):
+    kind, plain = type(container), dict if isinstance(container, dict) else list
+    keys, values = contents(container)
+    new_keys, new_values = contents(_container(kind, plain(container)))
+    if keys != new_keys or not all(map(same_trees, values, new_values)):
         raise TypeError(
             f"A transform makes a new {kind.__name__} from the items alone, and this one would "
             "lose an attribute or get other items. Use a plain list or dict, or a dataclass."
@@ -155,6 +159,8 @@ def same_trees(a: Tree, b: Tree) -> bool:
         x, y = (np.asarray(x._node.value if isinstance(x, Tensor) else x) for x in pair)
         return np.array_equal(x, y, x.dtype.kind in "fc" and y.dtype.kind in "fc")
 
+    if a is b:
+        return True
     (first, structure), (second, other) = flatten(a), flatten(b)
     return structure == other and all(x is y or same(x, y) for x, y in zip(first, second))
 

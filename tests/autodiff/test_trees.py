@@ -314,3 +314,19 @@ def test_compiled_code_follows_the_class_of_a_container():
     fast(Scaled(w=W)), fast(Scaled(w=W))
     Scaled.scale = 3.0
     assert_array_equal(fast(Scaled(w=W)), 3 * W)
+
+
+def test_each_of_nested_containers_is_tried_once():
+    made = []
+
+    class Counted(dict):
+        def __init__(self, items):
+            super().__init__(items)
+            made.append(self)
+
+    tree = W
+    for _ in range(6):
+        tree = Counted({"inner": tree})
+    made.clear()
+    assert flatten(tree)[0][0] is W
+    assert len(made) == 6
